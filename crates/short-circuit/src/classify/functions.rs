@@ -1,0 +1,109 @@
+//! Verdicts on function calls: DataFusion's built-ins, and the user's hints.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use datafusion::execution::SessionStateDefaults;
+use datafusion_expr::{ScalarUDF, Volatility};
+
+use super::operators::Operand;
+use super::{Barrier, Classifier, Traits};
+use crate::Reorder;
+use crate::functions::{Conditional, Marker};
+use crate::hint::Safety;
+
+/// Whether this is DataFusion's own function, and not one that merely has its name.
+pub(crate) fn is_built_in(function: &ScalarUDF) -> bool {
+    static BUILT_INS: LazyLock<HashMap<String, TypeId>> = LazyLock::new(|| {
+        let functions = SessionStateDefaults::default_scalar_functions();
+        functions.iter().map(|f| (f.name().to_owned(), implementation(f))).collect()
+    });
+    BUILT_INS.get(function.name()) == Some(&implementation(function))
+}
+
+fn implementation(function: &ScalarUDF) -> TypeId {
+    let inner: &dyn Any = function.inner().as_ref();
+    inner.type_id()
+}
+
+impl Classifier<'_> {
+    /// The verdict on a call, apart from its arguments.
+    pub(super) fn call(self, function: &ScalarUDF, arguments: &[impl Operand]) -> Traits {
+        if Marker::of(function).is_some() || function.inner().is::<Conditional>() {
+            return Traits::CHEAP;
+        }
+        let known = is_built_in(function).then(|| built_in(function.name(), arguments));
+        let traits = self.with_hints(function.name(), function.signature().volatility, known);
+        match function.as_async() {
+            // Each row may be paid for, so no hint or setting lets it run early.
+            Some(_) => traits | Traits::UNKNOWN,
+            None => traits,
+        }
+    }
+
+    pub(super) fn with_hints(
+        self,
+        name: &str,
+        volatility: Volatility,
+        known: Option<Traits>,
+    ) -> Traits {
+        let mut traits = known.unwrap_or(match self.options.reorder {
+            Reorder::Speculative => Traits { barrier: Barrier::None, ..Traits::UNKNOWN },
+            _ => Traits::UNKNOWN,
+        });
+        if let Some(hint) = self.options.hint(name) {
+            traits.user_defined = true;
+            traits.expensive = hint.expensive.unwrap_or(traits.expensive);
+            if let Some(safety) = hint.safety {
+                traits.can_fail = safety != Safety::CannotFail;
+                traits.barrier =
+                    if safety == Safety::Pinned { Barrier::Pinned } else { Barrier::None };
+            }
+        }
+        if volatility == Volatility::Volatile {
+            traits.barrier = Barrier::Volatile;
+        }
+        traits
+    }
+}
+
+/// The `edge_values` test feeds every function that is called safe here.
+fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
+    let takes_floats = || arguments.iter().all(|a| a.data_type().is_some_and(|t| t.is_floating()));
+    let integer = |position: usize| arguments.get(position).and_then(Operand::integer);
+    match name {
+        "coalesce" | "nvl" | "nvl2" | "nullif" | "greatest" | "least" | "isnan" | "iszero"
+        | "nanvl" | "signum" | "degrees" | "radians" | "pi" | "ascii" | "octet_length" | "now"
+        | "current_date" | "current_time" | "random" | "arrow_typeof" | "version" => Traits::CHEAP,
+        "get_field" => {
+            let container = arguments.first().and_then(Operand::data_type);
+            Traits::CHEAP.failing_if(!container.is_some_and(|t| t.is_nested()))
+        }
+        "abs" | "ceil" | "floor" => Traits::CHEAP.failing_if(!takes_floats()),
+        "sqrt" => Traits::CHEAP.failing_if(true),
+
+        "lower" | "upper" | "initcap" | "btrim" | "ltrim" | "rtrim" | "reverse" | "left"
+        | "right" | "concat" | "concat_ws" | "replace" | "translate" | "to_hex"
+        | "character_length" | "starts_with" | "ends_with" | "contains" | "strpos"
+        | "find_in_set" | "levenshtein" | "substr_index" | "md5" | "sha224" | "sha256"
+        | "sha384" | "sha512" | "uuid" | "acos" | "acosh" | "asin" | "asinh" | "atan" | "atan2"
+        | "atanh" | "cbrt" | "cos" | "cosh" | "cot" | "exp" | "ln" | "log2" | "log10" | "sin"
+        | "sinh" | "tan" | "tanh" => Traits::EXPENSIVE,
+        "split_part" => Traits::EXPENSIVE.failing_if(integer(2).is_none_or(|field| field == 0)),
+        "substr" => {
+            let is_small = |n: i64| (0..=i64::from(i32::MAX)).contains(&n);
+            Traits::EXPENSIVE
+                .failing_if(!(1..arguments.len()).all(|i| integer(i).is_some_and(is_small)))
+        }
+        "regexp_like" => Traits::EXPENSIVE
+            .failing_if(!matches!(arguments, [_, pattern] if pattern.is_valid_regex())),
+
+        // An argument dictates how much memory these take, so trying them is not harmless.
+        "repeat" | "lpad" | "rpad" | "range" | "generate_series" | "array_repeat"
+        | "array_resize" => {
+            Traits { barrier: Barrier::Pinned, ..Traits::EXPENSIVE.failing_if(true) }
+        }
+        _ => Traits::EXPENSIVE.failing_if(true),
+    }
+}

@@ -1,0 +1,152 @@
+//! Verdicts on operators and casts, by type and literal.
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use datafusion::common::ScalarValue;
+use datafusion_expr::Operator;
+
+use super::Traits;
+
+/// What the classifier may ask about an operand. Types are worked out only on demand.
+pub(super) trait Operand {
+    /// `None` if DataFusion cannot tell.
+    fn data_type(&self) -> Option<DataType>;
+
+    fn literal(&self) -> Option<ScalarValue>;
+
+    fn integer(&self) -> Option<i64> {
+        let literal = self.literal().filter(|literal| literal.data_type().is_integer())?;
+        literal.cast_to(&DataType::Int64).ok()?.try_into().ok()
+    }
+
+    fn is_valid_regex(&self) -> bool {
+        self.literal().is_some_and(|literal| {
+            let pattern = literal.try_as_str().flatten();
+            pattern.is_some_and(|pattern| regex_syntax::parse(pattern).is_ok())
+        })
+    }
+}
+
+pub(super) fn binary(left: &dyn Operand, op: Operator, right: &dyn Operand) -> Traits {
+    use Operator::*;
+    match op {
+        And | Or | BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight => {
+            Traits::CHEAP
+        }
+        Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
+            comparison(left, right)
+        }
+        Plus | Minus | Multiply | Divide | Modulo => {
+            Traits::CHEAP.failing_if(!is_total_arithmetic(left, op, right))
+        }
+        LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch | StringConcat => Traits::EXPENSIVE,
+        RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
+            Traits::EXPENSIVE.failing_if(!right.is_valid_regex())
+        }
+        _ => Traits::EXPENSIVE.failing_if(true),
+    }
+}
+
+/// PREPARE optimizes before types are coerced, so a comparison may hide a parsing cast.
+pub(super) fn comparison(left: &dyn Operand, right: &dyn Operand) -> Traits {
+    let hides_cast = match (left.data_type(), right.data_type()) {
+        (Some(left), Some(right)) => {
+            let (left, right) = (value_type(&left), value_type(&right));
+            !left.is_null() && !right.is_null() && left.is_string() != right.is_string()
+        }
+        _ => true,
+    };
+    Traits::CHEAP.failing_if(hides_cast)
+}
+
+pub(super) fn cast(operand: &dyn Operand, to: &DataType) -> Traits {
+    // A literal's cast is folded, or fails, while planning.
+    if operand.literal().is_some() {
+        return Traits::CHEAP;
+    }
+    let Some(from) = operand.data_type() else {
+        return Traits::EXPENSIVE.failing_if(true);
+    };
+    let parses_or_prints = value_type(&from).is_string() != value_type(to).is_string();
+    Traits { expensive: parses_or_prints, ..Traits::CHEAP }.failing_if(!is_total_cast(&from, to))
+}
+
+pub(super) fn try_cast(operand: &dyn Operand, to: &DataType) -> Traits {
+    cast(operand, to).failing_if(to.is_nested())
+}
+
+/// The type of a dictionary's values, or the type itself.
+fn value_type(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => values,
+        other => other,
+    }
+}
+
+fn is_total_arithmetic(left: &dyn Operand, op: Operator, right: &dyn Operand) -> bool {
+    let divides = matches!(op, Operator::Divide | Operator::Modulo);
+    match (left.data_type(), right.data_type()) {
+        (Some(l), Some(r)) if l.is_floating() && r.is_floating() => true,
+        // DataFusion wraps on overflow, except in MIN / -1.
+        (Some(l), Some(r)) if l.is_integer() && r.is_integer() => {
+            !divides || right.integer().is_some_and(|divisor| !matches!(divisor, 0 | -1))
+        }
+        (Some(DataType::Decimal128(lp, ls)), Some(DataType::Decimal128(rp, rs))) if !divides => {
+            let (lp, ls, rp, rs) = (i16::from(lp), i16::from(ls), i16::from(rp), i16::from(rs));
+            let digits = match op {
+                Operator::Multiply => lp + rp,
+                _ => (lp - ls).max(rp - rs) + ls.max(rs) + 1,
+            };
+            digits <= DECIMAL128_MAX_PRECISION.into()
+        }
+        _ => false,
+    }
+}
+
+/// Whether every value of `from` has a value in `to`.
+fn is_total_cast(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        _ if from == to => true,
+        (Null, _) => true,
+        (Dictionary(_, values), _) => is_total_cast(values, to),
+        // Narrow keys can run out.
+        (_, Dictionary(keys, values)) => {
+            keys.primitive_width() >= Some(4) && is_total_cast(from, values)
+        }
+        _ if to.is_string() => from.is_string() || from.is_numeric() || *from == Boolean,
+        (_, Binary | LargeBinary | BinaryView) => from.is_string() || from.is_binary(),
+        (_, Float32 | Float64) => from.is_numeric() || *from == Boolean,
+        (Boolean, _) => to.is_integer(),
+        (_, Boolean) => from.is_integer() || from.is_floating(),
+        _ if from.is_integer() && to.is_integer() => {
+            let is_wider = to.primitive_width() > from.primitive_width();
+            is_wider && (from.is_unsigned_integer() || to.is_signed_integer())
+        }
+        (_, Decimal128(precision, scale) | Decimal256(precision, scale)) => digits(from)
+            .is_some_and(|(whole, fraction)| {
+                whole <= i16::from(*precision) - i16::from(*scale) && fraction <= i16::from(*scale)
+            }),
+        (Date32, Date64) => true,
+        (Timestamp(from_unit, from_zone), Timestamp(to_unit, to_zone)) => {
+            // Giving a zone to a local time can hit a gap.
+            to_unit <= from_unit && (from_zone.is_some() || to_zone.is_none())
+        }
+        _ => false,
+    }
+}
+
+/// The most decimal digits that an exact number has before and after its point.
+fn digits(data_type: &DataType) -> Option<(i16, i16)> {
+    use DataType::*;
+    Some(match data_type {
+        Int8 | UInt8 => (3, 0),
+        Int16 | UInt16 => (5, 0),
+        Int32 | UInt32 => (10, 0),
+        Int64 => (19, 0),
+        UInt64 => (20, 0),
+        Decimal128(precision, scale) => {
+            (i16::from(*precision) - i16::from(*scale), (*scale).into())
+        }
+        _ => return None,
+    })
+}

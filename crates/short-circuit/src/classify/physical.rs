@@ -1,0 +1,83 @@
+//! Describes physical expressions to the classifier.
+
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
+use datafusion_physical_expr::expressions::{
+    BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
+    IsNullExpr, LambdaExpr, LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr,
+};
+use datafusion_physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarFunctionExpr};
+use recursive::recursive;
+
+use super::operators::{self, Operand};
+use super::{Barrier, Classifier, Traits};
+use crate::eval::{ShortCircuitExpr, TolerantExpr};
+use crate::functions::Carrier;
+
+struct Typed<'a>(&'a PhysicalExprRef, &'a Schema);
+
+impl Operand for Typed<'_> {
+    fn data_type(&self) -> Option<DataType> {
+        self.0.data_type(self.1).ok()
+    }
+
+    fn literal(&self) -> Option<ScalarValue> {
+        self.0.downcast_ref::<Literal>().map(|literal| literal.value().clone())
+    }
+}
+
+impl Classifier<'_> {
+    /// The verdict on `expr` and all that it contains.
+    #[recursive]
+    pub(crate) fn physical(self, expr: &PhysicalExprRef, schema: &Schema) -> Traits {
+        let children = expr.children().into_iter().map(|child| self.physical(child, schema));
+        let traits = self.physical_node(expr, schema) | children.collect();
+        let drops_errors = expr.is::<TolerantExpr>()
+            || Carrier::of_physical(expr).is_some_and(Carrier::drops_errors);
+        traits.failing_if(traits.can_fail && !drops_errors)
+    }
+
+    fn physical_node<'e>(self, expr: &'e PhysicalExprRef, schema: &'e Schema) -> Traits {
+        let typed = |expr: &'e PhysicalExprRef| Typed(expr, schema);
+        if is_free(expr) {
+            Traits::CHEAP
+        } else if let Some(e) = expr.downcast_ref::<BinaryExpr>() {
+            operators::binary(&typed(e.left()), *e.op(), &typed(e.right()))
+        } else if expr.is::<LikeExpr>() {
+            Traits::EXPENSIVE
+        } else if let Some(e) = expr.downcast_ref::<CastExpr>() {
+            operators::cast(&typed(e.expr()), e.cast_type())
+        } else if let Some(e) = expr.downcast_ref::<TryCastExpr>() {
+            operators::try_cast(&typed(e.expr()), e.cast_type())
+        } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
+            self.call(call.fun(), &call.args().iter().map(typed).collect::<Vec<_>>())
+        } else if let Some(call) = expr.downcast_ref::<HigherOrderFunctionExpr>() {
+            self.with_hints(call.name(), call.fun().signature().volatility, None)
+        } else if let Some(fused) = expr.downcast_ref::<ShortCircuitExpr>() {
+            fused.junction().traits()
+        } else if expr.is_volatile_node() {
+            Traits { barrier: Barrier::Volatile, ..Traits::UNKNOWN }
+        } else {
+            Traits::UNKNOWN
+        }
+    }
+}
+
+/// Whether the node adds neither cost nor risk to its children.
+fn is_free(expr: &PhysicalExprRef) -> bool {
+    expr.is::<Column>()
+        || expr.is::<Literal>()
+        || expr.is::<NotExpr>()
+        || expr.is::<NegativeExpr>()
+        || expr.is::<IsNullExpr>()
+        || expr.is::<IsNotNullExpr>()
+        || expr.is::<InListExpr>()
+        || expr.is::<CaseExpr>()
+        || expr.is::<LambdaExpr>()
+        || expr.is::<LambdaVariable>()
+        || expr.is::<ScalarSubqueryExpr>()
+        || expr.is::<DynamicFilterPhysicalExpr>()
+        || expr.is::<TolerantExpr>()
+        || Carrier::of_physical(expr).is_some()
+}

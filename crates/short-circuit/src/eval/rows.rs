@@ -1,0 +1,233 @@
+//! Sets of a batch's rows, and an argument's answer on them, a word at a time.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, internal_err};
+use datafusion_expr::ColumnarValue;
+
+use super::deposit::deposit;
+use crate::tree::Kind;
+
+/// Some of a batch's rows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Rows {
+    /// Bits past `batch_len` are zero.
+    words: Vec<u64>,
+    batch_len: usize,
+    count: usize,
+}
+
+impl Rows {
+    pub(crate) fn all(batch_len: usize) -> Self {
+        let mut words = vec![u64::MAX; batch_len / 64];
+        if !batch_len.is_multiple_of(64) {
+            words.push(u64::MAX >> (64 - batch_len % 64));
+        }
+        Self { words, batch_len, count: batch_len }
+    }
+
+    /// None of the rows of the same batch.
+    pub(crate) fn none(&self) -> Self {
+        Self { words: vec![0; self.words.len()], batch_len: self.batch_len, count: 0 }
+    }
+
+    fn with_words(&self, words: Vec<u64>) -> Self {
+        let count = words.iter().map(|word| word.count_ones() as usize).sum();
+        Self { words, batch_len: self.batch_len, count }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    pub(crate) fn batch_len(&self) -> usize {
+        self.batch_len
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub(crate) fn is_all(&self) -> bool {
+        self.count == self.batch_len
+    }
+
+    fn combine(&self, other: &[u64], op: impl Fn(u64, u64) -> u64) -> Self {
+        self.with_words(self.words.iter().zip(other).map(|(&a, &b)| op(a, b)).collect())
+    }
+
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        self.combine(&other.words, |a, b| a & b)
+    }
+
+    pub(crate) fn or(&self, other: &Self) -> Self {
+        self.combine(&other.words, |a, b| a | b)
+    }
+
+    pub(crate) fn without(&self, other: &Self) -> Self {
+        self.combine(&other.words, |a, b| a & !b)
+    }
+
+    /// The rows whose bit is set in `bits`, which has one bit per row of the batch.
+    pub(crate) fn and_bits(&self, bits: &BooleanBuffer) -> Self {
+        self.combine(&words_of(bits), |a, b| a & b)
+    }
+
+    /// The rows whose bit is set in `bits`, which has one bit per row of this set.
+    fn and_compact_bits(&self, bits: &BooleanBuffer) -> Self {
+        self.with_words(deposit(&words_of(bits), &self.words))
+    }
+
+    /// The rows for which `keep` is true.
+    #[inline]
+    pub(crate) fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
+        let words = self.words.iter().enumerate().map(|(i, &word)| {
+            let (mut rest, mut kept) = (word, 0);
+            while rest != 0 {
+                let bit = rest.trailing_zeros();
+                kept |= u64::from(keep(i * 64 + bit as usize)) << bit;
+                rest &= rest - 1;
+            }
+            kept
+        });
+        self.with_words(words.collect())
+    }
+
+    #[inline]
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
+        self.filter(|row| {
+            visit(row);
+            false
+        });
+    }
+
+    /// About `size` of the rows, spread over the batch. Each `round` draws different ones.
+    pub(crate) fn sample(&self, size: usize, round: usize) -> Self {
+        let stride = (self.count / size.max(1)).clamp(1, self.words.len().max(1));
+        let drawn =
+            |(i, &word): (usize, &u64)| if (i + round).is_multiple_of(stride) { word } else { 0 };
+        self.with_words(self.words.iter().enumerate().map(drawn).collect())
+    }
+
+    pub(crate) fn into_bits(self) -> BooleanBuffer {
+        let words: Vec<u64> = self.words.into_iter().map(u64::to_le).collect();
+        BooleanBuffer::new(Buffer::from_vec(words), 0, self.batch_len)
+    }
+
+    pub(crate) fn to_mask(&self) -> BooleanArray {
+        BooleanArray::new(self.clone().into_bits(), None)
+    }
+}
+
+fn words_of(bits: &BooleanBuffer) -> Vec<u64> {
+    bits.bit_chunks().iter_padded().collect()
+}
+
+/// A Boolean value for some rows. Those in neither set are FALSE, or were not asked about.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Answer {
+    pub is_true: Rows,
+    pub is_null: Rows,
+}
+
+impl Answer {
+    /// Reads the answer on `rows` from a scalar, from an array over the whole batch, or from a
+    /// compact array over those rows alone.
+    pub(crate) fn read(value: ColumnarValue, rows: &Rows) -> Result<Self> {
+        let array = match value {
+            ColumnarValue::Array(array) => as_boolean(&array)?,
+            ColumnarValue::Scalar(scalar) => {
+                let value = as_boolean(&scalar.to_array()?)?.iter().next().flatten();
+                let rows_if = |is_so: bool| if is_so { rows.clone() } else { rows.none() };
+                return Ok(Self {
+                    is_true: rows_if(value == Some(true)),
+                    is_null: rows_if(value.is_none()),
+                });
+            }
+        };
+        let select = match array.len() {
+            len if len == rows.batch_len() => Rows::and_bits,
+            len if len == rows.count() => Rows::and_compact_bits,
+            len => return internal_err!("an argument gave {len} values for {} rows", rows.count()),
+        };
+        let is_true = select(rows, array.values());
+        Ok(match array.nulls().filter(|nulls| nulls.null_count() > 0) {
+            None => Self { is_true, is_null: rows.none() },
+            Some(nulls) => {
+                let is_valid = select(rows, nulls.inner());
+                Self { is_true: is_true.and(&is_valid), is_null: rows.without(&is_valid) }
+            }
+        })
+    }
+
+    fn is_false(&self, rows: &Rows) -> Rows {
+        rows.without(&self.is_true).without(&self.is_null)
+    }
+
+    /// The opposite answer on the `rows` that were asked about.
+    pub(crate) fn negated(self, rows: &Rows) -> Self {
+        Self { is_true: self.is_false(rows), is_null: self.is_null }
+    }
+
+    /// Those of `rows` that this answer decides in a junction of `kind`.
+    pub(crate) fn decided(&self, kind: Kind, rows: &Rows) -> Rows {
+        match kind {
+            Kind::And => self.is_false(rows),
+            Kind::Where => rows.without(&self.is_true),
+            Kind::Or => rows.and(&self.is_true),
+        }
+    }
+
+    pub(crate) fn into_array(self) -> BooleanArray {
+        let nulls = (!self.is_null.is_empty()).then(|| NullBuffer::new(!&self.is_null.into_bits()));
+        BooleanArray::new(self.is_true.into_bits(), nulls)
+    }
+}
+
+/// A condition may also be an untyped NULL or a dictionary of Booleans.
+fn as_boolean(array: &ArrayRef) -> Result<BooleanArray> {
+    Ok(match array.as_boolean_opt() {
+        Some(array) => array.clone(),
+        None => cast(array, &DataType::Boolean)?.as_boolean().clone(),
+    })
+}
+
+/// A junction part-way through its arguments: ClickHouse's mask, with NULLs remembered beside it.
+#[derive(Debug)]
+pub(crate) struct Progress<'a> {
+    kind: Kind,
+    asked: &'a Rows,
+    undecided: Rows,
+    saw_null: Rows,
+}
+
+impl<'a> Progress<'a> {
+    pub(crate) fn new(kind: Kind, asked: &'a Rows) -> Self {
+        Self { kind, asked, undecided: asked.clone(), saw_null: asked.none() }
+    }
+
+    pub(crate) fn undecided(&self) -> &Rows {
+        &self.undecided
+    }
+
+    /// Folds in an answer on at least the undecided rows, and counts those that it decides.
+    pub(crate) fn fold(&mut self, answer: &Answer) -> usize {
+        let decided = answer.decided(self.kind, &self.undecided);
+        self.undecided = self.undecided.without(&decided);
+        if !answer.is_null.is_empty() {
+            self.saw_null = self.saw_null.or(&answer.is_null);
+        }
+        decided.count()
+    }
+
+    pub(crate) fn finish(self) -> Answer {
+        let is_null = self.undecided.and(&self.saw_null);
+        let is_true = match self.kind {
+            Kind::And | Kind::Where => self.undecided.without(&is_null),
+            Kind::Or => self.asked.without(&self.undecided),
+        };
+        Answer { is_true, is_null }
+    }
+}

@@ -1,0 +1,112 @@
+//! Small scalar functions that the rules put into plans.
+//!
+//! Serialised plans name these functions, so a name and its meaning never change.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow_select::dictionary::garbage_collect_any_dictionary;
+use datafusion::common::utils::take_function_args;
+use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion_expr::{
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Marker {
+    /// A dictionary without the values that no row uses. Filtering leaves them in, and a
+    /// cast would convert them all.
+    ValuesInUse,
+    /// Its argument, declared not nullable. DataFusion infers that of some CASEs from their
+    /// conditions, which it cannot read once they are sealed.
+    NotNull,
+    /// TRUE, once its argument has been evaluated without an error.
+    Evaluated,
+    /// The same, but volatile, which makes some stock rules leave a filter's order alone.
+    /// It is in a plan only while they run.
+    KeepOrder,
+}
+
+impl Marker {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::ValuesInUse, Self::NotNull, Self::Evaluated, Self::KeepOrder];
+
+    pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
+        function.inner().downcast_ref::<MarkerFunction>().map(|function| function.marker)
+    }
+
+    pub(crate) fn of_call(expr: &Expr) -> Option<Self> {
+        let Expr::ScalarFunction(call) = expr else { return None };
+        Self::of(&call.func)
+    }
+
+    pub(crate) fn function(self) -> Arc<ScalarUDF> {
+        static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 4]> = LazyLock::new(|| {
+            Marker::ALL.map(|marker| {
+                let volatility = if marker == Marker::KeepOrder {
+                    Volatility::Volatile
+                } else {
+                    Volatility::Immutable
+                };
+                Arc::new(MarkerFunction { marker, signature: Signature::any(1, volatility) }.into())
+            })
+        });
+        Arc::clone(&FUNCTIONS[self as usize])
+    }
+
+    pub(crate) fn call(self, argument: Expr) -> Expr {
+        self.function().call(vec![argument])
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct MarkerFunction {
+    marker: Marker,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for MarkerFunction {
+    fn name(&self) -> &str {
+        match self.marker {
+            Marker::ValuesInUse => "short_circuit_values_in_use",
+            Marker::NotNull => "short_circuit_not_null",
+            Marker::Evaluated => "short_circuit_evaluated",
+            Marker::KeepOrder => "short_circuit_keep_order",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("{} implements return_field_from_args", self.name())
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let [argument] = take_function_args(self.name(), args.arg_fields)?;
+        Ok(match self.marker {
+            Marker::ValuesInUse => Arc::clone(argument),
+            Marker::NotNull => Arc::new(argument.as_ref().clone().with_nullable(false)),
+            Marker::Evaluated | Marker::KeepOrder => {
+                Arc::new(Field::new(self.name(), DataType::Boolean, false))
+            }
+        })
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let [argument] = take_function_args(self.name(), args.args)?;
+        Ok(match (self.marker, &argument) {
+            (Marker::Evaluated | Marker::KeepOrder, _) => ScalarValue::from(true).into(),
+            (Marker::ValuesInUse, ColumnarValue::Array(array)) => {
+                match array.as_any_dictionary_opt() {
+                    Some(dictionary) => garbage_collect_any_dictionary(dictionary)?.into(),
+                    None => argument,
+                }
+            }
+            _ => argument,
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! Which orders the barriers allow, and which of two arguments should go first.
+
+use super::statistics::Statistics;
+use crate::classify::Barrier;
+
+/// A new order must promise to save this share of the time of the two arguments concerned.
+/// Timings of the same kernel vary by about as much.
+const MARGIN: f64 = 0.05;
+
+/// The arguments that may stand at `place`, given those before it, in their present order.
+pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]) -> Vec<usize> {
+    let rest = &order[place..];
+    let earliest = rest.iter().min().copied();
+    let next_volatile = rest.iter().filter(|&&i| arguments[i].profile.traits.is_volatile()).min();
+    let may_run = |&i: &usize| {
+        let follows_guards =
+            arguments[i].has_failed || arguments[i].profile.traits.barrier != Barrier::None;
+        Some(i) == earliest
+            || (!follows_guards && next_volatile.is_none_or(|&volatile| i < volatile))
+    };
+    rest.iter().copied().filter(may_run).collect()
+}
+
+/// Moves argument `index` forward to `place`.
+pub(super) fn promote(order: &mut [usize], place: usize, index: usize) {
+    if let Some(distance) = order[place..].iter().position(|&i| i == index) {
+        order[place..=place + distance].rotate_right(1);
+    }
+}
+
+/// Moves whatever stands ahead of its guards to the first place where it may stand.
+pub(super) fn repair(order: &mut [usize], arguments: &[Statistics]) {
+    for place in 0..order.len() {
+        let first_allowed = candidates(order, place, arguments)[0];
+        promote(order, place, first_allowed);
+    }
+}
+
+/// An argument, and the share of the rows at some place that it decides.
+#[derive(Clone, Copy)]
+pub(super) struct Entrant<'a> {
+    pub statistics: &'a Statistics,
+    pub share: f64,
+}
+
+/// The rows that reach a place in a typical batch.
+#[derive(Clone, Copy)]
+pub(super) struct Traffic {
+    pub rows: f64,
+    pub batch_len: f64,
+}
+
+impl Entrant<'_> {
+    /// ClickHouse's and Velox's rank: time per decided row. Fixed cost is left out, since it is
+    /// paid at any place.
+    pub(super) fn rank(self) -> f64 {
+        self.statistics.evaluation.per_row() / self.share.max(f64::EPSILON)
+    }
+
+    /// Whether going ahead of `holder` clearly saves time, gathering and fixed costs included.
+    pub(super) fn beats(self, holder: Self, traffic: Traffic) -> bool {
+        let time = |first: Self, second: Self| {
+            first.statistics.cost(traffic.rows, traffic.batch_len)
+                + second.statistics.cost(traffic.rows * (1.0 - first.share), traffic.batch_len)
+        };
+        time(self, holder) < (1.0 - MARGIN) * time(holder, self)
+    }
+}

@@ -1,0 +1,229 @@
+//! When to hold contests, and what to make of them.
+
+use log::debug;
+
+use super::order::{self, Entrant, Traffic};
+use super::statistics::Statistics;
+use super::{Contest, Plan, Profile, Report, Score};
+
+/// Decisions are taken between *periods*: a batch, or as many small ones as make this many rows.
+const PERIOD_ROWS: usize = 128;
+
+/// Fewer rows than this say nothing about an argument.
+const MIN_EVIDENCE: usize = 16;
+
+/// The pause between rounds of contests doubles up to this many periods while nothing changes.
+/// At 16, the samples add at most a few rows in a thousand.
+const MAX_PAUSE: usize = 16;
+
+/// Bounds the work of one round in a very long chain. Later rounds take the others in turn.
+const MAX_CONTESTS: usize = 16;
+const MAX_CHALLENGERS: usize = 16;
+
+/// On fewer rows than this, an argument's time is mostly the cost of calling it.
+const MIN_TIMED_ROWS: f64 = 64.0;
+
+#[derive(Debug)]
+pub(super) struct Schedule {
+    arguments: Vec<Statistics>,
+    order: Vec<usize>,
+    /// The places before this one never change hands.
+    first_open_place: usize,
+    contests: Vec<(Contest, Score)>,
+    round: usize,
+    period_rows: usize,
+    batch_len: usize,
+    pause: usize,
+    periods_left: usize,
+}
+
+impl Schedule {
+    pub(super) fn new(profiles: Vec<Profile>, order: Vec<usize>, reorders: bool) -> Self {
+        // Plain comparisons cost less than finding their best order would.
+        let is_settled = |&&i: &&usize| !reorders || profiles[i].traits.is_trivial();
+        Self {
+            first_open_place: order.iter().take_while(is_settled).count(),
+            arguments: profiles.into_iter().map(Statistics::new).collect(),
+            order,
+            contests: Vec::new(),
+            round: 0,
+            period_rows: 0,
+            batch_len: 0,
+            pause: 1,
+            periods_left: 0,
+        }
+    }
+
+    pub(super) fn plan(&self) -> Plan {
+        Plan {
+            order: self.order.clone(),
+            contests: self.contests.iter().map(|(contest, _)| contest.clone()).collect(),
+            round: self.round,
+            mask_below: self.arguments.iter().map(Statistics::mask_below).collect(),
+        }
+    }
+
+    /// Returns whether the plan has changed.
+    pub(super) fn record(&mut self, report: &Report) -> bool {
+        for observation in &report.observations {
+            self.arguments[observation.index].observe(observation);
+        }
+        for ((_, total), score) in self.contests.iter_mut().zip(&report.scores) {
+            total.sampled += score.sampled;
+            total.decided.iter_mut().zip(&score.decided).for_each(|(total, more)| *total += more);
+        }
+        self.batch_len = report.batch_len;
+        self.period_rows += report.observations.first().map_or(0, |first| first.undecided);
+        self.period_rows >= PERIOD_ROWS && self.end_period()
+    }
+
+    /// Returns whether the plan has changed.
+    pub(super) fn record_failure(&mut self, index: usize) -> bool {
+        if std::mem::replace(&mut self.arguments[index].has_failed, true) {
+            return false;
+        }
+        order::repair(&mut self.order, &self.arguments);
+        self.contests.clear();
+        debug!(
+            "argument {index} failed and stays behind its guards; the order is {:?}",
+            self.order
+        );
+        true
+    }
+
+    fn end_period(&mut self) -> bool {
+        self.period_rows = 0;
+        let mut has_drifted = false;
+        for argument in &mut self.arguments {
+            has_drifted |= argument.end_period(PERIOD_ROWS);
+        }
+
+        let had_contests = !self.contests.is_empty();
+        let has_reordered =
+            if self.round == 0 { self.sort_by_rank() } else { self.settle_contests() };
+        if has_reordered {
+            debug!("the learned order is now {:?}", self.order);
+        }
+        if has_reordered || has_drifted {
+            (self.pause, self.periods_left) = (1, 0);
+        }
+        // Who could win a place is judged from a period in the present order.
+        if has_reordered || self.periods_left > 0 {
+            self.periods_left = self.periods_left.saturating_sub(1);
+            self.round = self.round.max(1);
+            return has_reordered || had_contests;
+        }
+        self.periods_left = self.pause;
+        self.pause = (self.pause * 2).min(MAX_PAUSE);
+        self.open_contests();
+        true
+    }
+
+    /// After the first period there is nothing to go by but the rows that reached each argument.
+    fn sort_by_rank(&mut self) -> bool {
+        let mut has_reordered = false;
+        let Some(&first) = self.order.get(self.first_open_place) else { return false };
+        let mut traffic = self.traffic(first);
+        for place in self.first_open_place..self.order.len() {
+            let has_evidence = |&i: &usize| self.arguments[i].recent.undecided >= MIN_EVIDENCE;
+            let mut entrants = order::candidates(&self.order, place, &self.arguments);
+            entrants.retain(has_evidence);
+            if entrants.first() == Some(&self.order[place]) {
+                let shares = entrants.iter().map(|&i| self.arguments[i].recent.share_decided());
+                let shares: Vec<f64> = shares.collect();
+                has_reordered |= self.promote_winner(place, &entrants, &shares, traffic);
+            }
+            traffic.rows *= 1.0 - self.arguments[self.order[place]].recent.share_decided();
+        }
+        has_reordered
+    }
+
+    /// Only the first change counts, since it changes which rows reach the later places.
+    fn settle_contests(&mut self) -> bool {
+        std::mem::take(&mut self.contests).into_iter().any(|(contest, score)| {
+            let share = |&decided: &usize| decided as f64 / score.sampled as f64;
+            let shares: Vec<f64> = score.decided.iter().map(share).collect();
+            let traffic = self.traffic(contest.entrants[0]);
+            score.sampled >= MIN_EVIDENCE
+                && self.promote_winner(contest.place, &contest.entrants, &shares, traffic)
+        })
+    }
+
+    /// Gives `place` to the best of the entrants that beat its holder, who comes first.
+    fn promote_winner(
+        &mut self,
+        place: usize,
+        entrants: &[usize],
+        shares: &[f64],
+        traffic: Traffic,
+    ) -> bool {
+        let entrant =
+            |n: usize| Entrant { statistics: &self.arguments[entrants[n]], share: shares[n] };
+        let winner = (1..entrants.len())
+            .filter(|&n| entrant(n).beats(entrant(0), traffic))
+            .min_by(|&a, &b| entrant(a).rank().total_cmp(&entrant(b).rank()));
+        if let Some(winner) = winner {
+            order::promote(&mut self.order, place, entrants[winner]);
+        }
+        winner.is_some()
+    }
+
+    fn open_contests(&mut self) {
+        self.round += 1;
+        let places = self.first_open_place..self.order.len();
+        let reached =
+            places.take_while(|&place| self.arguments[self.order[place]].recent.undecided > 0);
+        let mut places = in_turn(reached.collect(), MAX_CONTESTS, self.round);
+        places.sort_unstable();
+        self.contests = places.into_iter().filter_map(|place| self.contest_for(place)).collect();
+        self.arguments.iter_mut().for_each(|argument| argument.evaluation.age());
+    }
+
+    fn contest_for(&self, place: usize) -> Option<(Contest, Score)> {
+        let index = self.order[place];
+        let statistics = &self.arguments[index];
+        let holder = Entrant { statistics, share: statistics.recent.share_decided() };
+        let traffic = self.traffic(index);
+
+        let could_win = |&challenger: &usize| {
+            let statistics = &self.arguments[challenger];
+            let is_outclassed =
+                statistics.profile.traits.expensive && !holder.statistics.profile.traits.expensive;
+            let needs_a_look =
+                !statistics.evaluation.has_seen(MIN_TIMED_ROWS.min(traffic.rows / 2.0));
+            match needs_a_look && !is_outclassed {
+                true => true,
+                // If deciding every row would not do, no sample is spent on it.
+                false => {
+                    statistics.evaluation.is_known()
+                        && Entrant { statistics, share: 1.0 }.beats(holder, traffic)
+                }
+            }
+        };
+        let mut challengers = order::candidates(&self.order, place, &self.arguments);
+        challengers.retain(|challenger| *challenger != index && could_win(challenger));
+        if challengers.is_empty() {
+            return None;
+        }
+        let entrants = [vec![index], in_turn(challengers, MAX_CHALLENGERS, self.round)].concat();
+        let score = Score { sampled: 0, decided: vec![0; entrants.len()] };
+        Some((Contest { place, entrants }, score))
+    }
+
+    fn traffic(&self, holder: usize) -> Traffic {
+        Traffic {
+            rows: self.arguments[holder].recent.rows_per_batch(),
+            batch_len: self.batch_len as f64,
+        }
+    }
+}
+
+/// At most `limit` of `items`, and other ones in the next `round`.
+fn in_turn(mut items: Vec<usize>, limit: usize, round: usize) -> Vec<usize> {
+    if items.len() > limit {
+        let start = round * limit % items.len();
+        items.rotate_left(start);
+        items.truncate(limit);
+    }
+    items
+}

@@ -1,0 +1,103 @@
+//! What is known about one argument, apart from any evaluating.
+
+use super::cost::CostModel;
+use super::{Masking, Observation, Profile};
+
+/// Arrow's filter kernel copies a primitive or a string view in about this many nanoseconds.
+const ASSUMED_GATHER_COST: f64 = 2.0;
+
+/// A comparison of two primitives, per row.
+const ASSUMED_CHEAP_COST: f64 = 0.3;
+
+/// A change of this many points in the share of rows decided is drift, not noise.
+const DRIFT: f64 = 0.25;
+
+#[derive(Debug)]
+pub(super) struct Statistics {
+    pub profile: Profile,
+    /// It has failed, so it stays masked behind its guards.
+    pub has_failed: bool,
+    pub evaluation: CostModel,
+    gathering: CostModel,
+    /// What reached it in the period under way.
+    period: Tally,
+    /// What reached it in the last period.
+    pub recent: Tally,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub batches: usize,
+    pub undecided: usize,
+    pub decided: usize,
+}
+
+impl Tally {
+    pub(super) fn share_decided(self) -> f64 {
+        self.decided as f64 / self.undecided.max(1) as f64
+    }
+
+    pub(super) fn rows_per_batch(self) -> f64 {
+        self.undecided as f64 / self.batches.max(1) as f64
+    }
+}
+
+impl Statistics {
+    pub(super) fn new(profile: Profile) -> Self {
+        Self {
+            profile,
+            has_failed: false,
+            evaluation: CostModel::default(),
+            gathering: CostModel::default(),
+            period: Tally::default(),
+            recent: Tally::default(),
+        }
+    }
+
+    pub(super) fn observe(&mut self, seen: &Observation) {
+        let rows = seen.evaluated as f64;
+        let gathering = seen.gathering.unwrap_or_default();
+        self.evaluation.observe(rows, seen.elapsed.saturating_sub(gathering).as_nanos() as f64);
+        if seen.gathering.is_some() {
+            self.gathering.observe(rows, gathering.as_nanos() as f64);
+        }
+        self.period.batches += 1;
+        self.period.undecided += seen.undecided;
+        self.period.decided += seen.decided;
+    }
+
+    /// Starts a new period, and says whether the share of rows decided has jumped.
+    pub(super) fn end_period(&mut self, min_rows: usize) -> bool {
+        let (before, now) = (self.recent, std::mem::take(&mut self.period));
+        self.recent = now;
+        before.undecided.min(now.undecided) >= min_rows
+            && (before.share_decided() - now.share_decided()).abs() > DRIFT
+    }
+
+    /// The share of a batch below which the argument is masked.
+    pub(super) fn mask_below(&self) -> f64 {
+        let per_row = match (self.masking(), self.evaluation.is_known()) {
+            (Masking::Always, _) => return f64::INFINITY,
+            (Masking::Never, _) => return 0.0,
+            (Masking::WhenItPays, true) => self.evaluation.per_row(),
+            (Masking::WhenItPays, false) if self.profile.traits.expensive => return 1.0,
+            (Masking::WhenItPays, false) => ASSUMED_CHEAP_COST,
+        };
+        let gather =
+            if self.gathering.is_known() { self.gathering.per_row() } else { ASSUMED_GATHER_COST };
+        if gather > 0.0 { per_row / (per_row + gather) } else { 1.0 }
+    }
+
+    /// The time that it would take to answer on `rows` of a batch of `batch_len`.
+    pub(super) fn cost(&self, rows: f64, batch_len: f64) -> f64 {
+        let whole = self.evaluation.cost(batch_len) * rows.min(1.0);
+        if rows >= batch_len || rows >= self.mask_below() * batch_len {
+            return whole;
+        }
+        self.evaluation.cost(rows) + self.gathering.cost(rows)
+    }
+
+    fn masking(&self) -> Masking {
+        if self.has_failed { Masking::Always } else { self.profile.masking }
+    }
+}

@@ -1,0 +1,58 @@
+//! Short-circuit AND and OR for [Apache DataFusion](https://datafusion.apache.org).
+//!
+//! In `x <> 0 AND 10 / x > 1` the guard always protects. In `expensive(a) AND cheap(b)` the
+//! expensive part runs only on the rows that are still undecided, in the order that is fastest for
+//! the data.
+//!
+//! ```
+//! # #[cfg(feature = "datafusion-56")] extern crate datafusion_56 as datafusion;
+//! use datafusion::execution::SessionStateBuilder;
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_short_circuit::{FunctionHint, SessionStateBuilderExt};
+//!
+//! let state = SessionStateBuilder::new().with_default_features().with_short_circuit().build();
+//! let ctx = SessionContext::new_with_state(state);
+//!
+//! // Optional: a function of your own is reordered only once it is declared.
+//! datafusion_short_circuit::declare(&ctx, "geohash", FunctionHint::new().cannot_fail());
+//! ```
+//!
+//! [`register`] does the same for a context that already exists. [`ShortCircuitOptions`] has the
+//! settings.
+//!
+//! # Features
+//!
+//! Choose exactly one of `datafusion-55` (the default) and `datafusion-56`.
+
+#[cfg(all(feature = "datafusion-55", feature = "datafusion-56"))]
+compile_error!("choose one DataFusion: for `datafusion-56`, also set `default-features = false`");
+#[cfg(not(any(feature = "datafusion-55", feature = "datafusion-56")))]
+compile_error!("turn on the feature `datafusion-55` or `datafusion-56`");
+
+#[cfg(feature = "datafusion-56")]
+extern crate arrow_60 as arrow;
+#[cfg(feature = "datafusion-56")]
+extern crate arrow_select_60 as arrow_select;
+#[cfg(feature = "datafusion-56")]
+extern crate datafusion_56 as datafusion;
+#[cfg(feature = "datafusion-56")]
+extern crate datafusion_expr_56 as datafusion_expr;
+#[cfg(feature = "datafusion-56")]
+extern crate datafusion_physical_expr_56 as datafusion_physical_expr;
+
+mod classify;
+mod eval;
+mod functions;
+mod hint;
+mod learn;
+mod logical;
+mod options;
+mod physical;
+mod session;
+mod shape;
+mod tree;
+
+pub use hint::FunctionHint;
+pub use logical::CheapFirst;
+pub use options::{Mode, Reorder, ShortCircuitOptions};
+pub use session::{SessionStateBuilderExt, declare, register};

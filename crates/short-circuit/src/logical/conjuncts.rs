@@ -1,0 +1,208 @@
+//! A filter as a list of conjuncts in written order.
+//!
+//! In a plan, `g AND f AND h`, where `f` can fail, stands as `g AND short_circuit(g, f) AND h`.
+//! The carrier contains its own guards, so it is right wherever DataFusion moves it. The safe
+//! conjuncts stay in sight, for pushdown and pruning.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::DFSchema;
+use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use recursive::recursive;
+
+use super::expr_tree::{contains, is_async_call};
+use super::rewrite::filter;
+use crate::Reorder;
+use crate::classify::{Classifier, Traits};
+use crate::functions::Carrier;
+use crate::tree::{Context, Kind, Tree};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Safe, and copied into the carrier of the risky conjuncts after it.
+    Guard,
+    /// Must not run ahead of the conjuncts before it.
+    Risky,
+    /// Risky, and its guards are in the operators below, so it stays where it is.
+    Held,
+    /// Goes where DataFusion takes it and guards nothing: a join key, or a [twin](Conjunct::twin).
+    Free,
+    /// Cannot stand in a lambda, so it gets a filter of its own: a subquery that will become a
+    /// join, or an async call.
+    Alone,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Conjunct {
+    pub expr: Expr,
+    pub traits: Traits,
+    pub role: Role,
+}
+
+impl Conjunct {
+    pub(super) fn is_risky(&self) -> bool {
+        self.role != Role::Free && !self.traits.is_safe()
+    }
+}
+
+/// Reads and writes the conjuncts of filters over one schema.
+#[derive(Clone, Copy)]
+pub(super) struct Conjuncts<'a> {
+    pub classifier: Classifier<'a>,
+    pub schema: &'a DFSchema,
+}
+
+impl Conjuncts<'_> {
+    pub(super) fn open(self, predicate: Expr) -> Vec<Conjunct> {
+        let parts = |expr: Expr| {
+            let trees = Tree::open(expr, Context::Truth).into_conjuncts();
+            trees.into_iter().map(move |tree| tree.close(self.classifier, self.schema))
+        };
+        let held = split_conjunction(&predicate)
+            .into_iter()
+            .filter(|e| Carrier::of(e) == Some(Carrier::Held));
+        let held: HashSet<Expr> = held.cloned().flat_map(parts).collect();
+
+        let mut conjuncts: Vec<Conjunct> =
+            parts(predicate).map(|expr| self.conjunct(expr)).collect();
+        for conjunct in &mut conjuncts {
+            if conjunct.role == Role::Risky && held.contains(&conjunct.expr) {
+                conjunct.role = Role::Held;
+            }
+        }
+        conjuncts
+    }
+
+    pub(super) fn conjunct(self, expr: Expr) -> Conjunct {
+        let traits = self.classifier.logical(&expr, self.schema);
+        let role = if contains(&expr, |node| Carrier::of(node) == Some(Carrier::Maybe)) {
+            Role::Free
+        } else if contains(&expr, |node| becomes_join(node) || is_async_call(node)) {
+            Role::Alone
+        } else if is_correlated_key(&expr) {
+            Role::Free
+        } else if traits.is_safe() {
+            Role::Guard
+        } else {
+            Role::Risky
+        };
+        Conjunct { expr, traits, role }
+    }
+
+    /// A weaker copy of a risky conjunct that is safe to run ahead of its guards: it keeps the
+    /// rows that it cannot judge. It cuts rows early, and the original judges what is left.
+    pub(super) fn twin(self, conjunct: &Conjunct) -> Option<Expr> {
+        (conjunct.role == Role::Risky && !conjunct.traits.is_volatile())
+            .then(|| self.weakened(Tree::open(conjunct.expr.clone(), Context::Truth)))
+    }
+
+    /// AND and OR stay in sight, so that DataFusion can derive one-table filters from them.
+    #[recursive]
+    fn weakened(self, tree: Tree<Expr>) -> Expr {
+        if let Tree::Junction(kind, arguments) = tree {
+            let arguments =
+                arguments.into_iter().map(|argument| Tree::Leaf(self.weakened(argument)));
+            return Tree::Junction(kind, arguments.collect()).into_plain();
+        }
+        let expr = tree.close(self.classifier, self.schema);
+        match self.classifier.logical(&expr, self.schema).is_safe() {
+            true => expr,
+            false => Carrier::Maybe.call([expr]),
+        }
+    }
+
+    /// Drops repeats, and twins that have met their originals.
+    pub(super) fn deduplicated(self, mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
+        let mut seen = HashSet::new();
+        if conjuncts.iter().any(|conjunct| conjunct.role == Role::Free) {
+            seen.extend(conjuncts.iter().filter_map(|conjunct| self.twin(conjunct)));
+        }
+        conjuncts
+            .retain(|conjunct| conjunct.traits.is_volatile() || seen.insert(conjunct.expr.clone()));
+        conjuncts
+    }
+
+    /// The conjuncts as one predicate. Those that must stand alone are left unguarded.
+    pub(super) fn close(self, conjuncts: Vec<Conjunct>) -> Option<Expr> {
+        let is_held = conjuncts.iter().any(|conjunct| conjunct.role == Role::Held);
+        let last_risky = conjuncts.iter().rposition(|c| matches!(c.role, Role::Risky | Role::Held));
+        let Some(last_risky) = last_risky.filter(|_| is_held || conjuncts.len() > 1) else {
+            return conjunction(conjuncts.into_iter().map(|conjunct| conjunct.expr));
+        };
+
+        let (mut outside, mut inside) = (Vec::new(), Vec::new());
+        let mut conjuncts = conjuncts.into_iter();
+        for Conjunct { expr, role, .. } in conjuncts.by_ref().take(last_risky + 1) {
+            match role {
+                Role::Guard => {
+                    inside.push(Tree::Leaf(expr.clone()));
+                    outside.push(expr);
+                }
+                Role::Risky | Role::Held => inside.push(Tree::open(expr, Context::Truth)),
+                Role::Free | Role::Alone => outside.push(expr),
+            }
+        }
+        let carrier = if is_held { Carrier::Held } else { Carrier::Junction };
+        outside.push(carrier.seal(Tree::Junction(Kind::Where, inside)));
+        conjunction(outside.into_iter().chain(conjuncts.map(|conjunct| conjunct.expr)))
+    }
+
+    /// Sorts the conjuncts into filters, bottom first. One is enough, unless something is risky
+    /// and something must stand alone.
+    pub(super) fn levels(self, conjuncts: Vec<Conjunct>) -> Vec<Vec<Conjunct>> {
+        if !conjuncts.iter().any(Conjunct::is_risky) {
+            return vec![conjuncts];
+        }
+        let mut levels = vec![Vec::new()];
+        let mut may_overtake = self.classifier.options.reorder != Reorder::Off;
+        for conjunct in conjuncts {
+            may_overtake &= !conjunct.traits.is_volatile();
+            let top = levels.len() - 1;
+            match conjunct.role {
+                Role::Alone => levels.extend([vec![conjunct], Vec::new()]),
+                Role::Guard | Role::Free if may_overtake => levels[0].push(conjunct),
+                _ => levels[top].push(conjunct),
+            }
+        }
+        levels.retain(|level| !level.is_empty());
+        levels
+    }
+
+    /// Filters `input` by the conjuncts.
+    pub(super) fn filter(
+        self,
+        conjuncts: Vec<Conjunct>,
+        input: Arc<LogicalPlan>,
+    ) -> Arc<LogicalPlan> {
+        self.levels(conjuncts)
+            .into_iter()
+            .fold(input, |input, level| filter(self.close(level), input))
+    }
+}
+
+pub(super) fn is_subquery(node: &Expr) -> bool {
+    becomes_join(node) || matches!(node, Expr::ScalarSubquery(_))
+}
+
+fn becomes_join(node: &Expr) -> bool {
+    match node {
+        Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_) => true,
+        Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
+        _ => false,
+    }
+}
+
+/// An equality of the inner row with the outer one. It must stay plain to be decorrelated, and
+/// gets its guards once it is a join's condition.
+fn is_correlated_key(expr: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = expr else { return false };
+    let is_pair = |outer: &Expr, inner: &Expr| {
+        outer.contains_outer()
+            && !outer.any_column_refs()
+            && inner.any_column_refs()
+            && !inner.contains_outer()
+    };
+    is_pair(left, right) || is_pair(right, left)
+}

@@ -1,0 +1,61 @@
+//! The last rule: readies the plan for the physical planner.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion_expr::{Expr, LogicalPlan};
+
+use super::expr_tree::{contains, is_async_call};
+use super::hoist::{has_junctions_to_hoist, hoist_junctions};
+use super::rewrite::{any_expression, map_keeping_names, where_needed};
+use super::unseal::unseal;
+use crate::ShortCircuitOptions;
+use crate::classify::Classifier;
+use crate::functions::Carrier;
+
+#[derive(Debug)]
+pub(crate) struct Finish;
+
+impl OptimizerRule for Finish {
+    fn name(&self) -> &str {
+        "short_circuit_finish"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let options = config.options();
+        let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
+        if classifier.options.is_disabled() {
+            return Ok(Transformed::no(plan));
+        }
+        let has_sealed_async =
+            |node: &LogicalPlan| any_expression(node, |expr| contains(expr, seals_async_call));
+        let is_needed =
+            |node: &LogicalPlan| has_sealed_async(node) || has_junctions_to_hoist(node, classifier);
+        where_needed(plan, &is_needed, &|mut node| {
+            if has_sealed_async(&node) {
+                node = map_keeping_names(node, release_async_calls)?;
+            }
+            match has_junctions_to_hoist(&node, classifier) {
+                true => hoist_junctions(node, classifier, config),
+                false => Ok(node),
+            }
+        })
+    }
+}
+
+/// Inlining a projection can put an async call into a lambda, where it cannot be planned.
+fn seals_async_call(node: &Expr) -> bool {
+    Carrier::of(node).is_some() && contains(node, is_async_call)
+}
+
+fn release_async_calls(expr: Expr) -> Result<Expr> {
+    let released = expr.transform_down(|node| match seals_async_call(&node) {
+        true => unseal(node).map(Transformed::yes),
+        false => Ok(Transformed::no(node)),
+    });
+    released.data()
+}

@@ -1,0 +1,128 @@
+//! Keeps DataFusion from moving a call below its guards.
+//!
+//! A function may ask to be evaluated next to the scan, as the JSON functions do. Two stock rules
+//! then compute it for every row. While they run, such a call wears a disguise that asks for nothing.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion_expr::expr::ScalarFunction;
+use datafusion_expr::{
+    ColumnarValue, Expr, ExpressionPlacement, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature,
+};
+
+use super::expr_tree::{contains, is_junction};
+use super::rewrite::{any_expression, has_guard, input_schema, where_needed};
+use crate::classify::Classifier;
+
+pub(super) fn with_guarded_calls_in_place(
+    plan: LogicalPlan,
+    classifier: Classifier,
+    run_stock: impl FnOnce(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let has_leaf_call =
+        |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_leaf_call));
+    let disguised =
+        where_needed(plan, &has_leaf_call, &|node| disguise_guarded_calls(node, classifier))?;
+    let result = run_stock(disguised.data)?;
+    if !disguised.transformed {
+        return Ok(result);
+    }
+    let has_disguise = |node: &LogicalPlan| {
+        any_expression(node, |expr| contains(expr, |e| disguised_function(e).is_some()))
+    };
+    let reveal = |node: LogicalPlan| {
+        Ok(node.map_expressions(|expr| expr.transform_up(|e| Ok(revealed(e))))?.data)
+    };
+    result.map_data(|plan| where_needed(plan, &has_disguise, &reveal).data())
+}
+
+fn is_leaf_call(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(_))
+        && node.placement() == ExpressionPlacement::MoveTowardsLeafNodes
+}
+
+fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
+    let schema = input_schema(&plan);
+    let is_filtered = plan.inputs().into_iter().any(has_guard);
+    let disguised = plan.map_expressions(|expr| {
+        let is_conditional = contains(&expr, |node| {
+            is_junction(node) || matches!(node, Expr::Case(_) | Expr::Lambda(_))
+        });
+        // Top-down, because a disguised argument would change what its call asks for.
+        expr.transform_down(|node| {
+            Ok(disguise_if_guarded(node, is_conditional, is_filtered, classifier, &schema))
+        })
+    });
+    disguised.data()
+}
+
+fn disguise_if_guarded(
+    node: Expr,
+    is_conditional: bool,
+    is_filtered: bool,
+    classifier: Classifier,
+    schema: &DFSchema,
+) -> Transformed<Expr> {
+    let must_stay = is_leaf_call(&node) && {
+        let traits = classifier.logical_node(&node, schema);
+        (is_conditional && !traits.is_trivial()) || (is_filtered && !traits.is_safe())
+    };
+    match node {
+        Expr::ScalarFunction(ScalarFunction { func, args }) if must_stay => {
+            Transformed::yes(ScalarUDF::from(InPlace(func)).call(args))
+        }
+        other => Transformed::no(other),
+    }
+}
+
+fn disguised_function(node: &Expr) -> Option<&Arc<ScalarUDF>> {
+    let Expr::ScalarFunction(call) = node else { return None };
+    call.func.inner().downcast_ref::<InPlace>().map(|disguise| &disguise.0)
+}
+
+fn revealed(node: Expr) -> Transformed<Expr> {
+    match (disguised_function(&node).cloned(), node) {
+        (Some(func), Expr::ScalarFunction(call)) => {
+            Transformed::yes(Expr::ScalarFunction(ScalarFunction { func, ..call }))
+        }
+        (_, other) => Transformed::no(other),
+    }
+}
+
+/// A function with the default placement, and otherwise the same name and type.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct InPlace(Arc<ScalarUDF>);
+
+impl ScalarUDFImpl for InPlace {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        self.0.schema_name(args)
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(types)
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        self.0.return_field_from_args(args)
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.0.invoke_with_args(args)
+    }
+}

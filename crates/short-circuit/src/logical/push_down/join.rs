@@ -1,0 +1,155 @@
+//! Pushdown through a join, where a guard may read the other table, or both.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan};
+use log::debug;
+
+use super::{PushDown, Pushed, hold, remaining, safe_and_twins};
+use crate::logical::conjuncts::{Conjunct, Conjuncts, Role};
+use crate::logical::expr_tree::{contains, is_ours};
+use crate::logical::join_keys::JoinInputs;
+use crate::logical::rewrite::{filter, has_guard, is_semi_or_anti};
+
+/// One flag for the left input, one for the right.
+type Sides = [bool; 2];
+
+impl PushDown<'_> {
+    pub(super) fn through_join(
+        self,
+        mut above: Vec<Conjunct>,
+        mut join: Join,
+    ) -> Result<Arc<LogicalPlan>> {
+        // A mark join has a column that neither input has.
+        let mut schema = merge_schema(&[&join.left, &join.right]);
+        schema.merge(&join.schema);
+        let filters = self.filters(&schema);
+        let is_inner = join.join_type == JoinType::Inner;
+
+        let mut on = join.filter.take().map(|on| filters.open(on)).unwrap_or_default();
+        if is_inner {
+            on.append(&mut above);
+            above = filters.deduplicated(std::mem::take(&mut on));
+        }
+        JoinInputs::of(&join).free_keys(if is_inner { &mut above } else { &mut on }, filters);
+
+        // Rows without a partner never reach a condition, so a filter on one input guards the other.
+        let is_unguarded = [!has_guard(&join.right), !has_guard(&join.left)];
+        let is_alone =
+            is_unguarded == [true; 2] && above.iter().filter(|c| c.role != Role::Free).count() == 1;
+        let (left, right) = join.join_type.on_lr_is_preserved();
+        let on_ahead =
+            sink(&mut on, [left && is_unguarded[0], right && is_unguarded[1]], &mut join, filters);
+        let above_sides = match join.join_type {
+            JoinType::Inner => is_unguarded,
+            join_type if is_semi_or_anti(join_type) => [false; 2],
+            join_type => [
+                matches!(join_type, JoinType::Left | JoinType::LeftMark),
+                matches!(join_type, JoinType::Right | JoinType::RightMark),
+            ],
+        };
+        let above_ahead = sink(&mut above, above_sides, &mut join, filters);
+
+        let twins: HashSet<Expr> =
+            on.iter().chain(&above).filter_map(|conjunct| filters.twin(conjunct)).collect();
+        let twins: HashSet<Expr> = twins.into_iter().flat_map(split_conjunction_owned).collect();
+        join.filter = conjunction(on_ahead);
+        let Pushed { kept, node } = match conjunction(above_ahead) {
+            None => {
+                let node = self.stock.rewrite(LogicalPlan::Join(join), self.config)?.data;
+                Pushed { kept: Vec::new(), node: Arc::new(node) }
+            }
+            ahead => self.push(ahead, Arc::new(LogicalPlan::Join(join)))?,
+        };
+        let mut join = match Arc::unwrap_or_clone(node) {
+            LogicalPlan::Join(join) => join,
+            other => {
+                return internal_err!("filter pushdown replaced a join by {}", other.display());
+            }
+        };
+
+        let mut above = remaining(above, &kept.into_iter().collect());
+        let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
+        if is_inner {
+            // A twin that got no further than its original is of no use.
+            let mut in_join: Vec<Expr> = in_join.filter(|expr| !twins.contains(expr)).collect();
+            if matches!(&above[..], [only] if only.role == Role::Risky && can_stay_plain(&only.expr, is_alone, &join, filters))
+            {
+                in_join.extend(above.drain(..).map(|conjunct| conjunct.expr));
+            }
+            join.filter = conjunction(in_join);
+        } else {
+            let mut on = remaining(on, &in_join.collect());
+            if !matches!(&on[..], [only] if can_stay_plain(&only.expr, false, &join, filters)) {
+                hold(&mut on);
+            }
+            join.filter = filters.close(on);
+        }
+
+        for conjunct in above.iter().filter(|conjunct| conjunct.role == Role::Risky) {
+            debug!("declined to push {} below a join: a guard would stay behind", conjunct.expr);
+        }
+        hold(&mut above);
+        Ok(filters.filter(above, Arc::new(LogicalPlan::Join(join))))
+    }
+}
+
+fn reads_only(expr: &Expr, schema: &DFSchema) -> bool {
+    expr.column_refs().iter().all(|column| schema.has_column(column))
+}
+
+fn sides_of(expr: &Expr, join: &Join) -> Sides {
+    [&join.left, &join.right].map(|side| reads_only(expr, side.schema()))
+}
+
+/// Moves to each `open` side the risky conjuncts whose guards all read that side alone, and
+/// returns what DataFusion may push on top of that. Twins of the moved ones are among it, since
+/// DataFusion may copy them across an equality.
+fn sink(
+    conjuncts: &mut Vec<Conjunct>,
+    mut open: Sides,
+    join: &mut Join,
+    filters: Conjuncts,
+) -> Vec<Expr> {
+    let mut ahead = Vec::new();
+    let mut sunk = [Vec::new(), Vec::new()];
+    conjuncts.retain(|conjunct| {
+        let mut side = None;
+        if conjunct.role != Role::Free {
+            let can_move = conjunct.role != Role::Held && !conjunct.traits.is_volatile();
+            let sides = sides_of(&conjunct.expr, join);
+            open = [0, 1].map(|i| open[i] && sides[i] && can_move);
+            (0..2).filter(|&i| open[i]).for_each(|i| sunk[i].push(conjunct.clone()));
+            side = open.iter().position(|&is_open| is_open).filter(|_| conjunct.is_risky());
+        }
+        // One that reads no column could go to either side, and goes to the first.
+        if side == Some(0) && std::mem::take(&mut open[1]) {
+            sunk[1].pop();
+        }
+        ahead.extend(safe_and_twins(std::slice::from_ref(conjunct), filters));
+        side.is_none()
+    });
+
+    for (input, mut conjuncts) in [&mut join.left, &mut join.right].into_iter().zip(sunk) {
+        conjuncts
+            .truncate(conjuncts.iter().rposition(Conjunct::is_risky).map_or(0, |last| last + 1));
+        *input = filter(filters.close(conjuncts), Arc::clone(input));
+    }
+    ahead
+}
+
+/// Whether a join's only risky condition can stand in its filter as written, where other rules
+/// can see it. It must read both sides, or it would be pushed. DataFusion also computes its
+/// one-sided parts for every input row, so those must be safe, or have no guard to lose.
+fn can_stay_plain(expr: &Expr, has_no_guard: bool, join: &Join, filters: Conjuncts) -> bool {
+    let is_one_sided = |expr: &Expr| sides_of(expr, join) != [false; 2];
+    let is_risky = |node: &Expr| !filters.classifier.logical_node(node, filters.schema).is_safe();
+    let has_risky_side = contains(expr, |node| is_risky(node) && is_one_sided(node));
+    !is_one_sided(expr)
+        && !contains(expr, |node| is_ours(node) || matches!(node, Expr::ScalarSubquery(_)))
+        && !expr.contains_outer()
+        && (has_no_guard || !has_risky_side)
+}

@@ -1,0 +1,298 @@
+//! Puts the guards within one expression beyond the optimizer's reach.
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion_expr::expr::ScalarFunction;
+use datafusion_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion_expr::{Case, Expr, ExprSchemable, lit};
+use recursive::recursive;
+
+use super::conjuncts::Conjuncts;
+use super::expr_tree::{contains, is_async_call, is_junction, is_ours};
+use super::join_keys::or_null;
+use super::simplify;
+use crate::classify::{Classifier, Traits, is_built_in};
+use crate::functions::{Carrier, Marker};
+use crate::tree::{Context, Kind, Tree};
+
+/// Whether sealing could change `expr`. Most expressions stop here.
+pub(super) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
+    let is_risky = |node: &Expr| !classifier.logical_node(node, schema).is_safe();
+    contains(expr, |node| is_ours(node) || is_coalesce(node) || is_risky(node))
+}
+
+fn is_coalesce(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") && is_built_in(&call.func))
+}
+
+pub(super) struct Sealer<'a> {
+    pub classifier: Classifier<'a>,
+    pub context: &'a SimplifyContext,
+}
+
+impl Sealer<'_> {
+    fn schema(&self) -> &DFSchema {
+        self.context.schema()
+    }
+
+    fn traits(&self, expr: &Expr) -> Traits {
+        self.classifier.logical(expr, self.schema())
+    }
+
+    pub(super) fn filters(&self) -> Conjuncts<'_> {
+        Conjuncts { classifier: self.classifier, schema: self.schema() }
+    }
+
+    #[recursive]
+    pub(super) fn seal(&self, expr: Expr, context: Context) -> Result<Expr> {
+        if is_junction(&expr) {
+            return Ok(self.tree(expr, context)?.close(self.classifier, self.schema()));
+        }
+        match expr {
+            Expr::Case(case) if case.expr.is_none() => self.case(case),
+            Expr::ScalarFunction(call) if call.func.short_circuits() => self.conditional(call),
+            Expr::AggregateFunction(mut call) => {
+                let filter = self.condition(call.params.filter.take())?;
+                let mut sealed = self.children(Expr::AggregateFunction(call))?;
+                if let Expr::AggregateFunction(call) = &mut sealed {
+                    call.params.filter = filter;
+                }
+                Ok(sealed)
+            }
+            Expr::WindowFunction(mut call) => {
+                let filter = self.condition(call.params.filter.take())?;
+                let mut sealed = self.children(Expr::WindowFunction(call))?;
+                if let Expr::WindowFunction(call) = &mut sealed {
+                    call.params.filter = filter;
+                }
+                Ok(sealed)
+            }
+            other => self.children(other),
+        }
+    }
+
+    /// Opens `expr` and seals each of its leaves.
+    pub(super) fn tree(&self, expr: Expr, context: Context) -> Result<Tree<Expr>> {
+        // Much that looks risky is not once it is simplified: a constant, an unwrapped cast.
+        // It has to be known now, or it would be hidden from pruning.
+        let is_new = !contains(&expr, is_ours);
+        let tree = Tree::open(expr, context).try_map(&mut |leaf| {
+            let leaf = self.seal(leaf, Context::Value)?;
+            if !is_new || self.traits(&leaf).is_safe() {
+                return Ok(leaf);
+            }
+            // DataFusion's own pass will report the error, in its own words.
+            let simplified = simplify::expression(leaf.clone(), self.classifier, self.context);
+            simplified.map_or(Ok(leaf), |leaf| self.seal_new_calls(leaf))
+        })?;
+        let tree =
+            self.with_lazy_conditions(tree.flatten(context), context, false)?.flatten(context);
+        Ok(if context == Context::Truth { with_common_guards_first(tree, self) } else { tree })
+    }
+
+    /// The simplifier turns some functions into casts, which may then be of a dictionary.
+    fn seal_new_calls(&self, expr: Expr) -> Result<Expr> {
+        expr.transform_up(|node| self.with_values_in_use(node).map(Transformed::yes)).data()
+    }
+
+    fn children(&self, expr: Expr) -> Result<Expr> {
+        let expr =
+            expr.map_children(|child| self.seal(child, Context::Value).map(Transformed::yes))?.data;
+        self.with_values_in_use(expr)
+    }
+
+    fn condition(&self, condition: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
+        condition.map(|condition| self.seal(*condition, Context::Truth).map(Box::new)).transpose()
+    }
+
+    fn case(&self, case: Case) -> Result<Expr> {
+        let has_junction = case.when_then_expr.iter().any(|(when, _)| is_junction(when));
+        let is_never_null =
+            has_junction && Expr::Case(case.clone()).nullable(self.schema()).is_ok_and(|is| !is);
+
+        let value = |value: Box<Expr>| self.seal(*value, Context::Value).map(Box::new);
+        let branches = case
+            .when_then_expr
+            .into_iter()
+            .map(|(when, then)| Ok((Box::new(self.seal(*when, Context::Truth)?), value(then)?)));
+        let sealed = Expr::Case(Case::new(
+            None,
+            branches.collect::<Result<_>>()?,
+            case.else_expr.map(value).transpose()?,
+        ));
+        Ok(if is_never_null && sealed.nullable(self.schema())? {
+            Marker::NotNull.call(sealed)
+        } else {
+            sealed
+        })
+    }
+
+    /// `if`, `nvl2`, COALESCE and their like, which the simplifier would lower to a CASE and
+    /// take apart in one go.
+    fn conditional(&self, call: ScalarFunction) -> Result<Expr> {
+        let expr = Expr::ScalarFunction(call.clone());
+        if is_coalesce(&expr) {
+            return self.coalesce(call);
+        }
+        if !self.traits(&expr).is_safe()
+            && let Ok(ExprSimplifyResult::Simplified(case @ Expr::Case(_))) =
+                call.func.simplify(call.args, self.context)
+        {
+            return self.seal(case, Context::Value);
+        }
+        self.children(expr)
+    }
+
+    /// DataFusion's CASE names each argument but the last twice.
+    fn coalesce(&self, call: ScalarFunction) -> Result<Expr> {
+        let ScalarFunction { func, args } = call;
+        let args = args.into_iter().map(|argument| self.seal(argument, Context::Value));
+        let args = args.collect::<Result<Vec<_>>>()?;
+        let plain = func.call(args.clone());
+        let (Some((last, others)), Ok(data_type)) =
+            (args.split_last(), plain.get_type(self.schema()))
+        else {
+            return Ok(plain);
+        };
+
+        let is_worth_it = others.iter().any(|argument| !self.traits(argument).is_trivial())
+            || (data_type == DataType::Boolean && !self.traits(last).is_safe());
+        if !is_worth_it || data_type.is_null() || contains(&plain, is_async_call) {
+            return Ok(plain);
+        }
+        let mut bodies = Vec::new();
+        for argument in args {
+            match argument {
+                Expr::HigherOrderFunction(nested)
+                    if Carrier::of(&argument) == Some(Carrier::Coalesce)
+                        && argument.get_type(self.schema())? == data_type =>
+                {
+                    bodies.extend(Carrier::bodies(nested));
+                }
+                // PREPARE has not coerced them yet.
+                other => bodies.push(other.cast_to(&data_type, self.schema())?),
+            }
+        }
+        Ok(Carrier::Coalesce.call(bodies))
+    }
+
+    /// Keeps a risky cast or call from seeing dictionary values whose rows are gone.
+    fn with_values_in_use(&self, node: Expr) -> Result<Expr> {
+        let converts = matches!(node, Expr::Cast(_) | Expr::ScalarFunction(_));
+        if !converts || !self.classifier.logical_node(&node, self.schema()).can_fail {
+            return Ok(node);
+        }
+        let compacted = node.map_children(|child| {
+            let is_dictionary =
+                matches!(child.get_type(self.schema()), Ok(DataType::Dictionary(..)));
+            Ok(
+                match is_dictionary && child.any_column_refs() && Marker::of_call(&child).is_none()
+                {
+                    true => Transformed::yes(Marker::ValuesInUse.call(child)),
+                    false => Transformed::no(child),
+                },
+            )
+        });
+        compacted.data()
+    }
+
+    /// Rewrites the leaves that DataFusion would not evaluate lazily. `is_nested` is whether
+    /// `tree` stands under an OR or a NOT, where a filter of its own cannot guard it.
+    #[recursive]
+    fn with_lazy_conditions(
+        &self,
+        tree: Tree<Expr>,
+        context: Context,
+        is_nested: bool,
+    ) -> Result<Tree<Expr>> {
+        Ok(match tree {
+            Tree::Junction(kind, arguments) => {
+                let (context, is_nested) =
+                    (kind.inner_context(context), is_nested || kind != Kind::Where);
+                let arguments =
+                    arguments.into_iter().map(|a| self.with_lazy_conditions(a, context, is_nested));
+                Tree::Junction(kind, arguments.collect::<Result<_>>()?)
+            }
+            Tree::Not(inner) => {
+                Tree::Not(Box::new(self.with_lazy_conditions(*inner, Context::Value, true)?))
+            }
+            // The usual workaround, `CASE WHEN g THEN f ELSE false END`, keeps its pushdown.
+            Tree::Leaf(Expr::Case(case))
+                if context == Context::Truth && is_guarded_condition(&case) =>
+            {
+                let parts = case.when_then_expr.into_iter().flat_map(|(when, then)| [*when, *then]);
+                let conjunction = Tree::Junction(Kind::Where, parts.map(Tree::Leaf).collect());
+                self.with_lazy_conditions(conjunction.flatten(context), context, is_nested)?
+            }
+            Tree::Leaf(leaf) => {
+                let is_plain_in = matches!(leaf, Expr::InSubquery(_));
+                Tree::Leaf(if is_nested || !is_plain_in {
+                    self.with_lazy_operands(leaf)?
+                } else {
+                    leaf
+                })
+            }
+        })
+    }
+
+    /// The operand of an IN becomes a join key, computed for every row. So the key drops its
+    /// errors, and the operand is evaluated once more in its written place to raise them.
+    fn with_lazy_operands(&self, leaf: Expr) -> Result<Expr> {
+        let rewritten = leaf.transform_up(|node| {
+            let Expr::InSubquery(mut test) = node else { return Ok(Transformed::no(node)) };
+            let traits = self.traits(&test.expr);
+            if !traits.can_fail || traits.is_volatile() || contains(&test.expr, is_async_call) {
+                return Ok(Transformed::no(Expr::InSubquery(test)));
+            }
+            let check = Marker::Evaluated.call(test.expr.as_ref().clone());
+            *test.expr = or_null(*test.expr, self.filters());
+            Ok(Transformed::yes(check.and(Expr::InSubquery(test))))
+        });
+        rewritten.data()
+    }
+}
+
+fn is_guarded_condition(case: &Case) -> bool {
+    let is_not_true =
+        |value: &Expr| *value == lit(false) || value.as_literal().is_some_and(ScalarValue::is_null);
+    case.expr.is_none()
+        && case.when_then_expr.len() == 1
+        && case.else_expr.as_deref().is_none_or(is_not_true)
+}
+
+/// `(g AND a) OR (g AND b)` as `g AND (a OR b)`, for each safe `g`. The simplifier does this to
+/// find join keys, and cannot once the OR is sealed.
+fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tree<Expr> {
+    let is_safe = |tree: &Tree<Expr>| tree.leaves().all(|leaf| sealer.traits(leaf).is_safe());
+    let mut conjuncts = Vec::new();
+    for conjunct in tree.into_conjuncts() {
+        let Tree::Junction(Kind::Or, branches) = &conjunct else {
+            conjuncts.push(conjunct);
+            continue;
+        };
+        let mut branches: Vec<Vec<_>> =
+            branches.iter().cloned().map(Tree::into_conjuncts).collect();
+        let is_common = |part: &&Tree<Expr>| {
+            branches.iter().all(|branch| branch.contains(part)) && is_safe(part)
+        };
+        let common: Vec<_> = branches[0].iter().filter(is_common).cloned().collect();
+        branches.iter_mut().for_each(|branch| branch.retain(|part| !common.contains(part)));
+
+        if common.is_empty()
+            || branches.iter().any(Vec::is_empty)
+            || conjunct.is_volatile()
+            || is_safe(&conjunct)
+        {
+            conjuncts.push(conjunct);
+        } else {
+            conjuncts.extend(common);
+            let branches = branches.into_iter().map(|branch| Tree::Junction(Kind::Where, branch));
+            conjuncts.push(Tree::Junction(Kind::Or, branches.collect()));
+        }
+    }
+    match <[_; 1]>::try_from(conjuncts) {
+        Ok([only]) => only,
+        Err(conjuncts) => Tree::Junction(Kind::Where, conjuncts),
+    }
+}

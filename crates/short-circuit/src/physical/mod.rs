@@ -1,0 +1,17 @@
+//! The physical rules. They put [`ShortCircuitExpr`](crate::eval::ShortCircuitExpr) in place of
+//! carriers and of DataFusion's own AND and OR.
+
+mod async_calls;
+mod checkpoint;
+mod compile;
+mod expr_tree;
+mod filter_exec;
+mod first_order;
+mod fuse;
+mod masked_call_exec;
+mod merge;
+mod rules;
+mod scan;
+
+pub(crate) use checkpoint::Checkpointed;
+pub(crate) use rules::{FuseFilters, FuseOperators};

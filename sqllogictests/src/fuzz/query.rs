@@ -1,0 +1,209 @@
+//! Random queries, each with what the reference says of it.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::expr::{Expr, Failed, Row, Scope, Value};
+use super::generate::Generator;
+
+pub type Rows = Result<Vec<Vec<Value>>, Failed>;
+
+/// How to read a query.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    /// As written, and with no key equality as a guard. If this succeeds, so must we.
+    Strict,
+    /// Any deciding argument saves a row. If this fails, so must we. It also gives the rows.
+    Lenient,
+}
+
+#[derive(Debug)]
+pub enum Query {
+    /// The conjuncts are split between a subquery and the query over it.
+    Select { conjuncts: Vec<Expr>, split: usize, output: Expr, has_limit: bool },
+    /// The conjuncts are split between ON and WHERE.
+    Join {
+        conjuncts: Vec<Expr>,
+        split: usize,
+        is_left: bool,
+        has_key: bool,
+        filter_on_u: Option<Expr>,
+    },
+    /// A sum under a FILTER, by `g`, as an aggregate or as a window.
+    Sum { filter: Expr, argument: Expr, is_window: bool },
+}
+
+impl Query {
+    pub fn random(rng: &mut Rng, t: &[Row], u: &[Row]) -> Self {
+        let shape = rng.u8(..10);
+        let depth = rng.u8(1..3);
+        let mut generator = Generator { rng, tables: if shape < 4 { &[0, 1] } else { &[0] } };
+        let mut conjuncts = generator.arguments(depth, false);
+        let split = generator.rng.usize(..=conjuncts.len());
+        match shape {
+            0..4 => {
+                let filter_on_u =
+                    (rng.u8(..4) == 0).then(|| Generator { rng, tables: &[1] }.condition(1));
+                Self::Join {
+                    conjuncts,
+                    split,
+                    is_left: rng.u8(..3) == 0,
+                    has_key: rng.u8(..3) > 0,
+                    filter_on_u,
+                }
+            }
+            4 => {
+                let (guard, argument) = generator.guard_and_risk();
+                conjuncts.truncate(split);
+                conjuncts.push(guard);
+                Self::Sum { filter: Expr::And(conjuncts), argument, is_window: rng.bool() }
+            }
+            _ => {
+                let (guard, risk) = generator.guard_and_risk();
+                let output = match generator.rng.u8(..3) {
+                    0 => generator.condition(depth),
+                    1 => generator.value(depth),
+                    _ => {
+                        conjuncts.push(guard);
+                        risk
+                    }
+                };
+                if shape < 7 {
+                    add_subquery(&mut conjuncts, generator.rng, t, u);
+                }
+                Self::Select { conjuncts, split, output, has_limit: rng.u8(..4) == 0 }
+            }
+        }
+    }
+
+    pub fn sql(&self, t: &str, u: &str) -> String {
+        let all = |conjuncts: &[Expr]| match conjuncts {
+            [] => "true".to_owned(),
+            _ => conjuncts.iter().map(Expr::to_string).collect::<Vec<_>>().join(" AND "),
+        };
+        match self {
+            Self::Select { conjuncts, split, output, has_limit } => {
+                let (inner, outer) = conjuncts.split_at(*split);
+                let from = if inner.is_empty() {
+                    t.to_owned()
+                } else {
+                    format!("(SELECT * FROM {t} t WHERE {})", all(inner))
+                };
+                let limit = if *has_limit { " ORDER BY x, id LIMIT 1000" } else { "" };
+                format!("SELECT t.id, {output} AS x FROM {from} t WHERE {}{limit}", all(outer))
+            }
+            Self::Join { conjuncts, split, is_left, has_key, filter_on_u } => {
+                let (on, after) = conjuncts.split_at(*split);
+                let u = filter_on_u
+                    .as_ref()
+                    .map_or(u.to_owned(), |filter| format!("(SELECT * FROM {u} u WHERE {filter})"));
+                let kind = if *is_left { "LEFT JOIN" } else { "JOIN" };
+                let key = if *has_key { "t.a = u.b AND " } else { "" };
+                format!(
+                    "SELECT t.id, u.id FROM {t} t {kind} {u} u ON {key}{} WHERE {}",
+                    all(on),
+                    all(after)
+                )
+            }
+            Self::Sum { filter, argument, is_window } => {
+                let sum = format!("sum({argument}) FILTER (WHERE {filter})");
+                match is_window {
+                    true => {
+                        format!("SELECT DISTINCT t.g, {sum} OVER (PARTITION BY t.g) FROM {t} t")
+                    }
+                    false => format!("SELECT t.g, {sum} FROM {t} t GROUP BY t.g"),
+                }
+            }
+        }
+    }
+
+    pub fn read(&self, t: &[Row], u: &[Row], reading: Reading) -> Rows {
+        let scope = |t: Row, row: Row| Scope {
+            rows: [t, row],
+            all_of_u: u,
+            is_lenient: reading == Reading::Lenient,
+        };
+        let scopes = t.iter().map(|&t| scope(t, Row::default()));
+        let mut rows = Vec::new();
+        match self {
+            Self::Select { conjuncts, output, .. } => {
+                let filter = Expr::And(conjuncts.clone());
+                for scope in scopes {
+                    if filter.holds(scope)? {
+                        rows.push(vec![scope.rows[0].id, output.value(scope)?]);
+                    }
+                }
+            }
+            Self::Sum { filter, argument, .. } => {
+                let mut sums = BTreeMap::new();
+                for scope in scopes {
+                    let sum: &mut Value = sums.entry(scope.rows[0].g).or_default();
+                    if filter.holds(scope)?
+                        && let Some(value) = argument.value(scope)?
+                    {
+                        *sum = Some(sum.unwrap_or(0) + value);
+                    }
+                }
+                rows.extend(sums.into_iter().map(|(group, sum)| vec![group, sum]));
+            }
+            Self::Join { conjuncts, split, is_left, has_key, filter_on_u } => {
+                let (on, after) = conjuncts.split_at(*split);
+                let (on, after) = (Expr::And(on.to_vec()), Expr::And(after.to_vec()));
+                let filter = Expr::And(filter_on_u.iter().cloned().collect());
+                let whole = Expr::And(vec![filter.clone(), on.clone(), after.clone()]);
+                if reading == Reading::Strict {
+                    u.iter().try_for_each(|&u| filter.holds(scope(Row::default(), u)).map(drop))?;
+                }
+                for &t in t {
+                    let mut has_partner = Ok(false);
+                    for &u in u {
+                        let is_keyed = !has_key || (t.a.is_some() && t.a == u.b);
+                        if !is_keyed && reading == Reading::Lenient {
+                            continue;
+                        }
+                        if whole.holds(scope(t, u))? && is_keyed {
+                            rows.push(vec![t.id, u.id]);
+                        }
+                        if is_keyed && has_partner != Ok(true) {
+                            let matches =
+                                Expr::And(vec![filter.clone(), on.clone()]).holds(scope(t, u));
+                            has_partner = if matches == Ok(false) { has_partner } else { matches };
+                        }
+                    }
+                    if *is_left
+                        && has_partner != Ok(true)
+                        && after.holds(scope(t, Row::default()))?
+                        && !has_partner?
+                    {
+                        rows.push(vec![t.id, None]);
+                    }
+                }
+            }
+        }
+        Ok(rows)
+    }
+}
+
+/// Puts an IN or an EXISTS among the conjuncts, bare or in an OR.
+fn add_subquery(conjuncts: &mut Vec<Expr>, rng: &mut Rng, t: &[Row], u: &[Row]) {
+    let position = rng.usize(..=conjuncts.len());
+    if rng.bool() {
+        // The contract leaves open whether a subquery's own errors surface, so it has none.
+        let condition = Expr::And(Generator { rng, tables: &[0, 1, 1] }.arguments(1, false));
+        let holds = |t: Row, row: Row| {
+            condition.holds(Scope { rows: [t, row], all_of_u: u, is_lenient: false })
+        };
+        if t.iter().all(|&t| u.iter().all(|&row| holds(t, row).is_ok())) {
+            conjuncts.insert(position, Expr::Exists(Box::new(condition)));
+        }
+        return;
+    }
+    let (guard, risk) = Generator { rng, tables: &[0] }.guard_and_risk();
+    let test = Expr::In(Box::new(risk), rng.i64(2..12));
+    if rng.bool() {
+        conjuncts.insert(position, Expr::Or(vec![Expr::Not(Box::new(guard)), test]));
+    } else {
+        conjuncts.splice(position..position, [guard, test]);
+    }
+}

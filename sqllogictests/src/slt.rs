@@ -1,0 +1,54 @@
+//! Runs sqllogictest files. `datafusion-sqllogictest` would tie the tests to one DataFusion.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use datafusion::common::DataFusionError;
+use datafusion::prelude::SessionConfig;
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+
+use crate::Session;
+use crate::session::cells;
+
+#[async_trait]
+impl AsyncDB for Session {
+    type Error = DataFusionError;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
+        let batches = self.batches(sql).await?;
+        let types =
+            vec![DefaultColumnType::Any; batches.first().map_or(0, |batch| batch.num_columns())];
+        let mut rows = cells(&batches)?;
+        if sql.starts_with("EXPLAIN") {
+            let lines = rows.iter().flatten().flat_map(|cell| cell.lines());
+            rows = lines.map(|line| vec![line.to_owned()]).collect();
+        }
+        Ok(DBOutput::Rows { types, rows })
+    }
+
+    async fn shutdown(&mut self) {}
+}
+
+/// The `.slt` files in one of this crate's folders.
+pub fn files(folder: &str) -> Vec<PathBuf> {
+    let entries =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().expect("a folder of tests");
+    let mut files: Vec<PathBuf> =
+        entries.map(|entry| entry.expect("a readable entry").path()).collect();
+    files.sort();
+    assert!(!files.is_empty(), "{folder} has no tests");
+    files
+}
+
+/// Runs a script in a fresh session, and describes each record that fails.
+pub async fn failures(name: &str, script: &str, config: &SessionConfig) -> Vec<String> {
+    let mut runner = Runner::new(|| async { Ok(Session::with_config(config.clone())) });
+    let mut failures = Vec::new();
+    for record in sqllogictest::parse_with_name(script, name).expect("a valid script") {
+        failures.extend(
+            runner.run_async(record).await.err().map(|error| error.display(false).to_string()),
+        );
+    }
+    failures
+}

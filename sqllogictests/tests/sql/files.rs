@@ -1,0 +1,60 @@
+//! The `.slt` files, and the examples in the docs.
+
+use datafusion_short_circuit::{Mode, Reorder, ShortCircuitOptions};
+use short_circuit_sqllogictests::datafusion::prelude::SessionConfig;
+use short_circuit_sqllogictests::slt;
+
+fn config(batch_size: usize, partitions: usize, mode: Mode, reorder: Reorder) -> SessionConfig {
+    let mut options = ShortCircuitOptions::default();
+    (options.mode, options.reorder) = (mode, reorder);
+    SessionConfig::new()
+        .with_batch_size(batch_size)
+        .with_target_partitions(partitions)
+        .with_option_extension(options)
+}
+
+async fn run_folder(folder: &str, configs: &[SessionConfig]) {
+    let mut failures = Vec::new();
+    for file in slt::files(folder) {
+        let script = std::fs::read_to_string(&file).unwrap();
+        for config in configs {
+            let (rows, partitions) = (config.batch_size(), config.target_partitions());
+            let found = slt::failures(&file.to_string_lossy(), &script, config).await;
+            failures.extend(
+                found.iter().map(|failure| {
+                    format!("batches of {rows}, {partitions} partitions: {failure}")
+                }),
+            );
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+async fn results_hold(mode: Mode, reorder: Reorder) {
+    let layouts = [(8192, 1), (8192, 4), (3, 1), (3, 4)];
+    run_folder(
+        "results",
+        &layouts.map(|(rows, partitions)| config(rows, partitions, mode, reorder)),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn results_hold_as_written() {
+    results_hold(Mode::Enable, Reorder::Off).await;
+}
+
+#[tokio::test]
+async fn results_hold_in_static_order() {
+    results_hold(Mode::Enable, Reorder::Static).await;
+}
+
+#[tokio::test]
+async fn results_hold_in_learned_order() {
+    results_hold(Mode::Enable, Reorder::Adaptive).await;
+}
+
+#[tokio::test]
+async fn results_hold_in_speculative_order_with_everything_masked() {
+    results_hold(Mode::ForceEnable, Reorder::Speculative).await;
+}

@@ -22,7 +22,8 @@
 //!
 //! # Features
 //!
-//! Choose exactly one of `datafusion-55` (the default) and `datafusion-56`.
+//! Choose exactly one of `datafusion-55` (the default) and `datafusion-56`. `proto-55` or
+//! `proto-56` adds `ShortCircuitCodec`, for physical plans that travel.
 
 #[cfg(all(feature = "datafusion-55", feature = "datafusion-56"))]
 compile_error!("choose one DataFusion: for `datafusion-56`, also set `default-features = false`");
@@ -40,7 +41,12 @@ extern crate datafusion_expr_56 as datafusion_expr;
 #[cfg(feature = "datafusion-56")]
 extern crate datafusion_physical_expr_56 as datafusion_physical_expr;
 
+#[cfg(feature = "proto-56")]
+extern crate datafusion_proto_56 as datafusion_proto;
+
 mod classify;
+#[cfg(feature = "proto")]
+mod codec;
 mod eval;
 mod functions;
 mod hint;
@@ -52,7 +58,10 @@ mod session;
 mod shape;
 mod tree;
 
+#[cfg(feature = "proto")]
+pub use codec::ShortCircuitCodec;
 pub use hint::FunctionHint;
 pub use logical::CheapFirst;
 pub use options::{Mode, Reorder, ShortCircuitOptions};
+pub use physical::{fuse_filters, shield};
 pub use session::{SessionStateBuilderExt, declare, register};

@@ -82,6 +82,7 @@ fn overrides_last<F>(
 fn is_registered(state: &SessionState) -> bool {
     state.optimizers().iter().any(|rule| rule.name() == Guard::NAME)
         && state.config_options().extensions.get::<ShortCircuitOptions>().is_some()
+        && state.scalar_functions().contains_key(Marker::After.function().name())
 }
 
 /// The settings in `config`, which gets the defaults if it has none.

@@ -78,6 +78,14 @@ impl Expr {
         Ok(match self {
             Self::Column(table, name) => column(*table, *name),
             Self::Literal(value) => Some(*value),
+            // Outer-join elimination drops a padded row without looking at the other operand.
+            Self::Binary(_, _, right)
+                if scope.is_lenient
+                    && scope.rows[1].id.is_none()
+                    && matches!(**right, Self::Column(1, _)) =>
+            {
+                None
+            }
             Self::Binary(left, op, right) => binary(left.value(scope)?, op, right.value(scope)?)?,
             Self::Quotient(left, right) => binary(left.value(scope)?, "/", right.value(scope)?)?,
             Self::Parse(table, name) => match column(*table, *name) {

@@ -4,12 +4,14 @@ mod expr;
 mod generate;
 mod query;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use datafusion::arrow::compute::kernels::numeric::div;
 use datafusion::arrow::datatypes::DataType::Int64;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use fastrand::Rng;
+use futures::FutureExt;
 
 use self::expr::{Row, Value};
 use self::query::{Query, Reading};
@@ -81,7 +83,7 @@ pub async fn run(seed: u64, tally: &mut Tally) {
             (_, Err(_)) => &mut tally.had_to_fail,
             _ => &mut tally.could_do_either,
         } += 1;
-        let violation = match (session.try_rows(&sql).await, lenient) {
+        let violation = match (run_catching_panics(&session, &sql).await, lenient) {
             (Ok(actual), Ok(expected)) => {
                 let actual =
                     sorted(actual.iter().map(|row| row.replace("true", "1").replace("false", "0")));
@@ -94,7 +96,7 @@ pub async fn run(seed: u64, tally: &mut Tally) {
             (Err(error), _) => {
                 let is_data_error = ["Divide by zero", "Cannot cast string", "DivideByZero"]
                     .iter()
-                    .any(|cause| error.to_string().contains(cause));
+                    .any(|cause| error.contains(cause));
                 (strict.is_ok() || !is_data_error).then(|| format!("invented error: {error}"))
             }
         };
@@ -102,6 +104,13 @@ pub async fn run(seed: u64, tally: &mut Tally) {
         tally.violations.extend(
             violation.map(|what| format!("seed {seed}, settings {values:?}\n{sql}\n{what}")),
         );
+    }
+}
+
+async fn run_catching_panics(session: &Session, sql: &str) -> Result<Vec<String>, String> {
+    match AssertUnwindSafe(session.try_rows(sql)).catch_unwind().await {
+        Ok(rows) => rows.map_err(|error| error.to_string()),
+        Err(_) => Err("a panic".to_owned()),
     }
 }
 

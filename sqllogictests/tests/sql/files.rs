@@ -58,3 +58,19 @@ async fn results_hold_in_learned_order() {
 async fn results_hold_in_speculative_order_with_everything_masked() {
     results_hold(Mode::ForceEnable, Reorder::Speculative).await;
 }
+
+#[tokio::test]
+async fn plans_and_settings_read_as_documented() {
+    run_folder("plans", &[config(8192, 1, Mode::Enable, Reorder::Adaptive)]).await;
+}
+
+#[tokio::test]
+async fn the_examples_in_the_contract_run() {
+    let page = include_str!("../../../docs/contract.md");
+    let blocks: Vec<&str> =
+        page.split("```slt\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    assert!(blocks.len() >= 4, "the page has lost its examples");
+    let failures =
+        slt::failures("docs/contract.md", &blocks.join("\n"), &SessionConfig::new()).await;
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}

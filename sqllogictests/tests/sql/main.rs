@@ -1,4 +1,37 @@
 //! The SQL-level tests. They are one binary, since each links all of DataFusion.
 
+mod async_functions;
+mod cheap_first;
+mod edge_values;
 mod files;
+mod learning;
+mod masking;
+mod nothing_lost;
+mod providers;
 mod random_queries;
+mod registration;
+mod size;
+
+use short_circuit_sqllogictests::{Session, datafusion};
+
+/// A session with a table `t` of the ids below `rows`.
+async fn with_ids(rows: i64) -> Session {
+    let session = Session::new();
+    session.run(&format!("CREATE TABLE t AS SELECT value AS id FROM range({rows})")).await;
+    session
+}
+
+/// The ids below `rows` that pass `test`.
+fn ids(rows: i64, test: impl Fn(i64) -> bool) -> Vec<i64> {
+    (0..rows).filter(|&id| test(id)).collect()
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no `{part}` in:\n{text}");
+}
+
+#[track_caller]
+fn assert_lacks(text: &str, part: &str) {
+    assert!(!text.contains(part), "`{part}` in:\n{text}");
+}

@@ -25,7 +25,7 @@ async fn random_queries_keep_the_contract() {
         violations.is_empty(),
         "{} violations:\n\n{}",
         violations.len(),
-        violations[..violations.len().min(12)].join("\n\n")
+        violations[..violations.len().min(30)].join("\n\n")
     );
     assert!(had_to_succeed > had_to_fail && had_to_fail > 0, "the generator has lost its balance");
 }

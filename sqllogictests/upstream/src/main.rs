@@ -1,2 +1,191 @@
-//! x
-fn main() {}
+//! Runs DataFusion's own sqllogictest files with and without the extension, and compares.
+//!
+//! The files come from the `datafusion-sqllogictest` crate in Cargo's cache, and run in a
+//! temporary copy, since many of them write files.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use clap::Parser;
+use datafusion_sqllogictest::{
+    DataFusion, TestContext, df_value_validator, setup_scratch_dir, value_normalizer,
+};
+use indicatif::ProgressBar;
+use sqllogictest::{QueryExpect, Record, Runner, StatementExpect, strict_column_validator};
+
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// Every record that stock DataFusion passes must pass with the extension, unless it is a plan's
+/// text, a list of settings or functions, or an error that a guard now prevents.
+#[derive(Parser)]
+struct Args {
+    /// Only the files whose path contains one of these
+    only: Vec<String>,
+}
+
+#[derive(Default)]
+struct Totals {
+    files: usize,
+    records: usize,
+    stock_passes: usize,
+    plan_texts: usize,
+    listings: usize,
+    prevented_errors: Vec<String>,
+    regressions: Vec<String>,
+}
+
+/// One record's run.
+struct Outcome {
+    sql: String,
+    expects_error: bool,
+    failure: Option<String>,
+}
+
+fn main() -> Result<ExitCode> {
+    // Some of the files nest deeply, and this may be a debug build.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(64 << 20)
+        .build()?;
+    let totals = runtime.block_on(runtime.spawn(compare(Args::parse())))??;
+
+    println!("\nErrors that no longer happen:\n{}", totals.prevented_errors.join("\n"));
+    println!("\nRegressions:\n{}", totals.regressions.join("\n"));
+    println!(
+        "\n{} files, {} records, of which stock passes {}",
+        totals.files, totals.records, totals.stock_passes
+    );
+    println!(
+        "Of those, with the extension: {} differ in plan text, {} list its settings or functions, \
+         {} no longer fail, {} regress",
+        totals.plan_texts,
+        totals.listings,
+        totals.prevented_errors.len(),
+        totals.regressions.len()
+    );
+    Ok(if totals.regressions.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn compare(args: Args) -> Result<Totals> {
+    let copy = tempfile::tempdir()?;
+    // The files reach for `../core/tests/data`, which must not be anybody's folder.
+    let root = copy.path().join("datafusion/sqllogictest");
+    let mut files = copy_tree(&crate_folder()?, &root)?;
+    std::env::set_current_dir(&root)?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "slt"));
+    files.sort();
+
+    let mut totals = Totals::default();
+    for file in files {
+        let name = file.strip_prefix(root.join("test_files"))?;
+        if !args.only.is_empty()
+            && !args.only.iter().any(|part| name.to_string_lossy().contains(part))
+        {
+            continue;
+        }
+        eprintln!("{}", name.display());
+        totals.files += 1;
+        let stock = run(name, false).await?;
+        for (stock, ours) in stock.into_iter().zip(run(name, true).await?) {
+            totals.add(&stock, ours);
+        }
+    }
+    Ok(totals)
+}
+
+impl Totals {
+    fn add(&mut self, stock: &Outcome, ours: Outcome) {
+        self.records += 1;
+        self.stock_passes += usize::from(stock.failure.is_none());
+        let Some(failure) = ours.failure.filter(|_| stock.failure.is_none()) else { return };
+        let sql = ours.sql.trim_start().to_lowercase();
+        let is_mismatch = failure.starts_with("query result mismatch");
+        if is_mismatch && sql.starts_with("explain") {
+            self.plan_texts += 1;
+        } else if is_mismatch
+            && (sql.starts_with("show all") || sql.contains("information_schema.routines"))
+        {
+            self.listings += 1;
+        } else if ours.expects_error && failure.contains("but actually succeed") {
+            self.prevented_errors.push(failure);
+        } else {
+            self.regressions.push(failure);
+        }
+    }
+}
+
+async fn run(name: &Path, with_extension: bool) -> Result<Vec<Outcome>> {
+    let Some(context) = TestContext::try_new_for_test_file(name).await else {
+        return Ok(Vec::new());
+    };
+    let ctx = context.session_ctx().clone();
+    if with_extension {
+        datafusion_short_circuit::register(&ctx)?;
+    }
+    setup_scratch_dir(name)?;
+    let mut runner = Runner::new(|| async {
+        Ok(DataFusion::new(ctx.clone(), name.to_owned(), ProgressBar::hidden()))
+    });
+    runner.add_label("Datafusion");
+    runner.with_column_validator(strict_column_validator);
+    runner.with_normalizer(value_normalizer);
+    runner.with_validator(df_value_validator);
+
+    let mut outcomes = Vec::new();
+    for record in sqllogictest::parse_file(Path::new("test_files").join(name))? {
+        let described = match &record {
+            Record::Halt { .. } => break,
+            Record::Statement { sql, expected, .. } => {
+                Some((sql.clone(), matches!(expected, StatementExpect::Error(_))))
+            }
+            Record::Query { sql, expected, .. } => {
+                Some((sql.clone(), matches!(expected, QueryExpect::Error(_))))
+            }
+            _ => None,
+        };
+        let failure =
+            runner.run_async(record).await.err().map(|error| error.display(false).to_string());
+        outcomes.extend(described.map(|(sql, expects_error)| Outcome {
+            sql,
+            expects_error,
+            failure,
+        }));
+    }
+    Ok(outcomes)
+}
+
+fn crate_folder() -> Result<PathBuf> {
+    let output = Command::new(env!("CARGO"))
+        .args(["metadata", "--format-version=1", "--locked"])
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()?;
+    let metadata: serde_json::Value = serde_json::from_slice(&output.stdout).map_err(|_| {
+        format!("cargo metadata failed: {}", String::from_utf8_lossy(&output.stderr))
+    })?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let manifest = packages
+        .find(|package| package["name"] == "datafusion-sqllogictest")
+        .and_then(|p| p["manifest_path"].as_str());
+    Ok(manifest
+        .and_then(|path| Path::new(path).parent())
+        .ok_or("datafusion-sqllogictest is not in Cargo's cache")?
+        .to_owned())
+}
+
+/// Returns the files that it made.
+fn copy_tree(from: &Path, to: &Path) -> Result<Vec<PathBuf>> {
+    std::fs::create_dir_all(to)?;
+    let mut files = Vec::new();
+    for entry in from.read_dir()? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            files.extend(copy_tree(&entry.path(), &target)?);
+        } else {
+            std::fs::copy(entry.path(), &target)?;
+            files.push(target);
+        }
+    }
+    Ok(files)
+}

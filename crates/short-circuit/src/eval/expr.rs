@@ -35,6 +35,9 @@ pub(crate) struct Program {
     pub junction: Junction,
     pub input_schema: SchemaRef,
     pub is_nullable: bool,
+    /// What it was planned under, for the receiver of a serialised plan.
+    #[cfg(feature = "proto")]
+    pub options: crate::ShortCircuitOptions,
 }
 
 impl ShortCircuitExpr {
@@ -44,6 +47,11 @@ impl ShortCircuitExpr {
 
     pub(crate) fn junction(&self) -> &Junction {
         &self.program.junction
+    }
+
+    #[cfg(feature = "proto")]
+    pub(crate) fn options(&self) -> &crate::ShortCircuitOptions {
+        &self.program.options
     }
 
     /// The tree that this was made from, over the operator's own columns.

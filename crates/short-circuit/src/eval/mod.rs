@@ -7,6 +7,7 @@ mod explain;
 mod expr;
 mod junction;
 mod pattern;
+mod prefetch;
 mod probe;
 mod projected;
 mod rows;

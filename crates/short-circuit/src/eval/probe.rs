@@ -11,9 +11,11 @@ use crate::learn::{Contest, Plan, Score};
 use crate::tree::Kind;
 
 /// One row in 16, within limits: 32 rows tell a good argument from a bad one, and 256 give the
-/// share that it decides to about three points.
-fn sample_size(undecided: usize) -> usize {
-    (undecided / 16).clamp(32, 256)
+/// share that it decides to about three points. Every other round takes a quarter, so that
+/// an argument that sees only samples still shows its fixed cost.
+fn sample_size(undecided: usize, round: usize) -> usize {
+    let size = (undecided / 16).min(256);
+    (if round.is_multiple_of(2) { size } else { size / 4 }).max(32)
 }
 
 pub(super) struct Probe<'a> {
@@ -37,7 +39,8 @@ impl<'a> Probe<'a> {
     ) -> Cow<'r, Rows> {
         let next = self.plan.contests.get(self.begun.len());
         if let Some(contest) = next.filter(|contest| contest.place == place) {
-            let sample = undecided.sample(sample_size(undecided.count()), self.plan.round);
+            let sample =
+                undecided.sample(sample_size(undecided.count(), self.plan.round), self.plan.round);
             let score = Score { sampled: sample.count(), decided: vec![0; contest.entrants.len()] };
             self.begun.push((contest, sample, score));
         }

@@ -13,6 +13,7 @@ use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::utils::collect_columns;
 
 use super::Rows;
+use super::prefetch::prefetch;
 
 #[derive(Debug)]
 pub(crate) struct Projected {
@@ -66,5 +67,9 @@ pub(crate) fn gather<'a>(
         filter = filter.optimize();
     }
     let filter = filter.build();
-    columns.map(|column| Ok(filter.filter(column)?)).collect()
+    let gathered = columns.map(|column| {
+        prefetch(column, rows);
+        Ok(filter.filter(column)?)
+    });
+    gathered.collect()
 }

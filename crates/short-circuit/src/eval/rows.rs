@@ -84,6 +84,9 @@ impl Rows {
     #[inline]
     pub(crate) fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
         let words = self.words.iter().enumerate().map(|(i, &word)| {
+            if word == u64::MAX {
+                return (0..64).fold(0, |kept, bit| kept | u64::from(keep(i * 64 + bit)) << bit);
+            }
             let (mut rest, mut kept) = (word, 0);
             while rest != 0 {
                 let bit = rest.trailing_zeros();
@@ -122,7 +125,11 @@ impl Rows {
 }
 
 fn words_of(bits: &BooleanBuffer) -> Vec<u64> {
-    bits.bit_chunks().iter_padded().collect()
+    let chunks = bits.bit_chunks();
+    let mut words = Vec::with_capacity(chunks.chunk_len() + 1);
+    words.extend(chunks.iter());
+    words.push(chunks.remainder_bits());
+    words
 }
 
 /// A Boolean value for some rows. Those in neither set are FALSE, or were not asked about.
@@ -214,19 +221,26 @@ impl<'a> Progress<'a> {
 
     /// Folds in an answer on at least the undecided rows, and counts those that it decides.
     pub(crate) fn fold(&mut self, answer: &Answer) -> usize {
-        let decided = answer.decided(self.kind, &self.undecided);
-        self.undecided = self.undecided.without(&decided);
-        if !answer.is_null.is_empty() {
+        let before = self.undecided.count();
+        self.undecided = match self.kind {
+            Kind::And => self.undecided.and(&answer.is_true.or(&answer.is_null)),
+            Kind::Where => self.undecided.and(&answer.is_true),
+            Kind::Or => self.undecided.without(&answer.is_true),
+        };
+        if !answer.is_null.is_empty() && self.kind != Kind::Where {
             self.saw_null = self.saw_null.or(&answer.is_null);
         }
-        decided.count()
+        before - self.undecided.count()
     }
 
     pub(crate) fn finish(self) -> Answer {
+        if self.kind == Kind::Where {
+            return Answer { is_true: self.undecided, is_null: self.saw_null };
+        }
         let is_null = self.undecided.and(&self.saw_null);
         let is_true = match self.kind {
-            Kind::And | Kind::Where => self.undecided.without(&is_null),
             Kind::Or => self.asked.without(&self.undecided),
+            _ => self.undecided.without(&is_null),
         };
         Answer { is_true, is_null }
     }

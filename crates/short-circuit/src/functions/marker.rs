@@ -1,14 +1,13 @@
-//! Small scalar functions that the rules put into plans.
+//! Small scalar functions that the rules put into plans. Each has the value of its last argument.
 //!
 //! Serialised plans name these functions, so a name and its meaning never change.
 
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, FieldRef};
 use arrow_select::dictionary::garbage_collect_any_dictionary;
-use datafusion::common::utils::take_function_args;
-use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
@@ -19,19 +18,19 @@ pub(crate) enum Marker {
     /// A dictionary without the values that no row uses. Filtering leaves them in, and a
     /// cast would convert them all.
     ValuesInUse,
-    /// Its argument, declared not nullable. DataFusion infers that of some CASEs from their
+    /// Declared not nullable. DataFusion infers that of some CASEs from their
     /// conditions, which it cannot read once they are sealed.
     NotNull,
-    /// TRUE, once its argument has been evaluated without an error.
-    Evaluated,
-    /// The same, but volatile, which makes some stock rules leave a filter's order alone.
+    /// Its first argument is there to raise its errors.
+    After,
+    /// Volatile, which makes some stock rules leave a filter's order alone.
     /// It is in a plan only while they run.
     KeepOrder,
 }
 
 impl Marker {
     pub(crate) const ALL: [Self; 4] =
-        [Self::ValuesInUse, Self::NotNull, Self::Evaluated, Self::KeepOrder];
+        [Self::ValuesInUse, Self::NotNull, Self::After, Self::KeepOrder];
 
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
         function.inner().downcast_ref::<MarkerFunction>().map(|function| function.marker)
@@ -50,7 +49,10 @@ impl Marker {
                 } else {
                     Volatility::Immutable
                 };
-                Arc::new(MarkerFunction { marker, signature: Signature::any(1, volatility) }.into())
+                Arc::new(
+                    MarkerFunction { marker, signature: Signature::variadic_any(volatility) }
+                        .into(),
+                )
             })
         });
         Arc::clone(&FUNCTIONS[self as usize])
@@ -72,7 +74,7 @@ impl ScalarUDFImpl for MarkerFunction {
         match self.marker {
             Marker::ValuesInUse => "short_circuit_values_in_use",
             Marker::NotNull => "short_circuit_not_null",
-            Marker::Evaluated => "short_circuit_evaluated",
+            Marker::After => "short_circuit_after",
             Marker::KeepOrder => "short_circuit_keep_order",
         }
     }
@@ -86,27 +88,22 @@ impl ScalarUDFImpl for MarkerFunction {
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        let [argument] = take_function_args(self.name(), args.arg_fields)?;
-        Ok(match self.marker {
-            Marker::ValuesInUse => Arc::clone(argument),
-            Marker::NotNull => Arc::new(argument.as_ref().clone().with_nullable(false)),
-            Marker::Evaluated | Marker::KeepOrder => {
-                Arc::new(Field::new(self.name(), DataType::Boolean, false))
-            }
-        })
+        let [.., value] = args.arg_fields else {
+            return internal_err!("{} has no argument", self.name());
+        };
+        let is_nullable = value.is_nullable() && self.marker != Marker::NotNull;
+        Ok(Arc::new(value.as_ref().clone().with_nullable(is_nullable)))
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [argument] = take_function_args(self.name(), args.args)?;
-        Ok(match (self.marker, &argument) {
-            (Marker::Evaluated | Marker::KeepOrder, _) => ScalarValue::from(true).into(),
-            (Marker::ValuesInUse, ColumnarValue::Array(array)) => {
-                match array.as_any_dictionary_opt() {
-                    Some(dictionary) => garbage_collect_any_dictionary(dictionary)?.into(),
-                    None => argument,
-                }
-            }
-            _ => argument,
-        })
+        let [.., value] = &args.args[..] else {
+            return internal_err!("{} has no argument", self.name());
+        };
+        if let (Marker::ValuesInUse, ColumnarValue::Array(array)) = (self.marker, value)
+            && let Some(dictionary) = array.as_any_dictionary_opt()
+        {
+            return Ok(garbage_collect_any_dictionary(dictionary)?.into());
+        }
+        Ok(value.clone())
     }
 }

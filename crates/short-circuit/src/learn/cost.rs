@@ -10,6 +10,11 @@ const DECAY: f64 = 7.0 / 8.0;
 /// by this factor per batch.
 const MAX_SURPRISE: f64 = 3.0;
 
+/// On fewer rows than these, a time says little about the cost per row. The larger applies until
+/// the fixed cost has been measured.
+const ENOUGH_ROWS: f64 = 64.0;
+const ENOUGH_ROWS_TO_DWARF_A_CALL: f64 = 512.0;
+
 /// A decaying least-squares fit, in nanoseconds.
 #[derive(Debug, Clone, Default)]
 pub(super) struct CostModel {
@@ -19,6 +24,8 @@ pub(super) struct CostModel {
     rows_squared: f64,
     rows_by_nanos: f64,
     fixed: f64,
+    /// Whether `fixed` has ever been measured.
+    is_separated: bool,
     /// The most rows seen at once, decaying.
     peak_rows: f64,
 }
@@ -42,6 +49,7 @@ impl CostModel {
         if variance > (mean_rows / 4.0).powi(2) {
             let slope = (self.rows_by_nanos / self.weight - mean_rows * mean_nanos) / variance;
             self.fixed = mean_nanos - slope * mean_rows;
+            self.is_separated = true;
         }
         self.fixed = self.fixed.clamp(0.0, mean_nanos);
     }
@@ -55,9 +63,10 @@ impl CostModel {
         self.weight > 0.0
     }
 
-    /// Whether it was lately timed on at least this many rows.
-    pub(super) fn has_seen(&self, rows: f64) -> bool {
-        self.is_known() && self.peak_rows >= rows
+    /// Whether it was lately timed on enough rows to say what this many would take.
+    pub(super) fn can_predict(&self, rows: f64) -> bool {
+        let enough = if self.is_separated { ENOUGH_ROWS } else { ENOUGH_ROWS_TO_DWARF_A_CALL };
+        self.is_known() && self.peak_rows >= enough.min(rows / 2.0)
     }
 
     pub(super) fn per_row(&self) -> f64 {

@@ -20,9 +20,6 @@ const MAX_PAUSE: usize = 16;
 const MAX_CONTESTS: usize = 16;
 const MAX_CHALLENGERS: usize = 16;
 
-/// On fewer rows than this, an argument's time is mostly the cost of calling it.
-const MIN_TIMED_ROWS: f64 = 64.0;
-
 #[derive(Debug)]
 pub(super) struct Schedule {
     arguments: Vec<Statistics>,
@@ -141,8 +138,13 @@ impl Schedule {
     /// Only the first change counts, since it changes which rows reach the later places.
     fn settle_contests(&mut self) -> bool {
         std::mem::take(&mut self.contests).into_iter().any(|(contest, score)| {
-            let share = |&decided: &usize| decided as f64 / score.sampled as f64;
-            let shares: Vec<f64> = score.decided.iter().map(share).collect();
+            // The holder has the benefit of one standard error each way, or equals would swap.
+            let share = |(entrant, &decided): (usize, &usize)| {
+                let share = decided as f64 / score.sampled as f64;
+                let error = (share * (1.0 - share) / score.sampled as f64).sqrt();
+                if entrant == 0 { share + error } else { share - error }
+            };
+            let shares: Vec<f64> = score.decided.iter().enumerate().map(share).collect();
             let traffic = self.traffic(contest.entrants[0]);
             score.sampled >= MIN_EVIDENCE
                 && self.promote_winner(contest.place, &contest.entrants, &shares, traffic)
@@ -189,8 +191,7 @@ impl Schedule {
             let statistics = &self.arguments[challenger];
             let is_outclassed =
                 statistics.profile.traits.expensive && !holder.statistics.profile.traits.expensive;
-            let needs_a_look =
-                !statistics.evaluation.has_seen(MIN_TIMED_ROWS.min(traffic.rows / 2.0));
+            let needs_a_look = !statistics.evaluation.can_predict(traffic.rows);
             match needs_a_look && !is_outclassed {
                 true => true,
                 // If deciding every row would not do, no sample is spent on it.

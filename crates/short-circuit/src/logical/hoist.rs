@@ -11,7 +11,7 @@ use datafusion_expr::{Expr, LogicalPlan, Operator, Projection};
 
 use super::expr_tree::{contains, is_async_call, is_junction};
 use super::join_keys::only_when;
-use super::rewrite::{any_expression, input_schema, map_keeping_names};
+use super::rewrite::{any_expression, input_schema, map_keeping_names, new_column_name};
 use crate::Mode;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
@@ -154,12 +154,7 @@ impl Below<'_> {
         {
             return Column::from_name(name).into();
         }
-        // A prepared plan is optimized again, by a generator that starts over.
-        let mut names =
-            std::iter::repeat_with(|| self.config.alias_generator().next("__short_circuit"));
-        let name = names
-            .find(|name| !self.schema.has_column_with_unqualified_name(name))
-            .unwrap_or_default();
+        let name = new_column_name(&self.schema, self.config);
         self.added.push((expr, name.clone()));
         Column::from_name(name).into()
     }

@@ -46,7 +46,9 @@ pub(super) fn eliminate_common_subexpressions(
 ) -> Result<Transformed<LogicalPlan>> {
     let is_ours = |node: &LogicalPlan| {
         matches!(node, LogicalPlan::Filter(Filter { predicate, input, .. })
-            if is_junction(predicate) && !classifier.logical(predicate, input.schema()).is_trivial())
+            if is_junction(predicate)
+ && predicate.column_refs_counts().values().any(|&count| count > 1)
+ && !classifier.logical(predicate, input.schema()).is_trivial())
     };
     // The rule hoists nothing that stands only on the right of an AND.
     let marked = where_needed(plan, &is_ours, &|node| {

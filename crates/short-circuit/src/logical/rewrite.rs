@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan};
@@ -83,4 +84,15 @@ pub(super) fn where_needed(
         true => rewrite(node).map(Transformed::yes),
         false => Ok(Transformed::no(node)),
     })
+}
+
+pub(super) fn reads_only(expr: &Expr, schema: &DFSchema) -> bool {
+    expr.column_refs().iter().all(|column| schema.has_column(column))
+}
+
+/// A name that `schema` lacks. The generator alone would not do, since it starts over when a
+/// prepared plan is optimized again.
+pub(super) fn new_column_name(schema: &DFSchema, config: &dyn OptimizerConfig) -> String {
+    let mut names = std::iter::repeat_with(|| config.alias_generator().next("__short_circuit"));
+    names.find(|name| !schema.has_column_with_unqualified_name(name)).unwrap_or_default()
 }

@@ -245,9 +245,11 @@ impl Sealer<'_> {
             if !traits.can_fail || traits.is_volatile() || contains(&test.expr, is_async_call) {
                 return Ok(Transformed::no(Expr::InSubquery(test)));
             }
-            let check = Marker::Evaluated.call(test.expr.as_ref().clone());
+            let operand = test.expr.as_ref().clone();
             *test.expr = or_null(*test.expr, self.filters());
-            Ok(Transformed::yes(check.and(Expr::InSubquery(test))))
+            Ok(Transformed::yes(
+                Marker::After.function().call(vec![operand, Expr::InSubquery(test)]),
+            ))
         });
         rewritten.data()
     }

@@ -10,20 +10,18 @@ use crate::tree::{Context, Tree};
 /// `expr` in DataFusion's own terms. It has the same value, but its guards are plain operators.
 pub(super) fn unseal(expr: Expr) -> Result<Expr> {
     let plain = expr.transform_up(|node| {
-        Ok(Transformed::yes(match (Carrier::of(&node), Marker::of_call(&node), node) {
-            (Some(Carrier::Junction | Carrier::Held), _, node) => {
+        Ok(Transformed::yes(match (Carrier::of(&node), node) {
+            (Some(Carrier::Junction | Carrier::Held), node) => {
                 Tree::open(node, Context::Value).into_plain()
             }
-            (Some(Carrier::Maybe), ..) | (_, Some(Marker::Evaluated | Marker::KeepOrder), _) => {
-                lit(true)
-            }
-            (Some(Carrier::OrNull | Carrier::Coalesce), _, Expr::HigherOrderFunction(call)) => {
+            (Some(Carrier::Maybe), _) => lit(true),
+            (Some(Carrier::OrNull | Carrier::Coalesce), Expr::HigherOrderFunction(call)) => {
                 first_not_null(Carrier::bodies(call).collect())
             }
-            (_, Some(Marker::ValuesInUse | Marker::NotNull), Expr::ScalarFunction(call)) => {
-                first_not_null(call.args)
+            (_, Expr::ScalarFunction(mut call)) if Marker::of(&call.func).is_some() => {
+                call.args.pop().unwrap_or_default()
             }
-            (.., node) => return Ok(Transformed::no(node)),
+            (_, node) => return Ok(Transformed::no(node)),
         }))
     });
     plain.data()

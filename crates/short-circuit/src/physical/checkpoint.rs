@@ -18,6 +18,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
+use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::projection::{ProjectionExec, try_embed_projection};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -59,17 +60,17 @@ impl Checkpointed {
 impl PhysicalOptimizerRule for Checkpointed {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = ShortCircuitOptions::of(config);
-        let is_risky = |node: &Plan| {
-            Ok(node.downcast_ref().is_some_and(|projection| is_risky(projection, options)))
+        let is_needed = || match self.concern {
+            Concern::Projections => Ok(has_risky_projection(&plan, options)?
+                || plan.exists(|node| Ok(has_merge_join_filter(node)))?),
+            Concern::DynamicFilters => Result::<bool>::Ok(true),
         };
-        if options.is_disabled()
-            || (matches!(self.concern, Concern::Projections) && !plan.exists(is_risky)?)
-        {
+        if options.is_disabled() || !is_needed()? {
             return self.stock.optimize(plan, config);
         }
         let marked = plan.transform_up(|node| {
             let needs_checkpoint = match self.concern {
-                Concern::Projections => node.is::<FilterExec>(),
+                Concern::Projections => node.is::<FilterExec>() || has_merge_join_filter(&node),
                 Concern::DynamicFilters => {
                     file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
                 }
@@ -102,6 +103,17 @@ impl PhysicalOptimizerRule for Checkpointed {
     fn schema_check(&self) -> bool {
         self.stock.schema_check()
     }
+}
+
+/// DataFusion 55 pushes a projection through such a join without renumbering its filter's columns.
+fn has_merge_join_filter(plan: &Plan) -> bool {
+    plan.downcast_ref::<SortMergeJoinExec>().is_some_and(|join| join.filter().is_some())
+}
+
+pub(super) fn has_risky_projection(plan: &Plan, options: &ShortCircuitOptions) -> Result<bool> {
+    plan.exists(|node| {
+        Ok(node.downcast_ref().is_some_and(|projection| is_risky(projection, options)))
+    })
 }
 
 fn is_risky(projection: &ProjectionExec, options: &ShortCircuitOptions) -> bool {
@@ -193,6 +205,7 @@ impl ExecutionPlan for Checkpoint {
         let Some(direct) = direct.downcast_ref::<ProjectionExec>() else { return Ok(None) };
         match self.input.downcast_ref::<FilterExec>() {
             Some(filter) if is_risky(direct, &self.options) => try_embed_projection(direct, filter),
+            None if has_merge_join_filter(&self.input) => Ok(None),
             _ => self.input.try_swapping_with_projection(direct),
         }
     }

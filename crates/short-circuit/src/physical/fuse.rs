@@ -26,7 +26,7 @@ use crate::{Mode, ShortCircuitOptions};
 
 /// Rewrites expressions over one schema.
 #[derive(Clone, Copy)]
-pub(super) struct Fuser<'a> {
+pub(crate) struct Fuser<'a> {
     pub config: &'a ConfigOptions,
     pub schema: &'a Schema,
     /// Of the schema's columns, where they are known.
@@ -34,7 +34,7 @@ pub(super) struct Fuser<'a> {
 }
 
 impl<'a> Fuser<'a> {
-    pub(super) fn new(config: &'a ConfigOptions, schema: &'a Schema) -> Self {
+    pub(crate) fn new(config: &'a ConfigOptions, schema: &'a Schema) -> Self {
         Self { config, schema, statistics: None }
     }
 
@@ -144,7 +144,7 @@ impl<'a> Fuser<'a> {
     }
 
     /// Our node for `tree`. Its inputs are the columns, and whatever else `is_input` picks.
-    pub(super) fn node(
+    pub(crate) fn node(
         self,
         tree: Tree<PhysicalExprRef>,
         is_input: &dyn Fn(&PhysicalExprRef) -> bool,
@@ -170,7 +170,14 @@ impl<'a> Fuser<'a> {
         };
         Ok(Arc::new(ShortCircuitExpr::new(
             inputs.exprs,
-            Program { written, junction, input_schema, is_nullable },
+            Program {
+                written,
+                junction,
+                input_schema,
+                is_nullable,
+                #[cfg(feature = "proto")]
+                options: self.classifier().options.clone(),
+            },
         )))
     }
 }

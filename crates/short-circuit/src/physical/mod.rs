@@ -12,6 +12,11 @@ mod masked_call_exec;
 mod merge;
 mod rules;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use checkpoint::Checkpointed;
 pub(crate) use rules::{FuseFilters, FuseOperators};
+pub use rules::{fuse_filters, shield};
+#[cfg(feature = "proto")]
+pub(crate) use {fuse::Fuser, masked_call_exec::MaskedCallExec};

@@ -19,6 +19,7 @@ use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, LambdaVariable
 use datafusion_physical_expr::utils::collect_columns;
 use log::debug;
 
+use super::checkpoint::has_risky_projection;
 use super::expr_tree::{contains, is_junction};
 use super::filter_exec::FusedFilterExec;
 use super::fuse::Fuser;
@@ -63,15 +64,7 @@ impl PhysicalOptimizerRule for FuseOperators {
 
 impl PhysicalOptimizerRule for FuseFilters {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        rewrite(plan, config, |plan| {
-            if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-                fuse_filter(plan, filter, config)
-            } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-                with_nested_loop_filter(join, fuse_join_filter(join.filter(), config)?)
-            } else {
-                Ok(None)
-            }
-        })
+        fuse_filters(plan, config)
     }
 
     fn name(&self) -> &str {
@@ -81,6 +74,57 @@ impl PhysicalOptimizerRule for FuseFilters {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+/// Gives the filters of a physical plan the learning evaluator, under the settings in `config`.
+///
+/// A session with the extension does this to every plan that it makes. Call it on a plan that was
+/// decoded: a filter travels as written, so that it keeps its properties. Such a plan has all its
+/// guards without this call, and runs its arguments in their written order.
+///
+/// # Errors
+///
+/// If the plan is malformed.
+pub fn fuse_filters(
+    plan: Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    rewrite(plan, config, |plan| {
+        if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+            fuse_filter(plan, filter, config)
+        } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+            with_nested_loop_filter(join, fuse_join_filter(join.filter(), config)?)
+        } else {
+            Ok(None)
+        }
+    })
+}
+
+/// Readies a physical plan for DataFusion's stock optimizer rules.
+///
+/// Only a planner that runs those in place of the session's own rules needs this, as Ballista's
+/// adaptive planner does. They could otherwise lift an expression out from behind its guard.
+/// Pass the optimized plan through [`fuse_filters`].
+///
+/// # Errors
+///
+/// If the plan is malformed.
+pub fn shield(
+    plan: Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = FuseOperators.optimize(plan, config)?;
+    if !has_risky_projection(&plan, ShortCircuitOptions::of(config))? {
+        return Ok(plan);
+    }
+    // No projection is swapped with our filter.
+    rewrite(plan, config, |plan| {
+        let Some(filter) = plan.downcast_ref::<FilterExec>() else { return Ok(None) };
+        Ok(Some(Arc::new(FusedFilterExec::try_new(
+            Arc::clone(plan),
+            Arc::clone(filter.predicate()),
+        )?)))
+    })
 }
 
 fn rewrite(
@@ -103,7 +147,7 @@ fn fuse_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
         with_nested_loop_filter(
             join,
-            join.filter().map(|filter| shield(filter, config)).transpose()?.flatten(),
+            join.filter().map(|filter| hide_risky_parts(filter, config)).transpose()?.flatten(),
         )
     } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         if plan.boundedness().is_unbounded() {
@@ -195,7 +239,7 @@ fn with_nested_loop_filter(
 
 /// DataFusion computes each one-sided part of a nested-loop filter for every input row, even from
 /// within a CASE or a lambda. This hides all but the safe parts, which do gain by it.
-fn shield(filter: &JoinFilter, config: &ConfigOptions) -> Result<Option<JoinFilter>> {
+fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Option<JoinFilter>> {
     let fuser = Fuser::new(config, filter.schema());
     let is_safe =
         |expr: &PhysicalExprRef| fuser.classifier().physical(expr, fuser.schema).is_safe();

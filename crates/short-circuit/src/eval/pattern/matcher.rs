@@ -42,6 +42,10 @@ impl Matcher {
         rows: &Rows,
     ) -> Rows {
         match self {
+            // The commonest pattern gets a loop with no branch on its kind.
+            Self::Plain(Plain::Contains(finder)) => {
+                rows.filter(|row| finder.find(strings.value(row).as_bytes()).is_some())
+            }
             Self::Plain(plain) => rows.filter(|row| plain.is_match(strings.value(row).as_bytes())),
             Self::Folded(plain, automata) => automata.with_search(|is_match| {
                 let mut lowered = Vec::new();
@@ -51,7 +55,8 @@ impl Matcher {
                         return is_match(string);
                     }
                     lowered.clear();
-                    lowered.extend(string.bytes().map(|byte| byte.to_ascii_lowercase()));
+                    lowered.extend_from_slice(string.as_bytes());
+                    lowered.make_ascii_lowercase();
                     plain.is_match(&lowered)
                 })
             }),

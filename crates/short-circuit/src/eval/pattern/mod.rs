@@ -15,6 +15,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, internal_err};
 
 use self::matcher::Matcher;
+use super::prefetch::prefetch;
 use super::{Answer, Rows};
 
 /// One pattern, with the meaning that Arrow's kernels give it.
@@ -124,6 +125,7 @@ impl PatternList {
         };
         let valid = strings.nulls().map(|nulls| rows.and_bits(nulls.inner()));
         let valid = valid.as_ref().unwrap_or(rows);
+        prefetch(strings, valid);
         let is_true = match strings.data_type() {
             DataType::Utf8 => matcher.find(strings.as_string::<i32>(), valid),
             DataType::LargeUtf8 => matcher.find(strings.as_string::<i64>(), valid),

@@ -3,16 +3,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, Result, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
-use datafusion_expr::{Expr, Join, JoinType, LogicalPlan};
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, Projection};
 use log::debug;
 
-use super::{PushDown, Pushed, hold, remaining, safe_and_twins};
+use super::{PushDown, Pushed, hold, remaining, safe_and_twins, verdict};
 use crate::logical::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::logical::expr_tree::{contains, is_ours};
 use crate::logical::join_keys::JoinInputs;
-use crate::logical::rewrite::{filter, has_guard, is_semi_or_anti};
+use crate::logical::rewrite::{filter, has_guard, is_semi_or_anti, reads_only};
+
+use crate::functions::Carrier;
+use crate::tree::{Context, Kind, Tree};
 
 /// One flag for the left input, one for the right.
 type Sides = [bool; 2];
@@ -56,6 +59,14 @@ impl PushDown<'_> {
         let twins: HashSet<Expr> =
             on.iter().chain(&above).filter_map(|conjunct| filters.twin(conjunct)).collect();
         let twins: HashSet<Expr> = twins.into_iter().flat_map(split_conjunction_owned).collect();
+        let output = Arc::clone(&join.schema);
+        for conjunct in &mut above {
+            if let Some(verdict) = verdict::add_below(&mut join, conjunct, self.config)? {
+                let either =
+                    vec![Tree::Leaf(verdict), Tree::open(conjunct.expr.clone(), Context::Truth)];
+                conjunct.expr = Carrier::Junction.seal(Tree::Junction(Kind::Or, either));
+            }
+        }
         join.filter = conjunction(on_ahead);
         let Pushed { kept, node } = match conjunction(above_ahead) {
             None => {
@@ -93,12 +104,12 @@ impl PushDown<'_> {
             debug!("declined to push {} below a join: a guard would stay behind", conjunct.expr);
         }
         hold(&mut above);
-        Ok(filters.filter(above, Arc::new(LogicalPlan::Join(join))))
+        let plan = filters.filter(above, Arc::new(LogicalPlan::Join(join)));
+        if plan.schema().fields().len() == output.fields().len() {
+            return Ok(plan);
+        }
+        Ok(Arc::new(LogicalPlan::Projection(Projection::new_from_schema(plan, output))))
     }
-}
-
-fn reads_only(expr: &Expr, schema: &DFSchema) -> bool {
-    expr.column_refs().iter().all(|column| schema.has_column(column))
 }
 
 fn sides_of(expr: &Expr, join: &Join) -> Sides {

@@ -5,6 +5,7 @@
 
 mod join;
 mod scan;
+mod verdict;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -1,0 +1,63 @@
+//! Sessions with and without the extension.
+
+use std::time::Instant;
+
+use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_short_circuit::{FunctionHint, declare, register};
+
+use crate::{Result, json};
+
+#[derive(Clone)]
+pub struct Engine(pub SessionContext);
+
+impl Engine {
+    pub fn stock(partitions: usize) -> Result<Self> {
+        let mut ctx = SessionContext::new_with_config(
+            SessionConfig::new().with_target_partitions(partitions),
+        );
+        json::register(&mut ctx)?;
+        Ok(Self(ctx))
+    }
+
+    /// A session with the same tables and settings, and the extension.
+    pub fn extended(&self) -> Result<Self> {
+        let ctx = SessionContext::new_with_state(self.0.state());
+        register(&ctx)?;
+        declare(&ctx, "json_get_str", FunctionHint::new().expensive().cannot_fail());
+        Ok(Self(ctx))
+    }
+
+    /// A session with the same tables, and one setting changed.
+    pub fn with(&self, key: &str, value: &str) -> Result<Self> {
+        let mut state = self.0.state();
+        state.config_mut().options_mut().set(key, value)?;
+        Ok(Self(SessionContext::new_with_state(state)))
+    }
+
+    /// Plans and runs `sql`. Gives the seconds that it took, and its rows as sorted text.
+    pub async fn run(&self, sql: &str) -> Result<(f64, Vec<String>)> {
+        let start = Instant::now();
+        let batches = self.0.sql(sql).await?.collect().await?;
+        let seconds = start.elapsed().as_secs_f64();
+
+        let mut rows = Vec::new();
+        for batch in batches {
+            for row in 0..batch.num_rows() {
+                let cells = batch.columns().iter().map(|column| array_value_to_string(column, row));
+                rows.push(cells.collect::<std::result::Result<Vec<_>, _>>()?.join("|"));
+            }
+        }
+        rows.sort();
+        Ok((seconds, rows))
+    }
+
+    /// The seconds that it takes to turn `sql` into a physical plan.
+    pub async fn plan(&self, sql: &str) -> Result<f64> {
+        let start = Instant::now();
+        let plan = self.0.sql(sql).await?.create_physical_plan().await?;
+        let seconds = start.elapsed().as_secs_f64();
+        drop(plan);
+        Ok(seconds)
+    }
+}

@@ -1,0 +1,36 @@
+//! Fuses a stage's filters on the executor that runs it.
+
+use std::sync::Arc;
+
+use ballista_core::JobId;
+use ballista_executor::execution_engine::{ExecutionEngine, QueryStageExecutor};
+use datafusion::common::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionConfig;
+use datafusion_short_circuit::fuse_filters;
+
+pub(crate) struct FusingEngine(pub Arc<dyn ExecutionEngine>);
+
+impl ExecutionEngine for FusingEngine {
+    fn create_query_stage_exec(
+        &self,
+        job_id: JobId,
+        stage_id: usize,
+        task_id: usize,
+        output_partitions: Vec<usize>,
+        plan: Arc<dyn ExecutionPlan>,
+        work_dir: &str,
+        config: &SessionConfig,
+    ) -> Result<Arc<dyn QueryStageExecutor>> {
+        let plan = fuse_filters(plan, config.options())?;
+        self.0.create_query_stage_exec(
+            job_id,
+            stage_id,
+            task_id,
+            output_partitions,
+            plan,
+            work_dir,
+            config,
+        )
+    }
+}

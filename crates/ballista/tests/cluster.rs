@@ -1,0 +1,99 @@
+//! A real scheduler and two executors, on loopback.
+
+#[path = "../examples/cluster/local.rs"]
+mod local;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use datafusion::arrow::array::{AsArray, BooleanArray};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::common::Result;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
+
+const ROWS: usize = 400_000;
+
+fn counting(name: &str, test: fn(i64) -> bool) -> (ScalarUDF, Arc<AtomicUsize>) {
+    let seen = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&seen);
+    let body = Arc::new(move |args: &[ColumnarValue]| {
+        let ids = args[0].to_array(1)?;
+        counter.fetch_add(ids.len(), Relaxed);
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_unary(
+            ids.as_primitive::<Int64Type>(),
+            test,
+        ))))
+    });
+    (create_udf(name, vec![DataType::Int64], DataType::Boolean, Volatility::Immutable, body), seen)
+}
+
+async fn run(ctx: &SessionContext, sql: &str) -> Result<String> {
+    let batches = async { ctx.sql(sql).await?.collect().await };
+    let batches = tokio::time::timeout(Duration::from_secs(300), batches)
+        .await
+        .expect("the cluster hangs")?;
+    Ok(pretty_format_batches(&batches)?.to_string())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let (lax, lax_rows) = counting("lax", |_| true);
+    let (strict, _) = counting("strict", |id| id % 100 == 1);
+    let cluster = local::start(folder.path(), vec![lax, strict]).await?;
+    let machine = SessionContext::new();
+    datafusion_short_circuit::register(&machine)?;
+
+    let files = folder.path().join("t/").to_string_lossy().into_owned();
+    for part in 0..4 {
+        let rows = format!(
+            "SELECT value AS id, value % 5 AS d, if(value % 2 = 0, CAST(value AS VARCHAR), 'n/a') AS s FROM range({part}, {ROWS}, 4)"
+        );
+        run(&machine, &format!("COPY ({rows}) TO '{files}{part}.parquet'")).await?;
+    }
+    for ctx in [&cluster, &machine] {
+        ctx.register_parquet("t", &files, ParquetReadOptions::default()).await?;
+    }
+
+    let guarded = [
+        "SELECT d, count(*) FROM t WHERE s ~ '^[0-9]+$' AND CAST(s AS INT) > 999 GROUP BY d ORDER BY d",
+        "SELECT id % 3 AS k, sum(id / d) FILTER (WHERE d > 0), bool_or(d > 0 AND 4 / d = 1) FROM t GROUP BY k ORDER BY k",
+        "SELECT d, (id + 7) / d FROM t WHERE d > 0 AND id < 9 AND s <> '' ORDER BY 1, 2",
+        "SELECT count(*) FROM t a JOIN t b ON a.id = b.id + 1 WHERE a.d * b.d > 0 AND 9 / a.d > 2",
+        "SELECT count(*) FROM (SELECT * FROM t WHERE id < 40) a JOIN (SELECT * FROM t WHERE id < 40) b ON CASE WHEN a.d > b.d THEN 9 / a.d END > 2",
+    ];
+    for is_adaptive in [false, true] {
+        run(&cluster, &format!("SET ballista.planner.adaptive.enabled = {is_adaptive}")).await?;
+        for sql in guarded {
+            assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
+        }
+    }
+
+    let rows_seen = async |condition: &str| {
+        run(&cluster, &format!("SELECT d, count(*) FROM t WHERE {condition} GROUP BY d"))
+            .await
+            .unwrap();
+        lax_rows.swap(0, Relaxed)
+    };
+    assert_eq!(rows_seen("lax(id) AND d < 2").await, ROWS * 2 / 5, "masked");
+    assert_eq!(rows_seen("lax(id) AND strict(id)").await, ROWS, "undeclared, so as written");
+    run(&cluster, "SET short_circuit.function.strict = 'cannot_fail, selectivity=0.01'").await?;
+    run(&cluster, "SET short_circuit.reorder = static").await?;
+    assert_eq!(rows_seen("lax(id) AND strict(id)").await, ROWS / 100, "ordered by the hint");
+    // An argument that decides nothing loses its place, whatever the timings are.
+    run(&cluster, "SET short_circuit.function.strict = ''").await?;
+    run(&cluster, "SET short_circuit.reorder = speculative").await?;
+    let learned = rows_seen("lax(id) AND strict(id)").await;
+    assert!(learned < ROWS * 3 / 4, "`lax` saw {learned} rows");
+
+    run(&cluster, "SET short_circuit.mode = disable").await?;
+    assert!(
+        run(&cluster, guarded[0])
+            .await
+            .is_err_and(|error| error.to_string().contains("Cannot cast"))
+    );
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! The shell, run as a user runs it.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+struct Run {
+    is_success: bool,
+    output: String,
+    errors: String,
+}
+
+/// Runs `dfsc` in a folder that holds `files`.
+fn dfsc(files: &[(&str, &[u8])], args: &[&str]) -> Run {
+    let folder = TempDir::new().unwrap();
+    files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
+    let done =
+        Command::new(env!("CARGO_BIN_EXE_dfsc")).current_dir(&folder).args(args).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Run { is_success: done.status.success(), output: text(done.stdout), errors: text(done.stderr) }
+}
+
+fn csv(files: &[(&str, &[u8])], args: &[&str]) -> String {
+    let run = dfsc(files, &[&["-q", "--format", "csv"], args].concat());
+    assert!(run.is_success, "{}", run.errors);
+    run.output.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn it_names_itself() {
+    assert!(dfsc(&[], &["--version"]).output.starts_with("dfsc 0."));
+    assert!(dfsc(&[], &["--help"]).output.contains("datafusion-short-circuit"));
+    let output = dfsc(&[], &["-c", "SELECT 1"]).output;
+    assert!(output.starts_with("dfsc v") && output.contains("Elapsed"), "{output}");
+}
+
+#[test]
+fn the_demo_shows_a_guard_and_a_learned_order() {
+    let run = dfsc(
+        &[("demo.sql", include_bytes!("../../../examples/demo.sql"))],
+        &["-q", "-f", "demo.sql"],
+    );
+    assert!(run.is_success && run.output.contains("| 666 "), "{}{}", run.output, run.errors);
+    assert!(run.output.contains("md5(text) > 1 {place=2"), "{}", run.output);
+}
+
+#[test]
+fn it_reads_csv_json_and_parquet() {
+    let files: [(&str, &[u8]); 3] = [
+        ("a.csv", b"x\n0\n5\n"),
+        (
+            "b.json",
+            concat!(r#"{"x": 0, "doc": "{"}"#, "\n", r#"{"x": 2, "doc": "{\"k\": 7}"}"#).as_bytes(),
+        ),
+        ("c.txt", b"x;y\n0;1\n1;1\n"),
+    ];
+    let commands = [
+        "-c",
+        "SELECT x FROM 'a.csv' WHERE x <> 0 AND 10 / x > 1",
+        "SELECT x FROM 'b.json' WHERE json_get_int(doc, 'k') = 7 AND 10 / x > 1",
+        "CREATE EXTERNAL TABLE c STORED AS CSV LOCATION 'c.txt' OPTIONS ('format.delimiter' ';')",
+        "COPY c TO 'c.parquet'",
+        "SELECT x FROM 'c.parquet' WHERE x <> 0 AND 10 / x > 1",
+    ];
+    assert_eq!(csv(&files, &commands), "x 5 x 2 count 2 x 1");
+}
+
+#[test]
+fn a_failure_is_one_line_and_a_non_zero_exit() {
+    let script: &[u8] = b"SELECT 1;\n\nSELECT 1 / 0;\nSELECT 'unreached';\n";
+    for (args, cause) in [
+        (["-f", "script.sql"], "script.sql:3: Arrow error: Divide by zero"),
+        (["-f", "missing.sql"], "cannot read missing.sql"),
+        (["-f", "latin1.sql"], "cannot read latin1.sql: invalid utf-8"),
+        (["-c", "SELECT * FROM 'missing.csv'"], "missing.csv"),
+        (["-c", "SELEC 1"], "SELEC"),
+        (["-c", "SELECT upper(1, 2)"], "upper"),
+        (["-c", "SET short_circuit.mode = loud"], "enable, force_enable, disable"),
+        (["-p", "nowhere"], "cannot enter nowhere"),
+    ] {
+        let run = dfsc(&[("script.sql", script), ("latin1.sql", b"SELECT '\xe9';")], &args);
+        assert!(!run.is_success && !run.output.contains("unreached"), "{args:?}");
+        assert!(
+            run.errors.lines().count() == 1 && run.errors.contains(cause),
+            "{args:?}: {}",
+            run.errors
+        );
+    }
+}
+
+#[test]
+fn a_script_may_come_from_any_editor() {
+    let script = "#!/usr/bin/env dfsc\r\n-- one; two\r\nSELECT length('a;\r\n') AS n; -- done\r\nSELECT 'é' AS e";
+    let utf16: Vec<u8> =
+        format!("\u{feff}{script}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [script.as_bytes(), format!("\u{feff}{script}\n-- the end\n").as_bytes(), &utf16] {
+        assert_eq!(csv(&[("s.sql", bytes)], &["-f", "s.sql"]), "n 3 e é");
+    }
+}

@@ -1,0 +1,223 @@
+//! Carries the extension's physical nodes through `datafusion-proto`.
+//!
+//! `docs/serialisation.md` describes the format, which is a compatibility promise.
+
+use std::sync::Arc;
+
+use datafusion::common::utils::take_function_args;
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::config::{ConfigOptions, ExtensionOptions};
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
+use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprEncodeCtx;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
+use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
+use datafusion_proto::physical_plan::{
+    DefaultPhysicalExtensionCodec, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
+    PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf::PhysicalExprNode;
+use prost::Message;
+
+use crate::ShortCircuitOptions;
+use crate::eval::{ShortCircuitExpr, TolerantExpr};
+use crate::physical::{Fuser, MaskedCallExec};
+use crate::tree::Tree;
+
+/// No protobuf message starts with a zero byte, so these cannot be another codec's.
+const MAGIC: &[u8] = b"\0short_circuit";
+const VERSION: u8 = 1;
+
+const JUNCTION: u8 = 1;
+const MAYBE: u8 = 2;
+const MASKED_CALL: u8 = 3;
+
+#[derive(Message)]
+struct Body {
+    /// A junction's shape, or the name of a masked call's column.
+    #[prost(string, tag = "1")]
+    text: String,
+    /// A junction's leaves, or a masked call and its condition.
+    #[prost(message, repeated, tag = "2")]
+    exprs: Vec<PhysicalExprNode>,
+    /// The settings that a junction was planned under: a key, its value, the next key.
+    #[prost(string, repeated, tag = "3")]
+    settings: Vec<String>,
+}
+
+impl Body {
+    fn write(&self, kind: u8, buf: &mut Vec<u8>) {
+        buf.extend([MAGIC, &[VERSION, kind], &self.encode_to_vec()].concat());
+    }
+
+    /// `None` if the bytes are another codec's.
+    fn read(buf: &[u8]) -> Result<Option<(u8, Self)>> {
+        match buf.strip_prefix(MAGIC) {
+            None => Ok(None),
+            Some([VERSION, kind, body @ ..]) => {
+                let body = Self::decode(body).map_err(|cause| {
+                    plan_datafusion_err!("a short-circuit node is damaged: {cause}")
+                })?;
+                Ok(Some((*kind, body)))
+            }
+            Some([version, _, ..]) => plan_err!(
+                "a short-circuit node is in format {version}, and this release reads format {VERSION}"
+            ),
+            Some(_) => plan_err!("a short-circuit node is cut short"),
+        }
+    }
+}
+
+/// A [`PhysicalExtensionCodec`] for the extension's nodes. It hands all else to the codec that it wraps.
+///
+/// Wrap your own codec in this one. `ComposedPhysicalExtensionCodec` cannot go around it, since it
+/// does not forward expressions. Pass a decoded plan through [`fuse_filters`](crate::fuse_filters).
+/// Logical plans need no codec, only the extension in the session that reads them.
+#[derive(Debug, Clone)]
+pub struct ShortCircuitCodec(Arc<dyn PhysicalExtensionCodec>);
+
+impl ShortCircuitCodec {
+    /// A codec for the extension's nodes and for those of `inner`.
+    pub fn new(inner: Arc<dyn PhysicalExtensionCodec>) -> Self {
+        Self(inner)
+    }
+}
+
+impl Default for ShortCircuitCodec {
+    fn default() -> Self {
+        Self::new(Arc::new(DefaultPhysicalExtensionCodec {}))
+    }
+}
+
+impl PhysicalExtensionCodec for ShortCircuitCodec {
+    fn try_encode_expr(
+        &self,
+        node: &PhysicalExprRef,
+        buf: &mut Vec<u8>,
+        ctx: &PhysicalExprEncodeCtx<'_>,
+    ) -> Result<()> {
+        if node.is::<TolerantExpr>() {
+            Body::default().write(MAYBE, buf);
+        } else if let Some(fused) = node.downcast_ref::<ShortCircuitExpr>() {
+            let (text, leaves) = fused.written()?.into_shape();
+            let settings = fused
+                .options()
+                .entries()
+                .into_iter()
+                .flat_map(|entry| [entry.key, entry.value.unwrap_or_default()])
+                .collect();
+            Body { text, exprs: ctx.encode_children_expressions(&leaves)?, settings }
+                .write(JUNCTION, buf);
+        } else {
+            return self.0.try_encode_expr(node, buf, ctx);
+        }
+        Ok(())
+    }
+
+    fn try_decode_expr(
+        &self,
+        buf: &[u8],
+        inputs: &[PhysicalExprRef],
+        ctx: &PhysicalExprDecodeCtx<'_>,
+    ) -> Result<PhysicalExprRef> {
+        match Body::read(buf)? {
+            None => self.0.try_decode_expr(buf, inputs, ctx),
+            Some((MAYBE, _)) => {
+                let [condition] = take_function_args("maybe", inputs)?;
+                Ok(Arc::new(TolerantExpr(Arc::clone(condition))))
+            }
+            Some((JUNCTION, body)) => {
+                let mut config = ConfigOptions::default();
+                config.extensions.insert(ShortCircuitOptions::default());
+                for [key, value] in body.settings.as_chunks().0 {
+                    config.set(key, value)?;
+                }
+                let tree =
+                    Tree::from_shape(&body.text, ctx.decode_children_expressions(&body.exprs)?)?;
+                Fuser::new(&config, ctx.schema()).node(tree, &|_| false)
+            }
+            Some((kind, _)) => plan_err!("{kind} is no kind of short-circuit expression"),
+        }
+    }
+
+    fn try_encode(
+        &self,
+        node: Arc<dyn ExecutionPlan>,
+        buf: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let Some(masked) = node.downcast_ref::<MaskedCallExec>() else {
+            return self.0.try_encode(node, buf, converter);
+        };
+        let exprs = [&masked.call.func, &masked.condition]
+            .map(|expr| converter.physical_expr_to_proto(expr, self));
+        let exprs = exprs.into_iter().collect::<Result<_>>()?;
+        Body { text: masked.call.name.clone(), exprs, settings: Vec::new() }
+            .write(MASKED_CALL, buf);
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        buf: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        ctx: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match Body::read(buf)? {
+            None => self.0.try_decode(buf, inputs, ctx, converter),
+            Some((MASKED_CALL, body)) => {
+                let [input] = take_function_args("MaskedCallExec", inputs)?;
+                let (schema, ctx) = (input.schema(), PhysicalPlanDecodeContext::new(ctx, self));
+                let exprs = take_function_args("MaskedCallExec", &body.exprs)?;
+                let [call, condition] =
+                    exprs.map(|expr| converter.proto_to_physical_expr(expr, &schema, &ctx));
+                let call = Arc::new(AsyncFuncExpr::try_new(body.text, call?, &schema)?);
+                Ok(Arc::new(MaskedCallExec::try_new(call, condition?, Arc::clone(input))?))
+            }
+            Some((kind, _)) => plan_err!("{kind} is no kind of short-circuit operator"),
+        }
+    }
+
+    fn try_encode_udf(&self, node: &ScalarUDF, buf: &mut Vec<u8>) -> Result<()> {
+        self.0.try_encode_udf(node, buf)
+    }
+
+    fn try_decode_udf(&self, name: &str, buf: &[u8]) -> Result<Arc<ScalarUDF>> {
+        self.0.try_decode_udf(name, buf)
+    }
+
+    fn try_encode_higher_order_function(
+        &self,
+        node: &HigherOrderUDF,
+        buf: &mut Vec<u8>,
+    ) -> Result<()> {
+        self.0.try_encode_higher_order_function(node, buf)
+    }
+
+    fn try_decode_higher_order_function(
+        &self,
+        name: &str,
+        buf: &[u8],
+    ) -> Result<Arc<HigherOrderUDF>> {
+        self.0.try_decode_higher_order_function(name, buf)
+    }
+
+    fn try_encode_udaf(&self, node: &AggregateUDF, buf: &mut Vec<u8>) -> Result<()> {
+        self.0.try_encode_udaf(node, buf)
+    }
+
+    fn try_decode_udaf(&self, name: &str, buf: &[u8]) -> Result<Arc<AggregateUDF>> {
+        self.0.try_decode_udaf(name, buf)
+    }
+
+    fn try_encode_udwf(&self, node: &WindowUDF, buf: &mut Vec<u8>) -> Result<()> {
+        self.0.try_encode_udwf(node, buf)
+    }
+
+    fn try_decode_udwf(&self, name: &str, buf: &[u8]) -> Result<Arc<WindowUDF>> {
+        self.0.try_decode_udwf(name, buf)
+    }
+}

@@ -1,0 +1,10 @@
+CREATE TABLE attributes AS
+SELECT value AS id, CASE WHEN value % 3 = 0 THEN 'n/a' ELSE CAST(value AS VARCHAR) END AS text
+FROM range(100000);
+
+-- Stock DataFusion fails here: it runs the cast first, and 'n/a' is no number.
+SELECT count(*) AS large FROM attributes WHERE text ~ '^[0-9]+$' AND CAST(text AS INT) > 99000;
+
+-- The slow argument is written first. See `place` and `evaluated` for where it ended up.
+SET datafusion.explain.analyze_categories = 'none';
+EXPLAIN ANALYZE SELECT id FROM attributes WHERE md5(text) > '1' AND text LIKE '%777%';

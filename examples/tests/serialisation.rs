@@ -1,0 +1,205 @@
+//! Plans that travel through `datafusion-proto`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::common::{Result, not_impl_err};
+use datafusion::execution::{FunctionRegistry, TaskContext};
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_proto::bytes::{
+    logical_plan_from_bytes, logical_plan_to_bytes, physical_plan_from_bytes,
+    physical_plan_from_bytes_with_extension_codec as decode,
+    physical_plan_to_bytes_with_extension_codec as encode,
+};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_short_circuit::{ShortCircuitCodec, fuse_filters, register};
+use short_circuit_examples::RemoteModel;
+
+const TABLE: &str = "SELECT value AS id, value % 3 AS d, if(value % 2 = 0, CAST(value AS VARCHAR), 'n/a') AS s FROM range(12)";
+
+/// Between them, these have every node and function of ours that can be in a finished plan.
+const QUERIES: [&str; 9] = [
+    "SELECT id FROM t WHERE s ~ '^[0-9]+$' AND CAST(s AS INT) > 5",
+    "SELECT id, d > 0 AND 2 / d = 1 AS x, coalesce(upper(s), 'a') AS y FROM t",
+    "SELECT sum(id / d) FILTER (WHERE d > 0 AND 2 / d = 1) AS x FROM t",
+    "SELECT a.id FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0 AND 2 / a.d = 1",
+    "SELECT count(*) AS n FROM t a JOIN t b ON a.d > b.d AND a.id / a.d = b.id",
+    "SELECT count(b.id) AS n FROM t a LEFT JOIN t b ON a.d > b.d AND a.id / a.d > b.id",
+    "SELECT id FROM t WHERE d = 0 OR 6 / d IN (SELECT id FROM t WHERE id < 4)",
+    "SELECT CAST(arrow_cast(s, 'Dictionary(Int8, Utf8)') AS INT) AS n, CASE WHEN id / d > 0 AND d > 0 THEN 1 ELSE 0 END AS x FROM t WHERE s < 'a' AND d > 0",
+    "SELECT id FROM t WHERE id > 8 OR is_spam(id)",
+];
+
+fn stock() -> SessionContext {
+    let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    RemoteModel::register(&ctx);
+    ctx
+}
+
+fn extended() -> SessionContext {
+    let ctx = stock();
+    register(&ctx).unwrap();
+    ctx
+}
+
+async fn with_statements(statements: &[&str]) -> SessionContext {
+    let ctx = extended();
+    for statement in statements {
+        ctx.sql(statement).await.unwrap().collect().await.unwrap();
+    }
+    ctx
+}
+
+async fn with_memory_table() -> SessionContext {
+    with_statements(&[&format!("CREATE TABLE t AS {TABLE}")]).await
+}
+
+async fn plan(ctx: &SessionContext, sql: &str) -> Arc<dyn ExecutionPlan> {
+    ctx.sql(sql).await.unwrap().create_physical_plan().await.unwrap()
+}
+
+async fn rows(plan: Arc<dyn ExecutionPlan>, ctx: &SessionContext) -> Vec<String> {
+    let table =
+        pretty_format_batches(&collect(plan, ctx.task_ctx()).await.unwrap()).unwrap().to_string();
+    let mut lines: Vec<String> = table.lines().map(str::to_owned).collect();
+    lines.sort();
+    lines
+}
+
+#[tokio::test]
+async fn logical_and_physical_plans_make_the_round_trip() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("t.parquet").display().to_string();
+    let codec = ShortCircuitCodec::default();
+    for pushdown in [false, true] {
+        let sender = with_statements(&[
+            &format!("SET datafusion.execution.parquet.pushdown_filters = {pushdown}"),
+            &format!("COPY ({TABLE}) TO '{file}'"),
+            &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{file}'"),
+        ])
+        .await;
+        for sql in QUERIES {
+            let receiver = extended();
+            let sent = plan(&sender, sql).await;
+            let bytes = encode(Arc::clone(&sent), &codec).unwrap();
+            let received = decode(&bytes, &receiver.task_ctx(), &codec).unwrap();
+            let received = fuse_filters(received, receiver.state().config_options()).unwrap();
+            let nodes = |plan: &Arc<dyn ExecutionPlan>| {
+                displayable(plan.as_ref()).indent(false).to_string().matches("{place=").count()
+            };
+            assert_eq!(nodes(&received), nodes(&sent), "{sql}");
+            let expected = rows(sent, &sender).await;
+            assert_eq!(rows(received, &receiver).await, expected, "{sql}");
+
+            let bytes = logical_plan_to_bytes(
+                &sender.sql(sql).await.unwrap().into_optimized_plan().unwrap(),
+            )
+            .unwrap();
+            let logical = logical_plan_from_bytes(&bytes, &receiver.task_ctx()).unwrap();
+            let physical = receiver.state().create_physical_plan(&logical).await.unwrap();
+            assert_eq!(rows(physical, &receiver).await, expected, "{sql}");
+        }
+
+        let guarded = sender.sql(QUERIES[0]).await.unwrap().into_optimized_plan().unwrap();
+        let error =
+            logical_plan_from_bytes(&logical_plan_to_bytes(&guarded).unwrap(), &stock().task_ctx())
+                .unwrap_err();
+        assert!(error.to_string().contains("short_circuit"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_receiver_without_the_extension_refuses_a_guarded_plan() {
+    let sender = with_memory_table().await;
+    for sql in QUERIES {
+        let bytes = encode(plan(&sender, sql).await, &ShortCircuitCodec::default()).unwrap();
+        let error = physical_plan_from_bytes(&bytes, &stock().task_ctx()).unwrap_err().to_string();
+        assert!(
+            error.contains("short_circuit") || error.contains("ExtensionCodec is not provided"),
+            "{sql}: {error}"
+        );
+    }
+}
+
+/// Supplies a function that the receiver has not registered.
+#[derive(Debug)]
+struct UsersCodec;
+
+impl PhysicalExtensionCodec for UsersCodec {
+    fn try_decode(
+        &self,
+        _: &[u8],
+        _: &[Arc<dyn ExecutionPlan>],
+        _: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        not_impl_err!("no operators")
+    }
+
+    fn try_encode(
+        &self,
+        _: Arc<dyn ExecutionPlan>,
+        _: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        not_impl_err!("no operators")
+    }
+
+    fn try_decode_udf(&self, name: &str, _: &[u8]) -> Result<Arc<ScalarUDF>> {
+        stock().udf(name)
+    }
+}
+
+#[tokio::test]
+async fn the_users_codec_reaches_into_our_nodes() {
+    let (sender, receiver) = (with_memory_table().await, extended());
+    receiver.deregister_udf("is_spam");
+    let codec = ShortCircuitCodec::new(Arc::new(UsersCodec));
+    let bytes = encode(plan(&sender, QUERIES[8]).await, &codec).unwrap();
+    assert!(decode(&bytes, &receiver.task_ctx(), &ShortCircuitCodec::default()).is_err());
+    let received = decode(&bytes, &receiver.task_ctx(), &codec).unwrap();
+    assert_eq!(
+        rows(received, &receiver).await,
+        rows(plan(&sender, QUERIES[8]).await, &sender).await
+    );
+}
+
+#[tokio::test]
+async fn damage_to_our_nodes_gives_an_error_and_no_panic() {
+    let (ctx, codec) = (with_memory_table().await, ShortCircuitCodec::default());
+    let task = ctx.task_ctx();
+    for sql in [QUERIES[1], QUERIES[8]] {
+        let bytes = encode(plan(&ctx, sql).await, &codec).unwrap().to_vec();
+        let magic = b"\0short_circuit";
+        let start = bytes.windows(magic.len()).position(|window| window == magic).unwrap();
+        let damaged = |position: usize, flip: u8| {
+            let mut bytes = bytes.clone();
+            bytes[position] ^= flip;
+            decode(&bytes, &task, &codec)
+        };
+        let end = (start + 130).min(bytes.len());
+        let refused = (start..end)
+            .flat_map(|position| [1, 8, 0xff].map(|flip| damaged(position, flip).is_err()));
+        assert!(refused.filter(|&is_refused| is_refused).count() > end - start);
+        let newer = damaged(start + magic.len(), 3).unwrap_err().to_string();
+        assert!(newer.contains("in format 2, and this release reads format 1"), "{newer}");
+    }
+}
+
+/// The files in `format_1` stay as they are. `STORE_NEW_PLANS=1` writes those that are missing.
+#[tokio::test]
+async fn stored_plans_still_open() {
+    let (ctx, codec) = (with_memory_table().await, ShortCircuitCodec::default());
+    for (number, sql) in QUERIES.into_iter().enumerate() {
+        let path =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format_1/{number}.pb"));
+        if !path.exists() && std::env::var_os("STORE_NEW_PLANS").is_some() {
+            std::fs::write(&path, encode(plan(&ctx, sql).await, &codec).unwrap()).unwrap();
+        }
+        let stored = decode(&std::fs::read(path).unwrap(), &ctx.task_ctx(), &codec).unwrap();
+        assert_eq!(rows(stored, &ctx).await, rows(plan(&ctx, sql).await, &ctx).await, "{sql}");
+    }
+}

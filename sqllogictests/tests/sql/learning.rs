@@ -1,0 +1,187 @@
+//! The learned order, under a simulated clock.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use short_circuit_sqllogictests::{Session, SimulatedClock, Spy};
+
+use crate::{assert_has, ids, with_ids};
+
+const BATCH: i64 = 8192;
+const BATCHES: i64 = 120;
+
+/// One of 100 values, independent of those for other `die`s.
+fn roll(id: i64, die: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((id, die)) % 100
+}
+
+struct Bench {
+    session: Session,
+    clock: SimulatedClock,
+}
+
+impl Bench {
+    async fn new() -> Self {
+        let session = with_ids(BATCH * BATCHES).await;
+        Self { clock: SimulatedClock::install(&session.ctx), session }
+    }
+
+    /// Registers and declares a function that takes this many nanoseconds per call and per row.
+    async fn add(
+        &self,
+        name: &str,
+        (per_call, per_row): (u64, u64),
+        test: impl Fn(i64) -> bool + Send + Sync + 'static,
+    ) -> Spy {
+        self.session.run(&format!("SET short_circuit.function.{name} = 'cannot_fail'")).await;
+        Spy::new(name, test).costing(&self.clock, per_call, per_row).register(&self.session.ctx)
+    }
+
+    /// The simulated time of the AND of the functions whose one-letter names are in `order`.
+    async fn time(&self, order: &str, reorder: &str) -> f64 {
+        let calls: Vec<String> = order.chars().map(|name| format!("{name}(id)")).collect();
+        let start = self.clock.nanos();
+        let sql = format!(
+            "SET short_circuit.reorder = '{reorder}';\nSELECT count(*) FROM t WHERE {}",
+            calls.join(" AND ")
+        );
+        self.session.run(&sql).await;
+        (self.clock.nanos() - start) as f64
+    }
+
+    async fn assert_learns(&self, written: &str, best: &str) {
+        let floor = self.time(best, "off").await;
+        let learned = self.time(written, "adaptive").await;
+        assert!(learned < 1.1 * floor, "{written}: {} times the best order", learned / floor);
+        assert!(
+            written == best || self.time(written, "off").await > 1.3 * floor,
+            "{written} was good to begin with"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_bad_order_is_corrected() {
+    let bench = Bench::new().await;
+    bench.add("a", (0, 100), |id| roll(id, 0) < 90).await;
+    bench.add("b", (0, 40), |id| roll(id, 1) < 50).await;
+    bench.add("c", (0, 20), |id| roll(id, 2) < 10).await;
+    bench.assert_learns("abc", "cba").await;
+    bench.assert_learns("cba", "cba").await;
+}
+
+#[tokio::test]
+async fn an_argument_that_no_row_reaches_gets_a_look() {
+    let bench = Bench::new().await;
+    bench.add("a", (0, 40), |_| false).await;
+    bench.add("b", (0, 15), |id| roll(id, 1) < 1).await;
+    bench.assert_learns("ab", "ba").await;
+}
+
+#[tokio::test]
+async fn correlation_does_not_fool_it() {
+    let bench = Bench::new().await;
+    // Alone, `b` is the best. Behind `a` it decides hardly anything, and `a` behind it nothing.
+    bench.add("a", (0, 50), |id| roll(id, 0) < 32).await;
+    bench.add("b", (0, 10), |id| roll(id, 0) < 30).await;
+    bench.add("c", (0, 60), |id| roll(id, 1) < 10).await;
+    bench.assert_learns("acb", "bca").await;
+}
+
+#[tokio::test]
+async fn a_fixed_cost_does_not_fool_it() {
+    let bench = Bench::new().await;
+    // On the few rows behind `a`, `b` seems to take a microsecond for each.
+    bench.add("a", (0, 30), |id| roll(id, 0) < 1 && roll(id, 2) < 40).await;
+    bench.add("b", (40_000, 3), |id| roll(id, 1) < 5).await;
+    bench.assert_learns("ab", "ba").await;
+    // Behind this `a`, samples are all that `b` ever sees.
+    bench.add("a", (0, 30), |_| false).await;
+    bench.assert_learns("ab", "ba").await;
+}
+
+#[tokio::test]
+async fn a_drift_is_followed_within_32_batches() {
+    let turn = BATCH * 60;
+    // In the second case the first argument goes on as before, so only a fresh look can tell.
+    for passes_after in [95, 30] {
+        let bench = Bench::new().await;
+        let a = bench
+            .add("a", (0, 50), move |id| roll(id, 0) < if id < turn { 30 } else { passes_after })
+            .await;
+        let b =
+            bench.add("b", (0, 50), move |id| roll(id, 1) < if id < turn { 95 } else { 1 }).await;
+        bench.time("ba", "adaptive").await;
+
+        let leads = |spy: &Spy| -> Vec<i64> {
+            spy.take_calls()
+                .iter()
+                .filter(|rows| rows.len() as i64 == BATCH)
+                .map(|rows| rows[0] / BATCH)
+                .collect()
+        };
+        let (a_leads, b_leads) = (leads(&a), leads(&b));
+        assert!((1..60).all(|batch| a_leads.contains(&batch)), "{a_leads:?}");
+        assert!((60 + 32..BATCHES).all(|batch| b_leads.contains(&batch)), "{b_leads:?}");
+    }
+}
+
+#[tokio::test]
+async fn equals_do_not_swap_and_a_stable_order_is_probed_ever_less() {
+    let bench = Bench::new().await;
+    bench.add("a", (0, 50), |id| roll(id, 0) < 10).await;
+    let b = bench.add("b", (0, 50), |id| roll(id, 1) < 10).await;
+    bench.time("ab", "adaptive").await;
+    let calls = b.take_calls();
+    assert!(calls.iter().all(|rows| (rows.len() as i64) < BATCH));
+    let probes = calls.iter().filter(|rows| rows.iter().any(|&id| roll(id, 0) >= 10)).count();
+    assert!((3..15).contains(&probes), "{probes} probes");
+}
+
+#[tokio::test]
+async fn partitions_learn_from_each_other() {
+    let bench = Bench::new().await;
+    let slow = bench.add("a", (0, 100), |_| true).await;
+    bench.add("b", (0, 10), |id| roll(id, 1) < 5).await;
+    bench.session.run("SET datafusion.execution.target_partitions = 12").await;
+    bench.time("ab", "adaptive").await;
+    assert_eq!(slow.take_calls().iter().filter(|rows| rows.len() as i64 == BATCH).count(), 1);
+}
+
+#[tokio::test]
+async fn only_the_speculative_level_reorders_undeclared_functions() {
+    let bench = Bench::new().await;
+    Spy::new("a", |_| true).costing(&bench.clock, 0, 100).register(&bench.session.ctx);
+    Spy::new("b", |id| roll(id, 1) < 5).costing(&bench.clock, 0, 10).register(&bench.session.ctx);
+    let as_written = bench.time("ab", "off").await;
+    assert_eq!(bench.time("ab", "adaptive").await, as_written);
+    assert!(bench.time("ab", "speculative").await < as_written / 5.0);
+    bench.session.run("SET short_circuit.function.b = 'pinned'").await;
+    assert_eq!(bench.time("ab", "speculative").await, as_written);
+}
+
+#[tokio::test]
+async fn a_selectivity_hint_orders_the_first_batch() {
+    let session = with_ids(1000).await;
+    let a = Spy::new("a", |_| true).register(&session.ctx);
+    Spy::new("b", |id| id < 10).register(&session.ctx);
+    session.run("SET short_circuit.function.a = 'cannot_fail'").await;
+    for (hint, rows) in
+        [("cannot_fail", 1000), ("cannot_fail, selectivity=0.01", 10), ("selectivity=0.01", 1000)]
+    {
+        session
+            .run(&format!(
+                "SET short_circuit.function.b = '{hint}';\nSELECT id FROM t WHERE a(id) AND b(id)"
+            ))
+            .await;
+        assert_eq!(a.take_seen(), ids(rows, |_| true), "{hint}");
+    }
+}
+
+#[tokio::test]
+async fn column_statistics_order_the_first_batch() {
+    let session = Session::new();
+    session.run("COPY (SELECT value AS a, value AS b, 'x' || value AS s FROM range(1000)) TO '{tmp}/t.parquet'").await;
+    session.run("CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/t.parquet'").await;
+    let plan = session.explain("SELECT a FROM p WHERE a < 900 AND b < 10 AND s LIKE '%7%'").await;
+    assert_has(&plan, "a < 900 {place=2}; b < 10 {place=1}");
+}

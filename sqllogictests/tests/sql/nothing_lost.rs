@@ -1,0 +1,149 @@
+//! DataFusion's own optimizations still happen beside a guarded conjunct.
+
+use short_circuit_sqllogictests::{Session, Spy};
+
+use crate::{assert_has, assert_lacks, ids, with_ids};
+
+const GUARDED: &str = "d <> 0 AND 10 / d > 1";
+
+/// Ten row groups of ten pages. `scattered` is even, and spans the same range in each.
+async fn with_parquet(pushdown: bool) -> Session {
+    let session = Session::new();
+    session
+        .run(&format!(
+            "SET datafusion.execution.parquet.pushdown_filters = {pushdown};
+             SET datafusion.execution.batch_size = 100;
+             COPY (SELECT value AS id, CAST(value AS DOUBLE) AS f, value % 3 AS d, value * 74 % 20000 AS scattered FROM range(10000))
+             TO '{{tmp}}/p.parquet' OPTIONS ('format.max_row_group_size' 1000, 'format.data_page_row_count_limit' 100,
+               'format.write_batch_size' 100, 'format.bloom_filter_on_write' true, 'format.bloom_filter_fpp' 0.0001);
+             CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{{tmp}}/p.parquet' WITH ORDER (id)"
+        ))
+        .await;
+    session
+}
+
+#[tokio::test]
+async fn row_groups_pages_and_bloom_filters_prune() {
+    for pushdown in [false, true] {
+        let session = with_parquet(pushdown).await;
+        for condition in [
+            format!("id < 50 AND {GUARDED}"),
+            format!("{GUARDED} AND id < 50"),
+            "d <> 0 AND CAST(f AS INT) < 50".to_owned(),
+        ] {
+            let plan = session.analyze(&format!("SELECT * FROM p WHERE {condition}")).await;
+            assert_has(&plan, "row_groups_pruned_statistics=10 total → 1 matched");
+            assert_has(&plan, "page_index_rows_pruned=1.00 K total → 100 matched");
+        }
+        let either = format!("SELECT * FROM p WHERE (id < 50 AND {GUARDED}) OR id > 9990");
+        assert_has(
+            &session.analyze(&either).await,
+            "row_groups_pruned_statistics=10 total → 2 matched",
+        );
+        let absent = format!("SELECT * FROM p WHERE scattered = 10001 AND {GUARDED}");
+        assert_has(
+            &session.analyze(&absent).await,
+            "row_groups_pruned_bloom_filter=10 total → 0 matched",
+        );
+    }
+}
+
+#[tokio::test]
+async fn dynamic_filters_prune() {
+    for pushdown in [false, true] {
+        let session = with_parquet(pushdown).await;
+        session.run("CREATE TABLE few(k BIGINT) AS VALUES (4), (8)").await;
+        for key in ["id", "CAST(f AS BIGINT)"] {
+            let plan = session
+                .analyze(&format!("SELECT id FROM few JOIN p ON k = {key} WHERE {GUARDED}"))
+                .await;
+            assert_has(&plan, "row_groups_pruned_statistics=10 total → 1 matched");
+        }
+        let top =
+            session.analyze(&format!("SELECT f FROM p WHERE {GUARDED} ORDER BY f LIMIT 3")).await;
+        assert_has(top.split("DataSourceExec").last().unwrap(), "DynamicFilter [ f@1 < 4 ]");
+    }
+}
+
+#[tokio::test]
+async fn partitions_are_pruned() {
+    let session = Session::new();
+    session
+        .run(
+            "COPY (SELECT value AS id, value % 3 AS d, CASE WHEN value % 3 = 0 THEN 'none' ELSE CAST(value % 4 AS VARCHAR) END AS part
+               FROM range(100)) TO '{tmp}/h/' STORED AS PARQUET PARTITIONED BY (part);
+             CREATE EXTERNAL TABLE h STORED AS PARQUET LOCATION '{tmp}/h/'",
+        )
+        .await;
+    for condition in
+        [format!("{GUARDED} AND part = '2'"), "d <> 0 AND CAST(part AS INT) + 1 = 3".to_owned()]
+    {
+        let plan = session.explain(&format!("SELECT id FROM h WHERE {condition}")).await;
+        assert_has(&plan, "part=2");
+        assert_lacks(&plan, "part=1");
+    }
+}
+
+#[tokio::test]
+async fn sorts_are_eliminated_and_limits_pushed() {
+    for pushdown in [false, true] {
+        let session = with_parquet(pushdown).await;
+        let sql = format!(
+            "SELECT scattered, id FROM p WHERE scattered = 74 AND {GUARDED} ORDER BY scattered, id"
+        );
+        assert_lacks(&session.explain(&sql).await, "SortExec");
+        assert_eq!(session.rows(&sql).await, ["74 1"]);
+        let limited = session.explain(&format!("SELECT id FROM p WHERE {GUARDED} LIMIT 7")).await;
+        assert_has(
+            limited.split("physical_plan").last().unwrap(),
+            if pushdown { "limit=7" } else { "fetch=7" },
+        );
+    }
+}
+
+#[tokio::test]
+async fn joins_stay_hash_joins_and_outer_joins_become_inner() {
+    let session = with_ids(10).await;
+    for (rest, join) in [
+        ("LEFT JOIN t b ON a.id = b.id WHERE a.id > 0 AND b.id / a.id > 0", "Inner"),
+        (", t b WHERE a.id > 0 AND 9 / a.id = b.id", "Inner"),
+        ("LEFT JOIN t b ON a.id > 0 AND 9 / a.id = b.id", "Left"),
+        ("JOIN t b ON a.id > b.id AND 9 / a.id = b.id", "Inner"),
+        (
+            ", t b WHERE (a.id = b.id AND a.id > 0 AND 9 / a.id > 2) OR (a.id = b.id AND b.id = 0)",
+            "Inner",
+        ),
+    ] {
+        let sql = format!("SELECT * FROM t a {rest}");
+        let plan = session.explain(&sql).await;
+        assert_has(&plan, "HashJoinExec");
+        assert_has(&plan, &format!("{join} Join"));
+        session.run(&sql).await;
+    }
+}
+
+#[tokio::test]
+async fn a_selective_function_cuts_its_table_before_a_join() {
+    let session = with_ids(100).await;
+    let f = Spy::failing("f", |id| (id != 50).then_some(id < 3)).register(&session.ctx);
+    let sql = "SELECT a.id FROM t a JOIN t b ON a.id = b.id WHERE b.id + a.id <> 100 AND f(a.id)";
+    assert_eq!(session.rows(sql).await, ["0", "1", "2"]);
+    let plan = session.analyze(sql).await;
+    assert_has(&plan, "build_input_rows=4,");
+
+    // With no guard to wait for, it runs below the join alone.
+    f.take_seen();
+    session.run("SELECT a.id FROM t a JOIN t b ON a.id % 2 = b.id WHERE a.id < 50 AND f(a.id) AND b.id < 9").await;
+    assert_eq!(f.take_seen(), ids(50, |_| true));
+}
+
+#[tokio::test]
+async fn a_function_is_not_called_again_for_each_partner() {
+    let session = with_ids(100).await;
+    let f = Spy::new("f", |id| id < 10).register(&session.ctx);
+    let sql =
+        "SELECT count(*) FROM t a JOIN t b ON a.id % 2 = b.id % 2 WHERE b.id >= 20 AND f(a.id)";
+    assert_eq!(session.rows(sql).await, ["400"]);
+    let calls = f.take_seen().len();
+    assert!(calls <= 110, "{calls} calls");
+}

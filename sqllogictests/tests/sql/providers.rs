@@ -1,0 +1,111 @@
+//! What a table of the user's own is sent, and what leaves as SQL.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use short_circuit_sqllogictests::Session;
+
+use crate::datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use crate::datafusion::catalog::{Session as CatalogSession, TableProvider};
+use crate::datafusion::common::{Result, project_schema};
+use crate::datafusion::logical_expr::TableProviderFilterPushDown::{
+    self as Support, Exact, Inexact, Unsupported,
+};
+use crate::datafusion::logical_expr::{Expr, TableType};
+use crate::datafusion::physical_plan::ExecutionPlan;
+use crate::datafusion::physical_plan::empty::EmptyExec;
+use crate::datafusion::sql::unparser::{expr_to_sql, plan_to_sql};
+use crate::{assert_lacks, with_ids};
+
+#[cfg(feature = "datafusion-55")]
+type Projection = Vec<usize>;
+#[cfg(feature = "datafusion-56")]
+type Projection = [usize];
+
+/// Stands for a remote database, which gets its filters as SQL.
+#[derive(Debug)]
+struct Remote {
+    support: fn(&str) -> Support,
+    received: Mutex<Vec<String>>,
+}
+
+#[async_trait]
+impl TableProvider for Remote {
+    fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(vec![
+            Field::new("x", DataType::Int64, true),
+            Field::new("s", DataType::Utf8, true),
+        ]))
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<Support>> {
+        filters.iter().map(|filter| Ok((self.support)(&expr_to_sql(filter)?.to_string()))).collect()
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn CatalogSession,
+        projection: Option<&Projection>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut sql: Vec<String> =
+            filters.iter().map(|filter| expr_to_sql(filter).unwrap().to_string()).collect();
+        sql.sort();
+        *self.received.lock().unwrap() = sql;
+        Ok(Arc::new(EmptyExec::new(project_schema(&self.schema(), projection.as_ref())?)))
+    }
+}
+
+async fn received(session: Session, support: fn(&str) -> Support, sql: &str) -> Vec<String> {
+    let remote = Arc::new(Remote { support, received: Mutex::default() });
+    session.ctx.register_table("r", remote.clone()).unwrap();
+    session.run(sql).await;
+    remote.received.lock().unwrap().clone()
+}
+
+#[tokio::test]
+async fn a_table_receives_what_it_does_on_stock() {
+    for support in [
+        (|_| Exact) as fn(&str) -> Support,
+        |_| Inexact,
+        |sql| if sql.contains('/') { Unsupported } else { Exact },
+    ] {
+        for sql in [
+            "SELECT * FROM r WHERE x <> 0 AND 10 / x > 1 AND s LIKE '%a%'",
+            "SELECT * FROM r WHERE s <> '' AND (x = 0 OR 10 / x > 1)",
+            "SELECT * FROM (SELECT CAST(s AS INT) AS n FROM r WHERE s LIKE '1%') WHERE n > 5",
+            "SELECT * FROM r WHERE coalesce(upper(s), 'a') > 'b'",
+            "SELECT * FROM r JOIN range(3) ON x = value WHERE s LIKE '1%' AND CAST(s AS INT) > 5",
+        ] {
+            let on_stock = received(Session::stock(), support, sql).await;
+            assert!(!on_stock.is_empty(), "{sql}");
+            assert_eq!(received(Session::new(), support, sql).await, on_stock, "{sql}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_table_gets_nothing_risky_without_its_guard() {
+    let no_like = |sql: &str| if sql.contains("LIKE") { Unsupported } else { Exact };
+    let guard_is_refused = "SELECT * FROM r WHERE x > 1 AND s LIKE '1%' AND CAST(s AS INT) > 5";
+    assert_eq!(received(Session::new(), no_like, guard_is_refused).await, ["(x > 1)"]);
+    let guard_is_elsewhere =
+        "SELECT * FROM r, range(3) WHERE x > 1 AND x > value AND CAST(s AS INT) > 5";
+    assert_eq!(received(Session::new(), |_| Exact, guard_is_elsewhere).await, ["(x > 1)"]);
+}
+
+#[tokio::test]
+async fn with_the_extension_disabled_an_optimized_plan_exports_as_plain_sql() {
+    let session = with_ids(10).await;
+    session.run("SET short_circuit.mode = disable").await;
+    let frame = session.ctx.sql("SELECT id FROM t WHERE id <> 0 AND 10 / id > 4").await.unwrap();
+    let exported = plan_to_sql(&frame.into_optimized_plan().unwrap()).unwrap().to_string();
+    assert_lacks(&exported, "short_circuit");
+    session.run("SET short_circuit.mode = enable").await;
+    assert_eq!(session.rows(&exported).await, ["1", "2"]);
+}

@@ -1,0 +1,41 @@
+//! Long chains and deep nests.
+
+use crate::datafusion::prelude::{Expr, col, lit};
+use crate::with_ids;
+
+/// Every other argument can fail, and is guarded by the one before it.
+fn chain(len: usize) -> String {
+    let pairs = (0..len / 2).map(|i| format!("id <> {i} AND 5000 / (id - {i}) <> 0"));
+    format!("SELECT count(*) FROM t WHERE {}", pairs.collect::<Vec<_>>().join(" AND "))
+}
+
+/// Runs `test` on a thread with as much stack as a program's main thread has.
+fn on_main_sized_stack(test: impl Future<Output = ()> + Send + 'static) {
+    let run = || tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(test);
+    std::thread::Builder::new().stack_size(8 << 20).spawn(run).unwrap().join().unwrap();
+}
+
+#[test]
+fn a_long_chain_runs_and_its_plan_grows_linearly() {
+    on_main_sized_stack(async {
+        let session = with_ids(600).await;
+        assert_eq!(session.rows(&chain(1000)).await, ["100"]);
+        let (short, long) =
+            (session.explain(&chain(100)).await.len(), session.explain(&chain(400)).await.len());
+        assert!(long < 5 * short, "{short} bytes, then {long}");
+    });
+}
+
+#[test]
+fn a_deep_nest_of_and_and_or_runs() {
+    on_main_sized_stack(async {
+        let session = with_ids(300).await;
+        let nest = (0..100_i64).rev().fold(lit(true), |inner: Expr, i| {
+            col("id").eq(lit(i)).or((lit(900) / (col("id") - lit(i))).not_eq(lit(0)).and(inner))
+        });
+        assert_eq!(
+            session.ctx.table("t").await.unwrap().filter(nest).unwrap().count().await.unwrap(),
+            300
+        );
+    });
+}

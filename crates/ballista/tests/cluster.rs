@@ -3,6 +3,7 @@
 #[path = "../examples/cluster/local.rs"]
 mod local;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -13,6 +14,8 @@ use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::common::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
+
+use datafusion_short_circuit::ShortCircuitOptions;
 
 const ROWS: usize = 400_000;
 
@@ -43,14 +46,18 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     let folder = tempfile::tempdir()?;
     let (lax, lax_rows) = counting("lax", |_| true);
     let (strict, _) = counting("strict", |id| id % 100 == 1);
-    let cluster = local::start(folder.path(), vec![lax, strict]).await?;
+    // By this clock every call takes as long as any other.
+    thread_local!(static TICKS: Cell<u64> = const { Cell::new(0) });
+    let mut options = ShortCircuitOptions::default();
+    options.set_clock(|| Duration::from_micros(TICKS.replace(TICKS.get() + 1)));
+    let cluster = local::start(folder.path(), vec![lax, strict], options).await?;
     let machine = SessionContext::new();
     datafusion_short_circuit::register(&machine)?;
 
     let files = folder.path().join("t/").to_string_lossy().into_owned();
     for part in 0..4 {
         let rows = format!(
-            "SELECT value AS id, value % 5 AS d, if(value % 2 = 0, CAST(value AS VARCHAR), 'n/a') AS s FROM range({part}, {ROWS}, 4)"
+            "SELECT value AS id, value % 5 AS d, if(value % 3 = 0, CAST(value AS VARCHAR), 'n/a') AS s FROM range({part}, {ROWS}, 4)"
         );
         run(&machine, &format!("COPY ({rows}) TO '{files}{part}.parquet'")).await?;
     }
@@ -83,17 +90,14 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     run(&cluster, "SET short_circuit.function.strict = 'cannot_fail, selectivity=0.01'").await?;
     run(&cluster, "SET short_circuit.reorder = static").await?;
     assert_eq!(rows_seen("lax(id) AND strict(id)").await, ROWS / 100, "ordered by the hint");
-    // An argument that decides nothing loses its place, whatever the timings are.
+
     run(&cluster, "SET short_circuit.function.strict = ''").await?;
     run(&cluster, "SET short_circuit.reorder = speculative").await?;
     let learned = rows_seen("lax(id) AND strict(id)").await;
     assert!(learned < ROWS * 3 / 4, "`lax` saw {learned} rows");
 
     run(&cluster, "SET short_circuit.mode = disable").await?;
-    assert!(
-        run(&cluster, guarded[0])
-            .await
-            .is_err_and(|error| error.to_string().contains("Cannot cast"))
-    );
+    let unguarded = run(&cluster, guarded[0]).await;
+    assert!(format!("{unguarded:?}").contains("Cannot cast"), "{unguarded:?}");
     Ok(())
 }

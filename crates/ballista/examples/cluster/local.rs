@@ -15,12 +15,15 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use datafusion_short_circuit::ShortCircuitOptions;
 use datafusion_short_circuit_ballista::{connect, executor_config, scheduler_config};
 
-/// Starts the cluster, with `functions` in every role, and returns a client.
+/// Starts the cluster, with `functions` in every role and `options` as the executors' defaults,
+/// and returns a client.
 pub async fn start(
     work_dir: &Path,
     functions: Vec<ScalarUDF>,
+    options: ShortCircuitOptions,
 ) -> Result<SessionContext, Box<dyn Error>> {
     let session = move |config: SessionConfig| -> datafusion::common::Result<SessionState> {
         let mut state = default_session_builder(config)?;
@@ -50,6 +53,7 @@ pub async fn start(
         .map(|socket| Ok(socket.local_addr()?.port()))
         .collect::<std::io::Result<Vec<_>>>()?;
     for &[flight_port, grpc_port] in ports.as_chunks().0 {
+        let settings = SessionConfig::new_with_ballista().with_option_extension(options.clone());
         let config = executor_config(ExecutorProcessConfig {
             scheduler_host: host.clone(),
             scheduler_port: port,
@@ -57,6 +61,7 @@ pub async fn start(
             port: flight_port,
             grpc_port,
             vcores: 2,
+            override_config_producer: Some(Arc::new(move || settings.clone())),
             work_dir: Some(work_dir.join(flight_port.to_string()).to_string_lossy().into_owned()),
             override_function_registry: Some(Arc::new((&state).into())),
             ..Default::default()

@@ -9,7 +9,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use crate::functions::{Carrier, Conditional, Marker};
-use crate::logical::{Finish, Guard, Supervised};
+use crate::logical::{Finish, Guard, LeafCalls, Supervised};
 use crate::physical::{Checkpointed, FuseFilters, FuseOperators};
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
 
@@ -100,6 +100,7 @@ fn add_rules(builder: &mut SessionStateBuilder) {
     rules.extend(appended);
     if rules.iter().all(|rule| rule.name() != Guard::NAME) {
         *rules = rules.drain(..).map(Supervised::wrap).collect();
+        LeafCalls::insert_into(rules);
         rules.insert(0, Arc::new(Guard));
         rules.push(Arc::new(CheapFirst::new()));
         rules.push(Arc::new(Finish));

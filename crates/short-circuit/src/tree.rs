@@ -83,6 +83,16 @@ impl<L> Tree<L> {
     }
 }
 
+/// Joins `parts` pairwise. A long list becomes a shallow tree, since DataFusion recurses into it.
+pub(crate) fn join_all<T>(mut parts: Vec<T>, join: impl Fn(T, T) -> T) -> Option<T> {
+    const RUN: usize = 32;
+    while parts.len() > 1 {
+        let mut rest = parts.into_iter();
+        parts = std::iter::from_fn(|| rest.by_ref().take(RUN).reduce(&join)).collect();
+    }
+    parts.pop()
+}
+
 impl Kind {
     /// The context of the arguments of a junction that stands in `context`.
     pub(crate) fn inner_context(self, context: Context) -> Context {

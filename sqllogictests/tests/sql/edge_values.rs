@@ -30,7 +30,11 @@ async fn what_is_declared_unable_to_fail_does_not() {
         state.scalar_functions().values().map(|function| function.name()).collect();
 
     let mut checked = BTreeSet::new();
-    for name in names.into_iter().filter(|name| !name.starts_with("short_circuit")) {
+    // The last two work only in a file scan, whatever the rows.
+    let is_skipped = |name: &str| {
+        name.starts_with("short_circuit") || ["file_row_index", "input_file_name"].contains(&name)
+    };
+    for name in names.into_iter().filter(|name| !is_skipped(name)) {
         for signature in SIGNATURES {
             let (mut arguments, mut tables) = (Vec::new(), vec!["b guard".to_owned()]);
             for (n, code) in signature.chars().enumerate() {

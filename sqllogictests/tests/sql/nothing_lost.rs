@@ -147,3 +147,16 @@ async fn a_function_is_not_called_again_for_each_partner() {
     let calls = f.take_seen().len();
     assert!(calls <= 110, "{calls} calls");
 }
+
+#[tokio::test]
+async fn a_date_that_follows_from_a_timestamp_needs_no_sort() {
+    let session = Session::new();
+    session
+        .run(
+            "COPY (SELECT DATE '2020-01-01' AS day, TIMESTAMP '2020-01-01 09:00:00' AS at, 1 AS d) TO '{tmp}/t.csv';
+             CREATE EXTERNAL TABLE t(day DATE, at TIMESTAMP, d INT) STORED AS CSV LOCATION '{tmp}/t.csv' WITH ORDER (day, at)",
+        )
+        .await;
+    let sql = format!("SELECT * FROM t WHERE {GUARDED} AND CAST(at AS DATE) = day ORDER BY at");
+    assert_lacks(&session.explain(&sql).await, "SortExec");
+}

@@ -39,3 +39,21 @@ fn a_deep_nest_of_and_and_or_runs() {
         );
     });
 }
+
+#[test]
+fn a_wide_balanced_or_is_not_made_deep() {
+    fn balanced(from: i64, to: i64) -> Expr {
+        match to - from {
+            1 => (col("id") % lit(from + 7)).gt(lit(from + 5)),
+            len => balanced(from, from + len / 2).or(balanced(from + len / 2, to)),
+        }
+    }
+    on_main_sized_stack(async {
+        let session = with_ids(10).await;
+        let wide = balanced(0, 4000).or((lit(9) / (col("id") - lit(6))).eq(lit(-9)));
+        assert_eq!(
+            session.ctx.table("t").await.unwrap().filter(wide).unwrap().count().await.unwrap(),
+            5
+        );
+    });
+}

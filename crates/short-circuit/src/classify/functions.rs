@@ -33,6 +33,11 @@ impl Classifier<'_> {
         if Marker::of(function).is_some() || function.inner().is::<Conditional>() {
             return Traits::CHEAP;
         }
+        // The scan replaces these with columns.
+        if matches!(function.name(), "file_row_index" | "input_file_name") && is_built_in(function)
+        {
+            return Traits::CHEAP;
+        }
         let known = is_built_in(function).then(|| built_in(function.name(), arguments));
         let traits = self.with_hints(function.name(), function.signature().volatility, known);
         match function.as_async() {

@@ -1,6 +1,6 @@
 //! Verdicts on operators and casts, by type and literal.
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion_expr::Operator;
 
@@ -126,7 +126,8 @@ fn is_total_cast(from: &DataType, to: &DataType) -> bool {
             .is_some_and(|(whole, fraction)| {
                 whole <= i16::from(*precision) - i16::from(*scale) && fraction <= i16::from(*scale)
             }),
-        (Date32, Date64) => true,
+        // Coarser timestamps reach years that have no date.
+        (Date32, Date64) | (Timestamp(TimeUnit::Nanosecond, _), Date32) => true,
         (Timestamp(from_unit, from_zone), Timestamp(to_unit, to_zone)) => {
             // Giving a zone to a local time can hit a gap.
             to_unit <= from_unit && (from_zone.is_some() || to_zone.is_none())

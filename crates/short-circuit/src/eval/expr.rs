@@ -15,7 +15,7 @@ use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use recursive::recursive;
 
 use super::{Junction, Rows};
-use crate::tree::{Kind, Tree};
+use crate::tree::{Kind, Tree, join_all};
 
 /// A tree of AND and OR that evaluates its arguments lazily.
 ///
@@ -77,9 +77,8 @@ impl Tree<PhysicalExprRef> {
             Tree::Not(inner) => Arc::new(NotExpr::new(inner.into_plain())),
             Tree::Junction(kind, arguments) => {
                 let op = if kind == Kind::Or { Operator::Or } else { Operator::And };
-                let arguments = arguments.into_iter().map(Self::into_plain);
-                arguments
-                    .reduce(|left, right| Arc::new(BinaryExpr::new(left, op, right)))
+                let arguments = arguments.into_iter().map(Self::into_plain).collect();
+                join_all(arguments, |left, right| Arc::new(BinaryExpr::new(left, op, right)))
                     .unwrap_or_else(|| lit(kind != Kind::Or))
             }
         }

@@ -59,6 +59,9 @@ impl Rows {
     }
 
     pub(crate) fn and(&self, other: &Self) -> Self {
+        if self.is_all() {
+            return other.clone();
+        }
         self.combine(&other.words, |a, b| a & b)
     }
 
@@ -72,7 +75,10 @@ impl Rows {
 
     /// The rows whose bit is set in `bits`, which has one bit per row of the batch.
     pub(crate) fn and_bits(&self, bits: &BooleanBuffer) -> Self {
-        self.combine(&words_of(bits), |a, b| a & b)
+        let mut words = words_of(bits);
+        words.truncate(self.words.len());
+        words.iter_mut().zip(&self.words).for_each(|(word, row)| *word &= row);
+        self.with_words(words)
     }
 
     /// The rows whose bit is set in `bits`, which has one bit per row of this set.

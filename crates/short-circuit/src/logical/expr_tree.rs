@@ -7,7 +7,7 @@ use recursive::recursive;
 
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker};
-use crate::tree::{Kind, Leaf, Top, Tree};
+use crate::tree::{Kind, Leaf, Top, Tree, join_all};
 
 impl Leaf for Expr {
     fn top(self) -> Top<Self> {
@@ -73,10 +73,7 @@ impl Tree<Expr> {
             Tree::Not(inner) => Expr::Not(Box::new(inner.into_plain())),
             Tree::Junction(kind, arguments) => {
                 let join = if kind == Kind::Or { Expr::or } else { Expr::and };
-                arguments
-                    .into_iter()
-                    .map(Self::into_plain)
-                    .reduce(join)
+                join_all(arguments.into_iter().map(Self::into_plain).collect(), join)
                     .unwrap_or(lit(kind != Kind::Or))
             }
         }

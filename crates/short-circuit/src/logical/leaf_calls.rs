@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{
     ColumnarValue, Expr, ExpressionPlacement, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs,
@@ -16,28 +17,59 @@ use datafusion_expr::{
 
 use super::expr_tree::{contains, is_junction};
 use super::rewrite::{any_expression, has_guard, input_schema, where_needed};
+use crate::ShortCircuitOptions;
 use crate::classify::Classifier;
 
-pub(super) fn with_guarded_calls_in_place(
-    plan: LogicalPlan,
-    classifier: Classifier,
-    run_stock: impl FnOnce(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
-) -> Result<Transformed<LogicalPlan>> {
-    let has_leaf_call =
-        |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_leaf_call));
-    let disguised =
-        where_needed(plan, &has_leaf_call, &|node| disguise_guarded_calls(node, classifier))?;
-    let result = run_stock(disguised.data)?;
-    if !disguised.transformed {
-        return Ok(result);
+const STOCK_RULES: [&str; 2] = ["extract_leaf_expressions", "push_down_leaf_projections"];
+
+/// The two rules that go around the stock ones.
+#[derive(Debug)]
+pub(crate) enum LeafCalls {
+    Disguise,
+    Reveal,
+}
+
+impl LeafCalls {
+    pub(crate) fn insert_into(rules: &mut Vec<Arc<dyn OptimizerRule + Send + Sync>>) {
+        let mut places = (0..rules.len()).filter(|&i| STOCK_RULES.contains(&rules[i].name()));
+        if let Some(first) = places.next() {
+            let last = places.next_back().unwrap_or(first);
+            rules.insert(last + 1, Arc::new(Self::Reveal));
+            rules.insert(first, Arc::new(Self::Disguise));
+        }
     }
-    let has_disguise = |node: &LogicalPlan| {
-        any_expression(node, |expr| contains(expr, |e| disguised_function(e).is_some()))
-    };
-    let reveal = |node: LogicalPlan| {
-        Ok(node.map_expressions(|expr| expr.transform_up(|e| Ok(revealed(e))))?.data)
-    };
-    result.map_data(|plan| where_needed(plan, &has_disguise, &reveal).data())
+}
+
+impl OptimizerRule for LeafCalls {
+    fn name(&self) -> &str {
+        match self {
+            Self::Disguise => "short_circuit_disguise_leaf_calls",
+            Self::Reveal => "short_circuit_reveal_leaf_calls",
+        }
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let options = config.options();
+        let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
+        let has = |is_wanted: fn(&Expr) -> bool| {
+            move |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_wanted))
+        };
+        match self {
+            _ if classifier.options.is_disabled() => Ok(Transformed::no(plan)),
+            Self::Disguise => where_needed(plan, &has(is_leaf_call), &|node| {
+                disguise_guarded_calls(node, classifier)
+            }),
+            Self::Reveal => {
+                where_needed(plan, &has(|node| disguised_function(node).is_some()), &|node| {
+                    node.map_expressions(|expr| expr.transform_up(|node| Ok(revealed(node)))).data()
+                })
+            }
+        }
+    }
 }
 
 fn is_leaf_call(node: &Expr) -> bool {

@@ -21,4 +21,5 @@ mod unseal;
 pub use cheap_first::CheapFirst;
 pub(crate) use finish::Finish;
 pub(crate) use guard::Guard;
+pub(crate) use leaf_calls::LeafCalls;
 pub(crate) use supervised::Supervised;

@@ -12,7 +12,7 @@ use datafusion_expr::{Filter, LogicalPlan};
 use super::expr_tree::contains;
 use super::push_down::PushDown;
 use super::unseal::unseal;
-use super::{dml, join_keys, keep_order, leaf_calls, simplify};
+use super::{dml, join_keys, keep_order, simplify};
 use crate::ShortCircuitOptions;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
@@ -26,7 +26,6 @@ enum Concern {
     OuterJoins,
     PushDown,
     CommonSubexpressions,
-    LeafCalls,
 }
 
 #[derive(Debug)]
@@ -44,24 +43,10 @@ impl Supervised {
             ("eliminate_outer_join", Some(_)) => Concern::OuterJoins,
             ("push_down_filter", Some(ApplyOrder::TopDown)) => Concern::PushDown,
             ("common_sub_expression_eliminate", None) => Concern::CommonSubexpressions,
-            ("extract_leaf_expressions" | "push_down_leaf_projections", _) => Concern::LeafCalls,
+
             _ => return rule,
         };
         Arc::new(Self { stock: rule, concern })
-    }
-
-    /// Runs the stock rule over all of `plan`, as the optimizer would.
-    fn run_stock(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let rewrite = |node| self.stock.rewrite(node, config);
-        match self.stock.apply_order() {
-            Some(ApplyOrder::TopDown) => plan.transform_down_with_subqueries(rewrite),
-            Some(ApplyOrder::BottomUp) => plan.transform_up_with_subqueries(rewrite),
-            None => rewrite(plan),
-        }
     }
 
     /// Shows the rule a filter with its carriers open, to learn which sides it rejects NULLs on.
@@ -95,10 +80,7 @@ impl OptimizerRule for Supervised {
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
-        match self.concern {
-            Concern::LeafCalls => None,
-            _ => self.stock.apply_order(),
-        }
+        self.stock.apply_order()
     }
 
     fn rewrite(
@@ -110,23 +92,18 @@ impl OptimizerRule for Supervised {
         let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
         let stock = self.stock.as_ref();
         match self.concern {
-            Concern::LeafCalls if classifier.options.is_disabled() => self.run_stock(plan, config),
             _ if classifier.options.is_disabled() => stock.rewrite(plan, config),
             Concern::Simplifier => simplify::node(plan, classifier, stock, config),
             Concern::JoinKeys => stock.rewrite(join_keys::guard_new_keys(plan, classifier), config),
             Concern::OuterJoins => self.eliminate_outer_joins(plan, config),
             Concern::PushDown if dml::is_off_limits(&plan) => {
-                let result = self.run_stock(plan, config)?;
+                let result =
+                    plan.transform_down_with_subqueries(|node| stock.rewrite(node, config))?;
                 Ok(Transformed::new(result.data, result.transformed, TreeNodeRecursion::Stop))
             }
             Concern::PushDown => PushDown { classifier, stock, config }.step(plan),
             Concern::CommonSubexpressions => {
                 keep_order::eliminate_common_subexpressions(plan, classifier, stock, config)
-            }
-            Concern::LeafCalls => {
-                leaf_calls::with_guarded_calls_in_place(plan, classifier, |plan| {
-                    self.run_stock(plan, config)
-                })
             }
         }
     }

@@ -7,6 +7,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{Result, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion_expr::ExpressionPlacement;
 use datafusion_physical_expr::expressions::{
     CaseExpr, Column, DynamicFilterPhysicalExpr, LambdaExpr, LambdaVariable, Literal,
 };
@@ -216,11 +217,12 @@ impl Inputs {
     }
 }
 
-/// A column, or a leaf of the user's own that may read one.
+/// A column, a call that the scan turns into one, or a leaf of the user's own that may read one.
 fn reads_the_batch(node: &PhysicalExprRef) -> bool {
     node.children().is_empty()
         && !(node.is::<Literal>()
-            || node.is::<ScalarFunctionExpr>()
+            || (node.is::<ScalarFunctionExpr>()
+                && node.placement() != ExpressionPlacement::MoveTowardsLeafNodes)
             || node.is::<ScalarSubqueryExpr>()
             || node.is::<LambdaVariable>()
             || node.is::<ShortCircuitExpr>())

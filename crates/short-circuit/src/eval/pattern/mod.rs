@@ -9,8 +9,9 @@ mod tests;
 
 use std::sync::OnceLock;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::cast;
+use arrow::compute::kernels::comparison::regexp_is_match_scalar;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, internal_err};
 
@@ -121,7 +122,13 @@ impl PatternList {
         }
         let matcher = match self.compile() {
             Ok(matcher) => matcher,
-            Err(cause) => return exec_err!("Regular expression did not compile: {cause}"),
+            Err(cause) => {
+                // Arrow refuses the same patterns, and it is Arrow's error that users expect.
+                for pattern in &self.patterns {
+                    regexp_is_match_scalar(&StringArray::new_null(0), &pattern.regex, None)?;
+                }
+                return exec_err!("Regular expression did not compile: {cause}");
+            }
         };
         let valid = strings.nulls().map(|nulls| rows.and_bits(nulls.inner()));
         let valid = valid.as_ref().unwrap_or(rows);

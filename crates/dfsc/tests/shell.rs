@@ -97,3 +97,16 @@ fn a_script_may_come_from_any_editor() {
         assert_eq!(csv(&[("s.sql", bytes)], &["-f", "s.sql"]), "n 3 e é");
     }
 }
+
+#[test]
+fn the_log_says_what_was_declined_and_when_the_order_changes() {
+    let done = Command::new(env!("CARGO_BIN_EXE_dfsc"))
+        .env("RUST_LOG", "datafusion_short_circuit=debug")
+        .args(["-c", "SELECT 1 FROM range(9) WHERE value > 1 AND value % 2 = 0"])
+        .args(["-c", "SELECT 1 FROM range(9) WHERE value % 9 > 0 AND 9 / value > 1"])
+        .output()
+        .unwrap();
+    let log = String::from_utf8(done.stderr).unwrap();
+    assert!(log.contains("every argument is cheap and safe"), "{log}");
+    assert!(log.contains("stays behind its guards; the order is [0, 1]"), "{log}");
+}

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{DFSchema, ExprSchema, ScalarValue};
 use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Subquery};
 use recursive::recursive;
@@ -14,7 +14,23 @@ use crate::functions::Carrier;
 struct Typed<'a>(&'a Expr, &'a DFSchema);
 
 impl Operand for Typed<'_> {
+    #[recursive]
     fn data_type(&self) -> Option<DataType> {
+        // `get_type` builds a whole field, name and all, which would be most of our planning time.
+        match self.0 {
+            Expr::Column(column) => return self.1.data_type(column).ok().cloned(),
+            Expr::Literal(value, _) => return Some(value.data_type()),
+            Expr::Cast(cast) => return Some(cast.field.data_type().clone()),
+            Expr::BinaryExpr(e) if e.op.is_numerical_operators() => {
+                let [left, right] =
+                    [&e.left, &e.right].map(|operand| Typed(operand, self.1).data_type());
+                if left == right && left.as_ref().is_some_and(|t| t.is_integer() || t.is_floating())
+                {
+                    return left;
+                }
+            }
+            _ => {}
+        }
         self.0.get_type(self.1).ok()
     }
 

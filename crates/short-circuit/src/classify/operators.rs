@@ -13,6 +13,11 @@ pub(super) trait Operand {
 
     fn literal(&self) -> Option<ScalarValue>;
 
+    /// Whether every cast that it needs is sure to be written out.
+    fn is_coerced(&self) -> bool {
+        false
+    }
+
     fn integer(&self) -> Option<i64> {
         let literal = self.literal().filter(|literal| literal.data_type().is_integer())?;
         literal.cast_to(&DataType::Int64).ok()?.try_into().ok()
@@ -48,6 +53,9 @@ pub(super) fn binary(left: &dyn Operand, op: Operator, right: &dyn Operand) -> T
 
 /// PREPARE optimizes before types are coerced, so a comparison may hide a parsing cast.
 pub(super) fn comparison(left: &dyn Operand, right: &dyn Operand) -> Traits {
+    if left.is_coerced() {
+        return Traits::CHEAP;
+    }
     let hides_cast = match (left.data_type(), right.data_type()) {
         (Some(left), Some(right)) => {
             let (left, right) = (value_type(&left), value_type(&right));

@@ -22,6 +22,10 @@ impl Operand for Typed<'_> {
         self.0.data_type(self.1).ok()
     }
 
+    fn is_coerced(&self) -> bool {
+        true
+    }
+
     fn literal(&self) -> Option<ScalarValue> {
         self.0.downcast_ref::<Literal>().map(|literal| literal.value().clone())
     }

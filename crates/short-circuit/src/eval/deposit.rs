@@ -6,6 +6,10 @@ pub(super) fn deposit(compact: &[u64], mask: &[u64]) -> Vec<u64> {
     if let Some(words) = bmi2::deposit(compact, mask) {
         return words;
     }
+    deposit_portably(compact, mask)
+}
+
+pub(super) fn deposit_portably(compact: &[u64], mask: &[u64]) -> Vec<u64> {
     deposit_with(compact, mask, deposit_word)
 }
 
@@ -84,7 +88,7 @@ mod tests {
                 expected[to / 64] |= bit(&compact, from) << (to % 64);
             }
             assert_eq!(deposit(&compact, &mask), expected);
-            assert_eq!(deposit_with(&compact, &mask, deposit_word), expected);
+            assert_eq!(deposit_portably(&compact, &mask), expected);
         }
     }
 }

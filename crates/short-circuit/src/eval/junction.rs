@@ -60,7 +60,7 @@ impl Junction {
         let plan = self.learner.plan();
         let mut progress = Progress::new(self.kind, rows);
         let mut probe = Probe::new(&plan, self.kind);
-        let mut observations = Vec::new();
+        let mut observations = Vec::with_capacity(plan.order.len());
 
         for (place, &index) in plan.order.iter().enumerate() {
             let undecided = progress.undecided().count();

@@ -1,5 +1,7 @@
 //! Sets of a batch's rows, and an argument's answer on them, a word at a time.
 
+use std::borrow::Cow;
+
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::cast;
@@ -11,9 +13,9 @@ use super::deposit::deposit;
 use crate::tree::Kind;
 
 /// Some of a batch's rows.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Rows {
-    /// Bits past `batch_len` are zero.
+    /// Bits past `batch_len` are zero. An empty set may have no words at all.
     words: Vec<u64>,
     batch_len: usize,
     count: usize,
@@ -30,7 +32,7 @@ impl Rows {
 
     /// None of the rows of the same batch.
     pub(crate) fn none(&self) -> Self {
-        Self { words: vec![0; self.words.len()], batch_len: self.batch_len, count: 0 }
+        Self { words: Vec::new(), batch_len: self.batch_len, count: 0 }
     }
 
     fn with_words(&self, words: Vec<u64>) -> Self {
@@ -66,11 +68,15 @@ impl Rows {
     }
 
     pub(crate) fn or(&self, other: &Self) -> Self {
-        self.combine(&other.words, |a, b| a | b)
+        match (self.is_empty(), other.is_empty()) {
+            (true, _) => other.clone(),
+            (_, true) => self.clone(),
+            _ => self.combine(&other.words, |a, b| a | b),
+        }
     }
 
     pub(crate) fn without(&self, other: &Self) -> Self {
-        self.combine(&other.words, |a, b| a & !b)
+        if other.is_empty() { self.clone() } else { self.combine(&other.words, |a, b| a & !b) }
     }
 
     /// The rows whose bit is set in `bits`, which has one bit per row of the batch.
@@ -121,7 +127,8 @@ impl Rows {
     }
 
     pub(crate) fn into_bits(self) -> BooleanBuffer {
-        let words: Vec<u64> = self.words.into_iter().map(u64::to_le).collect();
+        let mut words: Vec<u64> = self.words.into_iter().map(u64::to_le).collect();
+        words.resize(self.batch_len.div_ceil(64), 0);
         BooleanBuffer::new(Buffer::from_vec(words), 0, self.batch_len)
     }
 
@@ -139,7 +146,7 @@ fn words_of(bits: &BooleanBuffer) -> Vec<u64> {
 }
 
 /// A Boolean value for some rows. Those in neither set are FALSE, or were not asked about.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Answer {
     pub is_true: Rows,
     pub is_null: Rows,
@@ -212,13 +219,13 @@ fn as_boolean(array: &ArrayRef) -> Result<BooleanArray> {
 pub(crate) struct Progress<'a> {
     kind: Kind,
     asked: &'a Rows,
-    undecided: Rows,
+    undecided: Cow<'a, Rows>,
     saw_null: Rows,
 }
 
 impl<'a> Progress<'a> {
     pub(crate) fn new(kind: Kind, asked: &'a Rows) -> Self {
-        Self { kind, asked, undecided: asked.clone(), saw_null: asked.none() }
+        Self { kind, asked, undecided: Cow::Borrowed(asked), saw_null: asked.none() }
     }
 
     pub(crate) fn undecided(&self) -> &Rows {
@@ -228,11 +235,11 @@ impl<'a> Progress<'a> {
     /// Folds in an answer on at least the undecided rows, and counts those that it decides.
     pub(crate) fn fold(&mut self, answer: &Answer) -> usize {
         let before = self.undecided.count();
-        self.undecided = match self.kind {
+        self.undecided = Cow::Owned(match self.kind {
             Kind::And => self.undecided.and(&answer.is_true.or(&answer.is_null)),
             Kind::Where => self.undecided.and(&answer.is_true),
             Kind::Or => self.undecided.without(&answer.is_true),
-        };
+        });
         if !answer.is_null.is_empty() && self.kind != Kind::Where {
             self.saw_null = self.saw_null.or(&answer.is_null);
         }
@@ -241,7 +248,7 @@ impl<'a> Progress<'a> {
 
     pub(crate) fn finish(self) -> Answer {
         if self.kind == Kind::Where {
-            return Answer { is_true: self.undecided, is_null: self.saw_null };
+            return Answer { is_true: self.undecided.into_owned(), is_null: self.saw_null };
         }
         let is_null = self.undecided.and(&self.saw_null);
         let is_true = match self.kind {

@@ -27,7 +27,8 @@ pub(super) enum Role {
     Risky,
     /// Risky, and its guards are in the operators below, so it stays where it is.
     Held,
-    /// Goes where DataFusion takes it and guards nothing: a join key, or a [twin](Conjunct::twin).
+    /// Goes where DataFusion takes it and guards nothing: a join key, or a
+    /// [twin](Conjuncts::twin).
     Free,
     /// Cannot stand in a lambda, so it gets a filter of its own: a subquery that will become a
     /// join, or an async call.

@@ -4,14 +4,16 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-use datafusion_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{Expr, Filter, Join, JoinType, LogicalPlan};
 use recursive::recursive;
 
 use super::conjuncts::{Conjunct, Role};
+use super::expr_tree::{contains, is_ours};
 use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
 use super::join_keys::JoinInputs;
 use super::rewrite::{any_expression, input_schema, map_keeping_names, where_needed};
@@ -57,9 +59,30 @@ fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
         return false;
     }
     let schema = input_schema(plan);
+    if let LogicalPlan::Filter(filter) = plan
+        && contains(&filter.predicate, is_ours)
+        && is_settled(filter, classifier)
+    {
+        return false;
+    }
     any_expression(plan, |expr| {
         is_concerned(expr, classifier, &schema) || has_arguments_to_mask(expr, classifier, &schema)
     })
+}
+
+/// Whether an earlier pass has sealed all there is to seal. Over a join there may be new keys, and
+/// EXECUTE may have added the cast of a dictionary.
+fn is_settled(filter: &Filter, classifier: Classifier) -> bool {
+    let schema = filter.input.schema();
+    let is_sealed = |conjunct: &Expr| Carrier::of(conjunct).is_some_and(Carrier::is_junction);
+    !matches!(filter.input.as_ref(), LogicalPlan::Join(_))
+        && !schema
+            .fields()
+            .iter()
+            .any(|field| matches!(field.data_type(), DataType::Dictionary(..)))
+        && split_conjunction(&filter.predicate)
+            .into_iter()
+            .all(|conjunct| is_sealed(conjunct) || !is_concerned(conjunct, classifier, schema))
 }
 
 fn guard(

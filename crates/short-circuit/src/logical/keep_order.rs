@@ -1,10 +1,11 @@
 //! Keeps stock rules from rearranging a filter, by a volatile conjunct that is there only while
 //! they run. Neither rule has a switch.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
@@ -45,20 +46,41 @@ pub(super) fn eliminate_common_subexpressions(
     config: &dyn OptimizerConfig,
 ) -> Result<Transformed<LogicalPlan>> {
     let is_ours = |node: &LogicalPlan| {
-        matches!(node, LogicalPlan::Filter(Filter { predicate, input, .. })
-            if is_junction(predicate)
- && predicate.column_refs_counts().values().any(|&count| count > 1)
- && !classifier.logical(predicate, input.schema()).is_trivial())
+        let LogicalPlan::Filter(Filter { predicate, input, .. }) = node else { return false };
+        is_junction(predicate)
+            && predicate.column_refs_counts().values().any(|&count| count > 1)
+            && !classifier.logical(predicate, input.schema()).is_trivial()
     };
-    // The rule hoists nothing that stands only on the right of an AND.
+    // Each such predicate waits here, and a marker with its number stands in for it.
+    let set_aside = RefCell::new(Vec::new());
     let marked = where_needed(plan, &is_ours, &|node| {
-        Ok(node.map_expressions(|predicate| Ok(Transformed::yes(marker().and(predicate))))?.data)
+        let stand_in = node.map_expressions(|predicate| {
+            let number = lit(set_aside.borrow().len() as u64);
+            set_aside.borrow_mut().push(predicate);
+            Ok(Transformed::yes(Marker::KeepOrder.function().call(vec![number, lit(true)])))
+        });
+        stand_in.data()
     })?;
     let result = stock.rewrite(marked.data, config)?;
     if !marked.transformed {
         return Ok(result);
     }
-    result.map_data(|plan| Ok(where_needed(plan, &is_marked, &|node| Ok(unmarked(node)))?.data))
+    let put_back = |node: LogicalPlan| {
+        let restored = node.map_expressions(|stand_in| {
+            let number = match &stand_in {
+                Expr::ScalarFunction(call) => call.args.first().and_then(Expr::as_literal),
+                _ => None,
+            };
+            let Some(ScalarValue::UInt64(Some(number))) = number else {
+                return Ok(Transformed::no(stand_in));
+            };
+            Ok(Transformed::yes(
+                set_aside.borrow().get(*number as usize).cloned().unwrap_or(stand_in),
+            ))
+        });
+        restored.data()
+    };
+    result.map_data(|plan| where_needed(plan, &is_marked, &put_back).data())
 }
 
 fn marker() -> Expr {

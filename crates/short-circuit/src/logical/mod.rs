@@ -2,6 +2,7 @@
 //! whatever can fail behind its guards while the stock rules run.
 
 mod cheap_first;
+mod conditions;
 mod conjuncts;
 mod dml;
 mod expr_tree;

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion_expr::{Filter, LogicalPlan};
 
@@ -57,7 +57,8 @@ impl Supervised {
     ) -> Result<Transformed<LogicalPlan>> {
         match plan {
             LogicalPlan::Filter(Filter { predicate, input, .. })
-                if contains(&predicate, |node| Carrier::of(node).is_some()) =>
+                if input.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?
+                    && contains(&predicate, |node| Carrier::of(node).is_some()) =>
             {
                 let open = unseal(predicate.clone())?;
                 let result =

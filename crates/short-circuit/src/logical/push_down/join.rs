@@ -14,9 +14,6 @@ use crate::logical::expr_tree::{contains, is_ours};
 use crate::logical::join_keys::JoinInputs;
 use crate::logical::rewrite::{filter, has_guard, is_semi_or_anti, reads_only};
 
-use crate::functions::Carrier;
-use crate::tree::{Context, Kind, Tree};
-
 /// One flag for the left input, one for the right.
 type Sides = [bool; 2];
 
@@ -39,7 +36,7 @@ impl PushDown<'_> {
         }
         JoinInputs::of(&join).free_keys(if is_inner { &mut above } else { &mut on }, filters);
 
-        // Rows without a partner never reach a condition, so a filter on one input guards the other.
+        // A row without a partner reaches no condition, so a filter on one input guards the other.
         let is_unguarded = [!has_guard(&join.right), !has_guard(&join.left)];
         let is_alone =
             is_unguarded == [true; 2] && above.iter().filter(|c| c.role != Role::Free).count() == 1;
@@ -61,11 +58,7 @@ impl PushDown<'_> {
         let twins: HashSet<Expr> = twins.into_iter().flat_map(split_conjunction_owned).collect();
         let output = Arc::clone(&join.schema);
         for conjunct in &mut above {
-            if let Some(verdict) = verdict::add_below(&mut join, conjunct, self.config)? {
-                let either =
-                    vec![Tree::Leaf(verdict), Tree::open(conjunct.expr.clone(), Context::Truth)];
-                conjunct.expr = Carrier::Junction.seal(Tree::Junction(Kind::Or, either));
-            }
+            verdict::add_below(&mut join, conjunct, self.config)?;
         }
         join.filter = conjunction(on_ahead);
         let Pushed { kept, node } = match conjunction(above_ahead) {
@@ -87,7 +80,9 @@ impl PushDown<'_> {
         if is_inner {
             // A twin that got no further than its original is of no use.
             let mut in_join: Vec<Expr> = in_join.filter(|expr| !twins.contains(expr)).collect();
-            if matches!(&above[..], [only] if only.role == Role::Risky && can_stay_plain(&only.expr, is_alone, &join, filters))
+            if let [only] = &above[..]
+                && only.role == Role::Risky
+                && can_stay_plain(&only.expr, is_alone, &join, filters)
             {
                 in_join.extend(above.drain(..).map(|conjunct| conjunct.expr));
             }

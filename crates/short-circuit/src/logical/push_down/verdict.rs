@@ -14,23 +14,32 @@ use crate::functions::Carrier;
 use crate::logical::conjuncts::{Conjunct, Role, is_subquery};
 use crate::logical::expr_tree::contains;
 use crate::logical::rewrite::{new_column_name, reads_only};
+use crate::tree::{Context, Kind, Tree};
 
-/// Adds the column for `conjunct` below an inner `join`, if it is worth one.
+/// Adds the column for `conjunct` below an inner `join`, if it is worth one, and makes the
+/// conjunct read it.
 pub(super) fn add_below(
     join: &mut Join,
-    conjunct: &Conjunct,
+    conjunct: &mut Conjunct,
     config: &dyn OptimizerConfig,
-) -> Result<Option<Expr>> {
+) -> Result<()> {
     let Conjunct { expr, traits, role } = conjunct;
     let is_worth_it =
         *role == Role::Risky && traits.user_defined && traits.expensive && !traits.is_volatile();
     if !is_worth_it || expr.contains_outer() || contains(expr, is_subquery) {
-        return Ok(None);
+        return Ok(());
     }
     let name = new_column_name(&join.schema, config);
     let verdict =
         Expr::Not(Box::new(Carrier::Maybe.call([expr.clone().is_not_true()]))).alias(&name);
-    Ok(add_to_side(join, &verdict)?.then(|| Column::from_name(name).into()))
+    if add_to_side(join, &verdict)? {
+        let either = vec![
+            Tree::Leaf(Column::from_name(name).into()),
+            Tree::open(expr.clone(), Context::Truth),
+        ];
+        *expr = Carrier::Junction.seal(Tree::Junction(Kind::Or, either));
+    }
+    Ok(())
 }
 
 /// Returns whether one side has all that `verdict` reads.

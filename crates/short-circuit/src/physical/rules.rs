@@ -14,9 +14,9 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, LambdaVariable};
 use datafusion_physical_expr::utils::collect_columns;
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use log::debug;
 
 use super::checkpoint::has_risky_projection;
@@ -25,6 +25,7 @@ use super::filter_exec::FusedFilterExec;
 use super::fuse::Fuser;
 use super::{async_calls, scan};
 use crate::ShortCircuitOptions;
+use crate::functions::Marker;
 use crate::tree::{Context, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -251,15 +252,18 @@ fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Optio
     }
     // A lambda numbers its variables after the columns, so there must be no more inputs than those.
     let has_variables = contains(filter.expression(), |node| node.is::<LambdaVariable>());
+    // Which values of a dictionary are in use is known only under the mask.
+    let needs_its_mask = |node: &PhysicalExprRef| {
+        let call = node.downcast_ref::<ScalarFunctionExpr>();
+        node.is::<LambdaExpr>()
+            || call.is_some_and(|call| Marker::of(call.fun()) == Some(Marker::ValuesInUse))
+    };
     let can_be_lifted = |expr: &PhysicalExprRef| {
         let sides: Vec<JoinSide> =
             collect_columns(expr).iter().map(|c| filter.column_indices()[c.index()].side).collect();
         let is_one_sided =
             sides.first().is_some_and(|first| sides.iter().all(|side| side == first));
-        is_one_sided
-            && !has_variables
-            && !contains(expr, |node| node.is::<LambdaExpr>())
-            && is_safe(expr)
+        is_one_sided && !has_variables && !contains(expr, needs_its_mask) && is_safe(expr)
     };
     let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
     Ok(with_expression(filter, fuser.node(tree, &can_be_lifted)?))

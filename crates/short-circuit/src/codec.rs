@@ -136,7 +136,7 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                 }
                 let tree =
                     Tree::from_shape(&body.text, ctx.decode_children_expressions(&body.exprs)?)?;
-                Fuser::new(&config, ctx.schema()).node(tree, &|_| false)
+                Fuser::new(&config, ctx.schema()).node(tree)
             }
             Some((kind, _)) => plan_err!("{kind} is no kind of short-circuit expression"),
         }

@@ -1,9 +1,10 @@
 //! A tree of n-ary AND, OR and NOT, whose leaves are logical or physical expressions.
 
-use std::collections::HashSet;
 use std::hash::Hash;
 
-use datafusion::common::Result;
+use std::convert::Infallible;
+
+use datafusion::common::HashSet;
 use recursive::recursive;
 
 /// A junction's operator, which says what decides a row.
@@ -62,14 +63,19 @@ impl<L> Tree<L> {
     }
 
     /// Replaces each leaf, left to right.
+    pub(crate) fn map<M>(self, f: &mut dyn FnMut(L) -> M) -> Tree<M> {
+        let Ok(tree) = self.try_map::<M, Infallible>(&mut |leaf| Ok(f(leaf)));
+        tree
+    }
+
     #[recursive]
-    pub(crate) fn try_map<M>(self, f: &mut dyn FnMut(L) -> Result<M>) -> Result<Tree<M>> {
+    pub(crate) fn try_map<M, E>(self, f: &mut dyn FnMut(L) -> Result<M, E>) -> Result<Tree<M>, E> {
         Ok(match self {
             Tree::Leaf(leaf) => Tree::Leaf(f(leaf)?),
             Tree::Not(inner) => Tree::Not(Box::new(inner.try_map(f)?)),
             Tree::Junction(kind, arguments) => {
                 let arguments = arguments.into_iter().map(|argument| argument.try_map(f));
-                Tree::Junction(kind, arguments.collect::<Result<_>>()?)
+                Tree::Junction(kind, arguments.collect::<Result<_, _>>()?)
             }
         })
     }
@@ -180,6 +186,7 @@ impl<L: Leaf> Tree<L> {
                 (is_original && seen.insert(argument)) || argument.is_volatile()
             })
             .collect();
+        drop((sealed, seen));
         let kept = arguments.into_iter().zip(keep).filter(|(_, keep)| *keep);
         kept.map(|((argument, _), _)| argument).collect()
     }

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::keys;
+
 /// An integer or a Boolean (as 0 or 1). `None` is NULL.
 pub type Value = Option<i64>;
 
@@ -20,14 +22,34 @@ pub struct Row {
     pub g: Value,
 }
 
+/// How to read a query.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    /// As written, and with no key equality as a guard. If this succeeds, so must we.
+    Strict,
+    /// Any deciding argument saves a row. If this fails, so must we. It also gives the rows.
+    Lenient,
+    /// The same, and a key that fails matches nothing.
+    WithoutKeyErrors,
+}
+
 /// What an expression can read.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     /// The rows of `t` and `u`.
     pub rows: [Row; 2],
     pub all_of_u: &'a [Row],
-    /// Whether a failed argument is saved by any other that decides the row, even a later one.
-    pub is_lenient: bool,
+    pub reading: Reading,
+}
+
+impl<'a> Scope<'a> {
+    pub fn strict(rows: [Row; 2], all_of_u: &'a [Row]) -> Self {
+        Self { rows, all_of_u, reading: Reading::Strict }
+    }
+
+    fn is_lenient(self) -> bool {
+        self.reading != Reading::Strict
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -64,7 +86,28 @@ impl Expr {
         self.evaluate(scope, false)
     }
 
+    /// Whether it reads `t`, and whether it reads `u`.
+    pub fn tables(&self) -> [bool; 2] {
+        let parts: Vec<&Self> = match self {
+            Self::Column(table, _) | Self::Parse(table, _) | Self::IsNumber(table, ..) => {
+                return [*table == 0, *table == 1];
+            }
+            Self::Exists(_) => return [true, false],
+            Self::Literal(_) => Vec::new(),
+            Self::Binary(left, _, right) | Self::Quotient(left, right) => vec![left, right],
+            Self::IsNull(inner) | Self::Not(inner) | Self::In(inner, _) => vec![inner],
+            Self::And(parts) | Self::Or(parts) | Self::Coalesce(parts) => parts.iter().collect(),
+            Self::If(parts, _) => parts.iter().collect(),
+        };
+        parts.into_iter().map(Self::tables).fold([false; 2], |a, b| [a[0] || b[0], a[1] || b[1]])
+    }
+
     fn evaluate(&self, scope: Scope, is_truth: bool) -> Outcome {
+        if scope.reading == Reading::WithoutKeyErrors
+            && keys::operands(self).is_some_and(|both| both.iter().any(|o| o.value(scope).is_err()))
+        {
+            return Ok(None);
+        }
         let column = |table: usize, name| {
             let row = scope.rows[table];
             match name {
@@ -80,7 +123,7 @@ impl Expr {
             Self::Literal(value) => Some(*value),
             // Outer-join elimination drops a padded row without looking at the other operand.
             Self::Binary(_, _, right)
-                if scope.is_lenient
+                if scope.is_lenient()
                     && scope.rows[1].id.is_none()
                     && matches!(**right, Self::Column(1, _)) =>
             {
@@ -145,7 +188,7 @@ fn junction(arguments: &[Expr], decisive: i64, scope: Scope, is_truth: bool) -> 
             }
             Ok(None) => result = result.and(Ok(None)),
             Ok(Some(_)) => {}
-            Err(failed) if scope.is_lenient => result = Err(failed),
+            Err(failed) if scope.is_lenient() => result = Err(failed),
             Err(failed) => return Err(failed),
         }
     }

@@ -2,6 +2,7 @@
 
 mod expr;
 mod generate;
+mod keys;
 mod query;
 
 use std::panic::AssertUnwindSafe;
@@ -13,8 +14,8 @@ use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use fastrand::Rng;
 use futures::FutureExt;
 
-use self::expr::{Row, Value};
-use self::query::{Query, Reading};
+use self::expr::{Reading, Row, Value};
+use self::query::{Query, Rows};
 use crate::Session;
 
 pub const QUERIES_PER_SEED: u64 = 50;
@@ -37,6 +38,9 @@ pub struct Tally {
     pub had_to_succeed: u64,
     pub had_to_fail: u64,
     pub could_do_either: u64,
+    /// Departures from the reference that the contract lists under its limits.
+    pub key_errors_raised: u64,
+    pub key_errors_dropped: u64,
     pub violations: Vec<String>,
 }
 
@@ -83,28 +87,50 @@ pub async fn run(seed: u64, tally: &mut Tally) {
             (_, Err(_)) => &mut tally.had_to_fail,
             _ => &mut tally.could_do_either,
         } += 1;
-        let violation = match (run_catching_panics(&session, &sql).await, lenient) {
-            (Ok(actual), Ok(expected)) => {
-                let actual =
-                    sorted(actual.iter().map(|row| row.replace("true", "1").replace("false", "0")));
-                let expected = sorted(
-                    expected.iter().map(|row| row.iter().map(text).collect::<Vec<_>>().join(" ")),
-                );
-                (actual != expected).then(|| format!("wrong rows: {actual:?}, not {expected:?}"))
+        let actual = run_catching_panics(&session, &sql).await;
+        let mut violation = judge(&actual, strict.is_ok(), lenient);
+        if violation.is_some() {
+            let limits = query.key_limits(&t, &u);
+            let without_key_errors = query.read(&t, &u, Reading::WithoutKeyErrors);
+            if limits.may_raise && actual.as_ref().is_err_and(|error| is_data_error(error)) {
+                (tally.key_errors_raised, violation) = (tally.key_errors_raised + 1, None);
+            } else if limits.may_drop && judge(&actual, true, without_key_errors).is_none() {
+                (tally.key_errors_dropped, violation) = (tally.key_errors_dropped + 1, None);
             }
-            (Ok(_), Err(_)) => Some("swallowed error".to_owned()),
-            (Err(error), _) => {
-                let is_data_error = ["Divide by zero", "Cannot cast string", "DivideByZero"]
-                    .iter()
-                    .any(|cause| error.contains(cause));
-                (strict.is_ok() || !is_data_error).then(|| format!("invented error: {error}"))
-            }
-        };
+        }
         let values = settings.map(|(_, value)| value);
         tally.violations.extend(
             violation.map(|what| format!("seed {seed}, settings {values:?}\n{sql}\n{what}")),
         );
     }
+}
+
+/// What is wrong with `actual`, if anything.
+fn judge(
+    actual: &Result<Vec<String>, String>,
+    must_succeed: bool,
+    expected: Rows,
+) -> Option<String> {
+    match (actual, expected) {
+        (Ok(actual), Ok(expected)) => {
+            let actual =
+                sorted(actual.iter().map(|row| row.replace("true", "1").replace("false", "0")));
+            let expected = sorted(
+                expected.iter().map(|row| row.iter().map(text).collect::<Vec<_>>().join(" ")),
+            );
+            (actual != expected).then(|| format!("wrong rows: {actual:?}, not {expected:?}"))
+        }
+        (Ok(_), Err(_)) => Some("swallowed error".to_owned()),
+        (Err(error), _) => {
+            (must_succeed || !is_data_error(error)).then(|| format!("invented error: {error}"))
+        }
+    }
+}
+
+fn is_data_error(error: &str) -> bool {
+    ["Divide by zero", "Cannot cast string", "DivideByZero"]
+        .iter()
+        .any(|cause| error.contains(cause))
 }
 
 async fn run_catching_panics(session: &Session, sql: &str) -> Result<Vec<String>, String> {

@@ -4,19 +4,11 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::expr::{Expr, Failed, Row, Scope, Value};
+use super::expr::{Expr, Failed, Reading, Row, Scope, Value};
 use super::generate::Generator;
+use super::keys::{Conditions, Limits};
 
 pub type Rows = Result<Vec<Vec<Value>>, Failed>;
-
-/// How to read a query.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reading {
-    /// As written, and with no key equality as a guard. If this succeeds, so must we.
-    Strict,
-    /// Any deciding argument saves a row. If this fails, so must we. It also gives the rows.
-    Lenient,
-}
 
 #[derive(Debug)]
 pub enum Query {
@@ -118,12 +110,25 @@ impl Query {
         }
     }
 
-    pub fn read(&self, t: &[Row], u: &[Row], reading: Reading) -> Rows {
-        let scope = |t: Row, row: Row| Scope {
-            rows: [t, row],
-            all_of_u: u,
-            is_lenient: reading == Reading::Lenient,
+    /// The limits on keys that can fail which this query runs into.
+    pub fn key_limits(&self, t: &[Row], u: &[Row]) -> Limits {
+        let condition = match self {
+            Self::Join { conjuncts, filter_on_u, .. } => {
+                Some(Expr::And(filter_on_u.iter().chain(conjuncts).cloned().collect()))
+            }
+            Self::Select { conjuncts, .. } => {
+                conjuncts.iter().find_map(|conjunct| match conjunct {
+                    Expr::Exists(condition) => Some(condition.as_ref().clone()),
+                    _ => None,
+                })
+            }
+            Self::Sum { .. } => None,
         };
+        condition.map(|condition| Conditions::of(&condition).limits([t, u])).unwrap_or_default()
+    }
+
+    pub fn read(&self, t: &[Row], u: &[Row], reading: Reading) -> Rows {
+        let scope = |t: Row, row: Row| Scope { rows: [t, row], all_of_u: u, reading };
         let scopes = t.iter().map(|&t| scope(t, Row::default()));
         let mut rows = Vec::new();
         match self {
@@ -154,18 +159,20 @@ impl Query {
                 let whole = Expr::And(vec![filter.clone(), on.clone(), after.clone()]);
                 if reading == Reading::Strict {
                     u.iter().try_for_each(|&u| filter.holds(scope(Row::default(), u)).map(drop))?;
+                    let conditions = Conditions::of(&whole);
+                    pairs(t, u).try_for_each(|pair| conditions.raise(pair))?;
                 }
                 for &t in t {
                     let mut has_partner = Ok(false);
                     for &u in u {
                         let is_keyed = !has_key || (t.a.is_some() && t.a == u.b);
-                        if !is_keyed && reading == Reading::Lenient {
+                        if !is_keyed {
                             continue;
                         }
-                        if whole.holds(scope(t, u))? && is_keyed {
+                        if whole.holds(scope(t, u))? {
                             rows.push(vec![t.id, u.id]);
                         }
-                        if is_keyed && has_partner != Ok(true) {
+                        if has_partner != Ok(true) {
                             let matches =
                                 Expr::And(vec![filter.clone(), on.clone()]).holds(scope(t, u));
                             has_partner = if matches == Ok(false) { has_partner } else { matches };
@@ -185,16 +192,18 @@ impl Query {
     }
 }
 
+fn pairs<'a>(t: &'a [Row], u: &'a [Row]) -> impl Iterator<Item = Scope<'a>> {
+    t.iter().flat_map(move |&t| u.iter().map(move |&row| Scope::strict([t, row], u)))
+}
+
 /// Puts an IN or an EXISTS among the conjuncts, bare or in an OR.
 fn add_subquery(conjuncts: &mut Vec<Expr>, rng: &mut Rng, t: &[Row], u: &[Row]) {
     let position = rng.usize(..=conjuncts.len());
     if rng.bool() {
         // The contract leaves open whether a subquery's own errors surface, so it has none.
         let condition = Expr::And(Generator { rng, tables: &[0, 1, 1] }.arguments(1, false));
-        let holds = |t: Row, row: Row| {
-            condition.holds(Scope { rows: [t, row], all_of_u: u, is_lenient: false })
-        };
-        if t.iter().all(|&t| u.iter().all(|&row| holds(t, row).is_ok())) {
+        let conditions = Conditions::of(&condition);
+        if pairs(t, u).all(|pair| conditions.raise(pair).is_ok()) {
             conjuncts.insert(position, Expr::Exists(Box::new(condition)));
         }
         return;

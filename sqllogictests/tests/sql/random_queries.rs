@@ -16,9 +16,13 @@ async fn random_queries_keep_the_contract() {
             println!("seed {seed}: {} violations so far", tally.violations.len());
         }
     }
-    let Tally { had_to_succeed, had_to_fail, could_do_either, mut violations } = tally;
+    let Tally { had_to_succeed, had_to_fail, could_do_either, mut violations, .. } = tally;
     println!(
         "{had_to_succeed} had to succeed, {had_to_fail} had to fail, {could_do_either} could do either"
+    );
+    println!(
+        "under the limits on join keys, {} raised an error and {} dropped one",
+        tally.key_errors_raised, tally.key_errors_dropped
     );
     violations.sort_by_key(String::len);
     assert!(

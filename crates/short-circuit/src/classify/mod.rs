@@ -11,6 +11,8 @@ mod physical;
 
 use std::ops::BitOr;
 
+use datafusion::config::ConfigOptions;
+
 use crate::ShortCircuitOptions;
 
 pub(crate) use functions::is_built_in;
@@ -85,6 +87,12 @@ impl FromIterator<Traits> for Traits {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Classifier<'a> {
     pub options: &'a ShortCircuitOptions,
+}
+
+impl<'a> Classifier<'a> {
+    pub(crate) fn of(config: &'a ConfigOptions) -> Self {
+        Self { options: ShortCircuitOptions::of(config) }
+    }
 }
 
 /// The stable cheap-first partition of a junction's arguments, as indices.

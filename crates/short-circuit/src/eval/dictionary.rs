@@ -6,16 +6,21 @@ use arrow::array::{
     Array, ArrayRef, BooleanArray, DictionaryArray, PrimitiveArray, UInt64Array,
     downcast_dictionary_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{ArrowDictionaryKeyType, ArrowNativeType};
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use parking_lot::Mutex;
 
 use super::{Answer, Rows};
+use crate::classify::Traits;
 
 /// A verdict takes a byte per value to set up, which a few rows cannot earn back from a
 /// dictionary many times their number.
 const MAX_VALUES_PER_ROW: usize = 64;
+
+/// With this many rows for each value, judging them all costs less than finding those in use.
+const ROWS_PER_VALUE_TO_TAKE_ALL: usize = 16;
 
 /// Each partition reads its own dictionary. This bounds the memory kept alive for them.
 const MAX_REMEMBERED: usize = 16;
@@ -24,7 +29,9 @@ const MAX_REMEMBERED: usize = 16;
 enum Verdict {
     Unknown,
     Wanted,
-    Known(Option<bool>),
+    True,
+    False,
+    Null,
 }
 
 /// What is known about one dictionary.
@@ -37,12 +44,21 @@ struct Verdicts {
 }
 
 /// The verdicts of one argument, kept while its dictionaries stay the same.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct ValueCache {
     remembered: Mutex<Vec<Verdicts>>,
+    /// Whether nobody could tell that the argument saw a value that no row uses.
+    may_see_unused: bool,
 }
 
 impl ValueCache {
+    pub(crate) fn new(traits: Traits) -> Self {
+        Self {
+            remembered: Mutex::default(),
+            may_see_unused: traits.is_safe() && !traits.user_defined,
+        }
+    }
+
     /// Answers on `rows`, calling `evaluate` on a small dictionary array of the values not yet
     /// judged. `None` if going row by row is cheaper.
     pub(crate) fn answer(
@@ -56,7 +72,9 @@ impl ValueCache {
                 let Some(mut known) = self.recall(column.values(), rows.count()) else {
                     return Ok(None);
                 };
-                let answer = known.answer(column, rows, evaluate)?;
+                let takes_all = self.may_see_unused
+                    && column.values().len() * ROWS_PER_VALUE_TO_TAKE_ALL <= rows.count();
+                let answer = known.answer(column, rows, takes_all, evaluate)?;
                 self.remember(known);
                 Ok(Some(answer))
             }
@@ -93,6 +111,7 @@ impl Verdicts {
         &mut self,
         column: &DictionaryArray<K>,
         rows: &Rows,
+        takes_all: bool,
         evaluate: &dyn Fn(ArrayRef) -> Result<BooleanArray>,
     ) -> Result<Answer> {
         let (keys, null_slot) = (column.keys(), self.values.len());
@@ -100,29 +119,44 @@ impl Verdicts {
             |row: usize| if keys.is_null(row) { null_slot } else { keys.value(row).as_usize() };
 
         let mut wanted = Vec::new();
-        rows.for_each(|row| {
-            let slot = slot(row);
+        let mut want = |slot: usize| {
             if self.verdicts[slot] == Verdict::Unknown {
                 self.verdicts[slot] = Verdict::Wanted;
                 wanted.push(slot);
             }
-        });
+        };
+        if takes_all {
+            (0..null_slot + usize::from(keys.null_count() > 0)).for_each(want);
+        } else {
+            rows.for_each(|row| want(slot(row)));
+        }
         if !wanted.is_empty() {
             // The NULL key goes last, so that the other keys count up from zero.
             wanted.sort_unstable();
             let verdicts = evaluate(self.dictionary_of::<K>(&wanted)?)?;
             for (&slot, verdict) in wanted.iter().zip(&verdicts) {
-                self.verdicts[slot] = Verdict::Known(verdict);
+                self.verdicts[slot] = match verdict {
+                    Some(true) => Verdict::True,
+                    Some(false) => Verdict::False,
+                    None => Verdict::Null,
+                };
             }
         }
 
-        let rows_with =
-            |verdict| rows.filter(|row| self.verdicts[slot(row)] == Verdict::Known(verdict));
+        let rows_with = |verdict| {
+            // Looking every key up has no branches to mispredict.
+            if keys.null_count() == 0 && rows.count() * 4 > rows.batch_len() {
+                let (keys, verdicts) = (&keys.values()[..], &self.verdicts[..]);
+                let has_verdict = |row: usize| verdicts[keys[row].as_usize()] == verdict;
+                return rows.and_bits(&BooleanBuffer::collect_bool(keys.len(), has_verdict));
+            }
+            rows.filter(|row| self.verdicts[slot(row)] == verdict)
+        };
         let may_be_null =
-            self.verdicts.len() > rows.count() || self.verdicts.contains(&Verdict::Known(None));
+            self.verdicts.len() > rows.count() || self.verdicts.contains(&Verdict::Null);
         Ok(Answer {
-            is_true: rows_with(Some(true)),
-            is_null: if may_be_null { rows_with(None) } else { rows.none() },
+            is_true: rows_with(Verdict::True),
+            is_null: if may_be_null { rows_with(Verdict::Null) } else { rows.none() },
         })
     }
 

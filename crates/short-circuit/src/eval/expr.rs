@@ -26,6 +26,7 @@ use crate::tree::{Kind, Tree, join_all};
 pub(crate) struct ShortCircuitExpr {
     inputs: Vec<PhysicalExprRef>,
     program: Arc<Program>,
+    is_held: bool,
 }
 
 /// The part that all copies share. Its expressions read the inputs, by position.
@@ -42,7 +43,12 @@ pub(crate) struct Program {
 
 impl ShortCircuitExpr {
     pub(crate) fn new(inputs: Vec<PhysicalExprRef>, program: Program) -> Self {
-        Self { inputs, program: Arc::new(program) }
+        Self { inputs, program: Arc::new(program), is_held: false }
+    }
+
+    /// The same node, claiming to be volatile, so that DataFusion does not move it.
+    pub(crate) fn held(self) -> Self {
+        Self { is_held: true, ..self }
     }
 
     pub(crate) fn junction(&self) -> &Junction {
@@ -119,7 +125,7 @@ impl PhysicalExpr for ShortCircuitExpr {
                 inputs.len()
             );
         }
-        Ok(Arc::new(Self { inputs, program: Arc::clone(&self.program) }))
+        Ok(Arc::new(Self { inputs, program: Arc::clone(&self.program), is_held: self.is_held }))
     }
 
     fn fmt_sql(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -132,7 +138,7 @@ impl PhysicalExpr for ShortCircuitExpr {
     }
 
     fn is_volatile_node(&self) -> bool {
-        self.junction().traits().is_volatile()
+        self.is_held || self.junction().traits().is_volatile()
     }
 }
 

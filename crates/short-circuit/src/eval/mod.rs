@@ -14,9 +14,10 @@ mod rows;
 mod tolerant;
 
 pub(crate) use argument::{Argument, Formula, Kernel};
+pub(crate) use dictionary::ValueCache;
 pub(crate) use expr::{Program, ShortCircuitExpr};
 pub(crate) use junction::Junction;
-pub(crate) use pattern::{Pattern, PatternList};
+pub(crate) use pattern::{Case, Pattern, PatternList};
 pub(crate) use projected::{Projected, gather};
 pub(crate) use rows::{Answer, Progress, Rows};
 pub(crate) use tolerant::{TolerantExpr, null_on_error, true_on_error};

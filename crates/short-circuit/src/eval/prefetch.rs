@@ -20,13 +20,15 @@ pub(super) fn prefetch(column: &dyn Array, rows: &Rows) {
     else {
         return;
     };
+    // The views are misses too, and each string's address waits for its view.
+    let mut wanted = Vec::with_capacity(rows.count());
+    rows.for_each(|row| wanted.push(strings.value(row).as_bytes()));
     let mut sum = 0;
-    rows.for_each(|row| {
-        let bytes = strings.value(row).as_bytes();
+    for bytes in wanted {
         let last = bytes.len().saturating_sub(1);
         for line in 0..LINES_PER_STRING {
             sum ^= bytes.get((line * CACHE_LINE).min(last)).copied().unwrap_or(0);
         }
-    });
+    }
     black_box(sum);
 }

@@ -95,27 +95,22 @@ impl Rows {
     /// The rows for which `keep` is true.
     #[inline]
     pub(crate) fn filter(&self, mut keep: impl FnMut(usize) -> bool) -> Self {
-        let words = self.words.iter().enumerate().map(|(i, &word)| {
-            if word == u64::MAX {
-                return (0..64).fold(0, |kept, bit| kept | u64::from(keep(i * 64 + bit)) << bit);
-            }
-            let (mut rest, mut kept) = (word, 0);
-            while rest != 0 {
-                let bit = rest.trailing_zeros();
-                kept |= u64::from(keep(i * 64 + bit as usize)) << bit;
-                rest &= rest - 1;
-            }
-            kept
-        });
-        self.with_words(words.collect())
+        self.filter_words(|word| word.filter(&mut keep))
+    }
+
+    /// The rows that `keep` gives back of each word.
+    #[inline]
+    pub(super) fn filter_words(&self, mut keep: impl FnMut(Word) -> Word) -> Self {
+        self.with_words(self.words().map(|word| keep(word).bits).collect())
     }
 
     #[inline]
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
-        self.filter(|row| {
-            visit(row);
-            false
-        });
+    pub(crate) fn for_each(&self, visit: impl FnMut(usize)) {
+        self.words().flat_map(Word::rows).for_each(visit);
+    }
+
+    fn words(&self) -> impl Iterator<Item = Word> {
+        self.words.iter().enumerate().map(|(i, &bits)| Word { first_row: i * 64, bits })
     }
 
     /// About `size` of the rows, spread over the batch. Each `round` draws different ones.
@@ -140,9 +135,54 @@ impl Rows {
 fn words_of(bits: &BooleanBuffer) -> Vec<u64> {
     let chunks = bits.bit_chunks();
     let mut words = Vec::with_capacity(chunks.chunk_len() + 1);
-    words.extend(chunks.iter());
+    if bits.offset() == 0 {
+        let whole = &bits.values().as_chunks().0[..chunks.chunk_len()];
+        words.extend(whole.iter().copied().map(u64::from_le_bytes));
+    } else {
+        words.extend(chunks.iter());
+    }
     words.push(chunks.remainder_bits());
     words
+}
+
+/// Some of 64 consecutive rows.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Word {
+    first_row: usize,
+    bits: u64,
+}
+
+impl Word {
+    pub(super) fn count(self) -> u32 {
+        self.bits.count_ones()
+    }
+
+    pub(super) fn none(self) -> Self {
+        Self { bits: 0, ..self }
+    }
+
+    pub(super) fn or(self, other: Self) -> Self {
+        Self { bits: self.bits | other.bits, ..self }
+    }
+
+    pub(super) fn without(self, other: Self) -> Self {
+        Self { bits: self.bits & !other.bits, ..self }
+    }
+
+    #[inline]
+    pub(super) fn rows(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || {
+            let bit = std::num::NonZero::new(self.bits)?.trailing_zeros();
+            self.bits &= self.bits - 1;
+            Some(self.first_row + bit as usize)
+        })
+    }
+
+    #[inline]
+    pub(super) fn filter(self, mut keep: impl FnMut(usize) -> bool) -> Self {
+        let kept = |bits, row| bits | u64::from(keep(row)) << (row - self.first_row);
+        Self { bits: self.rows().fold(0, kept), ..self }
+    }
 }
 
 /// A Boolean value for some rows. Those in neither set are FALSE, or were not asked about.

@@ -9,10 +9,10 @@ use recursive::recursive;
 
 use super::expr_tree::{contains, is_junction};
 use super::rewrite::{input_schema, where_needed};
+use crate::Reorder;
 use crate::classify::{Classifier, Traits, cheap_first};
 use crate::functions::Carrier;
 use crate::tree::{Context, Tree};
-use crate::{Reorder, ShortCircuitOptions};
 
 /// An optimizer rule that puts the cheap arguments of each AND and OR in a filter or join
 /// condition before the expensive ones.
@@ -27,7 +27,7 @@ use crate::{Reorder, ShortCircuitOptions};
 pub struct CheapFirst;
 
 impl CheapFirst {
-    /// Creates the rule. It follows the session's [`ShortCircuitOptions`], if it has any.
+    /// Creates the rule. It follows the session's [settings](crate::ShortCircuitOptions), if any.
     pub fn new() -> Self {
         Self
     }
@@ -44,16 +44,17 @@ impl OptimizerRule for CheapFirst {
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let options = config.options();
-        let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
+        let classifier = Classifier::of(&options);
         if classifier.options.is_disabled() || classifier.options.reorder == Reorder::Off {
             return Ok(Transformed::no(plan));
         }
         where_needed(plan, &|node| reordered(node, classifier).is_some(), &|mut node| {
-            if let Some(sorted) = reordered(&node, classifier)
+            if let Some(sorted) =
+                reordered(&node, classifier).map(|tree| tree.map(&mut Expr::clone))
                 && let LogicalPlan::Filter(Filter { predicate, .. })
                 | LogicalPlan::Join(Join { filter: Some(predicate), .. }) = &mut node
             {
-                *predicate = sorted;
+                *predicate = sorted.into_plain();
             }
             Ok(node)
         })
@@ -61,7 +62,7 @@ impl OptimizerRule for CheapFirst {
 }
 
 /// The node's condition in its new order, if that differs.
-fn reordered(plan: &LogicalPlan, classifier: Classifier) -> Option<Expr> {
+fn reordered<'p>(plan: &'p LogicalPlan, classifier: Classifier) -> Option<Tree<&'p Expr>> {
     let (LogicalPlan::Filter(Filter { predicate, .. })
     | LogicalPlan::Join(Join { filter: Some(predicate), .. })) = plan
     else {
@@ -73,24 +74,18 @@ fn reordered(plan: &LogicalPlan, classifier: Classifier) -> Option<Expr> {
     {
         return None;
     }
-    let schema = input_schema(plan);
-    let traits = classifier.logical(predicate, &schema);
+    let (mut tree, mut has_moved) = (Tree::open(predicate, Context::Truth), false);
+    let traits = sort(&mut tree, classifier, &input_schema(plan), &mut has_moved);
     if traits.is_volatile() {
         debug!("declined to reorder {predicate}: it is volatile");
         return None;
     }
-    if !traits.expensive {
-        return None;
-    }
-    let mut tree = Tree::open(predicate.clone(), Context::Truth);
-    let mut has_moved = false;
-    sort(&mut tree, classifier, &schema, &mut has_moved);
-    has_moved.then(|| tree.into_plain())
+    has_moved.then_some(tree)
 }
 
 #[recursive]
 fn sort(
-    tree: &mut Tree<Expr>,
+    tree: &mut Tree<&Expr>,
     classifier: Classifier,
     schema: &DFSchema,
     has_moved: &mut bool,

@@ -4,10 +4,9 @@
 //! The carrier contains its own guards, so it is right wherever DataFusion moves it. The safe
 //! conjuncts stay in sight, for pushdown and pruning.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, HashSet};
 use datafusion_expr::utils::{conjunction, split_conjunction};
 use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use recursive::recursive;
@@ -115,14 +114,16 @@ impl Conjuncts<'_> {
     }
 
     /// Drops repeats, and twins that have met their originals.
-    pub(super) fn deduplicated(self, mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
-        let mut seen = HashSet::new();
-        if conjuncts.iter().any(|conjunct| conjunct.role == Role::Free) {
-            seen.extend(conjuncts.iter().filter_map(|conjunct| self.twin(conjunct)));
-        }
-        conjuncts
-            .retain(|conjunct| conjunct.traits.is_volatile() || seen.insert(conjunct.expr.clone()));
-        conjuncts
+    pub(super) fn deduplicated(self, conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
+        let twins: Vec<Expr> = match conjuncts.iter().any(|conjunct| conjunct.role == Role::Free) {
+            true => conjuncts.iter().filter_map(|conjunct| self.twin(conjunct)).collect(),
+            false => Vec::new(),
+        };
+        let mut seen: HashSet<&Expr> = twins.iter().collect();
+        let is_new: Vec<bool> =
+            conjuncts.iter().map(|c| c.traits.is_volatile() || seen.insert(&c.expr)).collect();
+        drop(seen);
+        conjuncts.into_iter().zip(is_new).filter_map(|(c, is_new)| is_new.then_some(c)).collect()
     }
 
     /// The conjuncts as one predicate. Those that must stand alone are left unguarded.

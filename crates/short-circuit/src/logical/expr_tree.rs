@@ -16,18 +16,20 @@ impl Leaf for Expr {
         }
         match self {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
-                let kind = if op == Operator::Or { Kind::Or } else { Kind::And };
-                Top::Plain(Tree::Junction(kind, vec![Tree::Leaf(*left), Tree::Leaf(*right)]))
+                Top::Plain(junction(op, *left, *right))
             }
             Expr::Not(inner) => Top::Plain(Tree::Not(Box::new(Tree::Leaf(*inner)))),
-            Expr::Alias(alias) => alias.expr.top(),
+            Expr::Alias(alias) => (*alias.expr).top(),
             Expr::HigherOrderFunction(call) => {
-                let shape = Carrier::shape(call.args.first().and_then(Expr::as_literal)).to_owned();
+                let shape = Carrier::shape(call.args.first().and_then(Expr::as_literal));
+                let lambdas =
+                    call.args.iter().filter(|argument| matches!(argument, Expr::Lambda(_)));
                 // A call that a user wrote by hand may be malformed. Planning it reports that.
-                match Tree::from_shape(&shape, Carrier::bodies(call.clone())) {
-                    Ok(tree) => Top::Sealed(tree),
-                    Err(_) => Top::Plain(Tree::Leaf(Expr::HigherOrderFunction(call))),
-                }
+                let Ok(tree) = Tree::from_shape(shape, lambdas.map(|_| ())) else {
+                    return Top::Plain(Tree::Leaf(Expr::HigherOrderFunction(call)));
+                };
+                let mut bodies = Carrier::bodies(call);
+                Top::Sealed(tree.map(&mut |()| bodies.next().unwrap_or_default()))
             }
             other => Top::Plain(Tree::Leaf(other)),
         }
@@ -36,6 +38,28 @@ impl Leaf for Expr {
     fn is_volatile(&self) -> bool {
         contains(self, |node| node.is_volatile_node() && Carrier::of(node).is_none())
     }
+}
+
+/// For a look at DataFusion's own operators that copies nothing. A carrier stays a leaf.
+impl Leaf for &Expr {
+    fn top(self) -> Top<Self> {
+        Top::Plain(match self {
+            _ if !is_junction(self) => Tree::Leaf(self),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => junction(*op, left, right),
+            Expr::Not(inner) => Tree::Not(Box::new(Tree::Leaf(inner))),
+            Expr::Alias(alias) => return alias.expr.as_ref().top(),
+            _ => Tree::Leaf(self),
+        })
+    }
+
+    fn is_volatile(&self) -> bool {
+        Leaf::is_volatile(*self)
+    }
+}
+
+fn junction<L>(op: Operator, left: L, right: L) -> Tree<L> {
+    let kind = if op == Operator::Or { Kind::Or } else { Kind::And };
+    Tree::Junction(kind, vec![Tree::Leaf(left), Tree::Leaf(right)])
 }
 
 /// Whether `expr` is an AND or OR, sealed or not, negated or not.

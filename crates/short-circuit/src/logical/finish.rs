@@ -9,7 +9,6 @@ use super::expr_tree::{contains, is_async_call};
 use super::hoist::{has_junctions_to_hoist, hoist_junctions};
 use super::rewrite::{any_expression, map_keeping_names, where_needed};
 use super::unseal::unseal;
-use crate::ShortCircuitOptions;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 
@@ -27,7 +26,7 @@ impl OptimizerRule for Finish {
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let options = config.options();
-        let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
+        let classifier = Classifier::of(&options);
         if classifier.options.is_disabled() {
             return Ok(Transformed::no(plan));
         }

@@ -19,7 +19,6 @@ use super::join_keys::JoinInputs;
 use super::rewrite::{any_expression, input_schema, map_keeping_names, where_needed};
 use super::seal::{Sealer, is_concerned};
 use super::{dml, simplify};
-use crate::ShortCircuitOptions;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::tree::Context;
@@ -42,7 +41,7 @@ impl OptimizerRule for Guard {
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let options = config.options();
-        let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
+        let classifier = Classifier::of(&options);
         if classifier.options.is_disabled() || dml::is_off_limits(&plan) {
             return Ok(Transformed::no(plan));
         }

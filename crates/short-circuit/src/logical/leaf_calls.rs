@@ -17,7 +17,6 @@ use datafusion_expr::{
 
 use super::expr_tree::{contains, is_junction};
 use super::rewrite::{any_expression, has_guard, input_schema, where_needed};
-use crate::ShortCircuitOptions;
 use crate::classify::Classifier;
 
 const STOCK_RULES: [&str; 2] = ["extract_leaf_expressions", "push_down_leaf_projections"];
@@ -54,7 +53,7 @@ impl OptimizerRule for LeafCalls {
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let options = config.options();
-        let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
+        let classifier = Classifier::of(&options);
         let has = |is_wanted: fn(&Expr) -> bool| {
             move |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_wanted))
         };

@@ -5,7 +5,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion_expr::{Case, Expr, ExprSchemable};
+use datafusion_expr::{Case, Expr, ExprSchemable, Operator};
 use recursive::recursive;
 
 use super::conditions::with_common_guards_first;
@@ -24,6 +24,18 @@ pub(super) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchem
 
 fn is_coalesce(node: &Expr) -> bool {
     matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") && is_built_in(&call.func))
+}
+
+/// Whether `expr` is operators alone and divides by a column, which no simplifying makes safe.
+fn is_plain_division(expr: &Expr) -> bool {
+    let is_plain = |node: &Expr| {
+        matches!(node, Expr::Column(_) | Expr::Literal(..) | Expr::Cast(_) | Expr::BinaryExpr(_))
+    };
+    let divides_by_column = |node: &Expr| {
+        matches!(node, Expr::BinaryExpr(e)
+            if matches!(e.op, Operator::Divide | Operator::Modulo) && e.right.any_column_refs())
+    };
+    contains(expr, divides_by_column) && !contains(expr, |node| !is_plain(node))
 }
 
 pub(super) struct Sealer<'a> {
@@ -79,7 +91,7 @@ impl Sealer<'_> {
         let is_new = !contains(&expr, is_ours);
         let tree = Tree::open(expr, context).try_map(&mut |leaf| {
             let leaf = self.seal(leaf, Context::Value)?;
-            if !is_new || self.traits(&leaf).is_safe() {
+            if !is_new || is_plain_division(&leaf) || self.traits(&leaf).is_safe() {
                 return Ok(leaf);
             }
             // DataFusion's own pass will report the error, in its own words.
@@ -186,13 +198,11 @@ impl Sealer<'_> {
         let compacted = node.map_children(|child| {
             let is_dictionary =
                 matches!(child.get_type(self.schema()), Ok(DataType::Dictionary(..)));
-            Ok(
-                match is_dictionary && child.any_column_refs() && Marker::of_call(&child).is_none()
-                {
-                    true => Transformed::yes(Marker::ValuesInUse.call(child)),
-                    false => Transformed::no(child),
-                },
-            )
+            let reads_rows = child.any_column_refs() || child.contains_outer();
+            Ok(match is_dictionary && reads_rows && Marker::of_call(&child).is_none() {
+                true => Transformed::yes(Marker::ValuesInUse.call(child)),
+                false => Transformed::no(child),
+            })
         });
         compacted.data()
     }

@@ -13,7 +13,6 @@ use super::expr_tree::contains;
 use super::push_down::PushDown;
 use super::unseal::unseal;
 use super::{dml, join_keys, keep_order, simplify};
-use crate::ShortCircuitOptions;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 
@@ -90,7 +89,7 @@ impl OptimizerRule for Supervised {
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let options = config.options();
-        let classifier = Classifier { options: ShortCircuitOptions::of(&options) };
+        let classifier = Classifier::of(&options);
         let stock = self.stock.as_ref();
         match self.concern {
             _ if classifier.options.is_disabled() => stock.rewrite(plan, config),

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
-use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::Column;
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use recursive::recursive;
 
 use super::expr_tree::PatternMatch;
 use super::first_order::{first_order, share_true};
 use super::fuse::Fuser;
 use super::merge::{Merged, merge};
-use crate::classify::{Barrier, Traits};
-use crate::eval::{Argument, Formula, Junction, Kernel, PatternList, Projected};
+use crate::classify::{Barrier, Traits, is_built_in};
+use crate::eval::{Argument, Case, Formula, Junction, Kernel, PatternList, Projected, ValueCache};
 use crate::learn::{Learner, Masking, Profile};
 use crate::tree::{Context, Kind, Tree};
 use crate::{Mode, Reorder};
@@ -106,9 +106,10 @@ impl Compiler<'_> {
             Some(found) => {
                 let patterns =
                     leaves.iter().filter_map(PatternMatch::of).map(|found| found.pattern);
+                let (subject, conversion) = without_conversion(found.subject, fuser);
                 (
-                    fuser.fuse(found.subject, Context::Value)?,
-                    Some(PatternList::new(patterns.collect())),
+                    fuser.fuse(subject, Context::Value)?,
+                    Some(PatternList::new(patterns.collect(), conversion)),
                     found.is_negated,
                     leaves.clone(),
                 )
@@ -128,7 +129,7 @@ impl Compiler<'_> {
             (_, patterns) => {
                 let formula = Formula { expr: Projected::try_new(expr, fuser.schema)?, patterns };
                 if by_value {
-                    Kernel::PerValue(formula, Default::default())
+                    Kernel::PerValue(formula, ValueCache::new(traits))
                 } else {
                     Kernel::Expression(formula)
                 }
@@ -136,6 +137,25 @@ impl Compiler<'_> {
         };
         Ok(Argument { kernel, is_negated, traits, written })
     }
+}
+
+/// Takes DataFusion's `lower` or `upper` off a string, for the matcher to apply as it reads.
+fn without_conversion<'e>(
+    subject: &'e PhysicalExprRef,
+    fuser: Fuser,
+) -> (&'e PhysicalExprRef, Option<Case>) {
+    if let Some(call) = subject.downcast_ref::<ScalarFunctionExpr>()
+        && let [string] = call.args()
+        && is_built_in(call.fun())
+        && string.data_type(fuser.schema).is_ok_and(|t| PatternList::supports(&t))
+    {
+        match call.name() {
+            "lower" => return (string, Some(Case::Lower)),
+            "upper" => return (string, Some(Case::Upper)),
+            _ => {}
+        }
+    }
+    (subject, None)
 }
 
 fn masking(argument: &Argument, mode: Mode) -> Masking {

@@ -19,11 +19,11 @@ use recursive::recursive;
 
 use super::compile::Compiler;
 use super::expr_tree::{PatternMatch, bodies, contains, is_junction};
+use crate::Mode;
 use crate::classify::{Classifier, Traits};
 use crate::eval::{Program, ShortCircuitExpr, TolerantExpr};
 use crate::functions::{Carrier, Marker};
 use crate::tree::{Context, Kind, Tree};
-use crate::{Mode, ShortCircuitOptions};
 
 /// Rewrites expressions over one schema.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl<'a> Fuser<'a> {
     }
 
     pub(super) fn classifier(self) -> Classifier<'a> {
-        Classifier { options: ShortCircuitOptions::of(self.config) }
+        Classifier::of(self.config)
     }
 
     pub(super) fn traits(self, tree: &Tree<PhysicalExprRef>) -> Traits {
@@ -63,7 +63,7 @@ impl<'a> Fuser<'a> {
             {
                 debug!("declined to fuse {expr}: a dynamic filter must stay in sight");
             } else {
-                return self.node(tree, &|_| false);
+                return self.node(tree);
             }
             // What is left of a carrier whose arguments turned out to be safe.
             return Ok(
@@ -77,7 +77,7 @@ impl<'a> Fuser<'a> {
             );
         }
         if PatternMatch::of(expr).is_some_and(|found| !found.pattern.is_plain()) {
-            return self.node(Tree::Leaf(Arc::clone(expr)), &|_| false);
+            return self.node(Tree::Leaf(Arc::clone(expr)));
         }
         self.fuse_within(expr)
     }
@@ -89,7 +89,7 @@ impl<'a> Fuser<'a> {
             && self.reads_one_dictionary(predicate)
             && self.traits(&tree).expensive
         {
-            return self.node(tree, &|_| false);
+            return self.node(tree);
         }
         self.fuse(predicate, Context::Truth)
     }
@@ -144,12 +144,17 @@ impl<'a> Fuser<'a> {
         columns.len() == 1 && columns.iter().all(is_dictionary)
     }
 
-    /// Our node for `tree`. Its inputs are the columns, and whatever else `is_input` picks.
-    pub(crate) fn node(
+    /// Our node for `tree`.
+    pub(crate) fn node(self, tree: Tree<PhysicalExprRef>) -> Result<PhysicalExprRef> {
+        Ok(Arc::new(self.node_with_inputs(tree, &|_| false)?))
+    }
+
+    /// Its inputs are the columns, and whatever else `is_input` picks.
+    pub(super) fn node_with_inputs(
         self,
         tree: Tree<PhysicalExprRef>,
         is_input: &dyn Fn(&PhysicalExprRef) -> bool,
-    ) -> Result<PhysicalExprRef> {
+    ) -> Result<ShortCircuitExpr> {
         let is_nullable = tree.leaves().any(|leaf| leaf.nullable(self.schema).unwrap_or(true));
         let mut inputs = Inputs::default();
         let written = tree.try_map(&mut |leaf| inputs.substitute(leaf, self.schema, is_input))?;
@@ -169,7 +174,7 @@ impl<'a> Fuser<'a> {
             Tree::Junction(kind, arguments) => compiler.junction(kind, arguments)?,
             lone => compiler.junction(Kind::And, vec![lone])?,
         };
-        Ok(Arc::new(ShortCircuitExpr::new(
+        Ok(ShortCircuitExpr::new(
             inputs.exprs,
             Program {
                 written,
@@ -179,7 +184,7 @@ impl<'a> Fuser<'a> {
                 #[cfg(feature = "proto")]
                 options: self.classifier().options.clone(),
             },
-        )))
+        ))
     }
 }
 

@@ -2,12 +2,11 @@
 //!
 //! Apart, the one that ran first would pay for all, and their timings would depend on the order.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaBuilder};
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{HashMap, Result};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, Column, LambdaExpr};
 

@@ -198,8 +198,7 @@ fn fuse_projection(projection: &ProjectionExec, config: &ConfigOptions) -> Resul
 fn fuse_filter(plan: &Plan, filter: &FilterExec, config: &ConfigOptions) -> Result<Option<Plan>> {
     let schema = filter.input().schema();
     let fuser = Fuser::new(config, &schema);
-    let tree = Tree::open(Arc::clone(filter.predicate()), Context::Truth);
-    let statistics = match fuser.is_worth_fusing(&tree) {
+    let statistics = match fuser.is_worth_fusing(&Tree::Leaf(Arc::clone(filter.predicate()))) {
         true => {
             StatisticsContext::new().compute(filter.input().as_ref(), &StatisticsArgs::new()).ok()
         }
@@ -266,5 +265,7 @@ fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Optio
         is_one_sided && !has_variables && !contains(expr, needs_its_mask) && is_safe(expr)
     };
     let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
-    Ok(with_expression(filter, fuser.node(tree, &can_be_lifted)?))
+    // The whole node is one-sided too, if its guards have gone to the other input.
+    let node = fuser.node_with_inputs(tree, &can_be_lifted)?.held();
+    Ok(with_expression(filter, Arc::new(node)))
 }

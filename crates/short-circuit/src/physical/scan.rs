@@ -108,7 +108,7 @@ fn stages(conjuncts: Vec<Tree<PhysicalExprRef>>, fuser: Fuser) -> Result<Vec<Phy
 
     let mut stages: Vec<PhysicalExprRef> = light.into_iter().map(Tree::into_plain).collect();
     if !last.is_empty() {
-        stages.push(fuser.node(Tree::Junction(Kind::Where, last), &|_| false)?);
+        stages.push(fuser.node(Tree::Junction(Kind::Where, last))?);
     }
     Ok(stages)
 }

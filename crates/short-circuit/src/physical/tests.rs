@@ -129,7 +129,7 @@ fn fused(tree: &Tree<Leaf>, context: Context, schema: &Schema, rng: &mut Rng) ->
     });
     let mut config = ConfigOptions::default();
     config.extensions.insert(options);
-    Fuser::new(&config, schema).node(calls.unwrap().flatten(context), &|_| false).unwrap()
+    Fuser::new(&config, schema).node(calls.unwrap().flatten(context)).unwrap()
 }
 
 fn call(name: &str, leaf: Leaf, schema: &Schema) -> Result<PhysicalExprRef> {

@@ -1,153 +1,171 @@
-//! Picks the library that matches a list of patterns fastest.
+//! Picks the fastest search for a list of patterns, and runs it over a column.
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use arrow::array::ArrayAccessor;
-use memchr::memmem::Finder;
-use parking_lot::Mutex;
-use regex_automata::Input;
-use regex_automata::meta::{Cache, Regex};
+use std::borrow::Cow;
+use std::sync::OnceLock;
 
-use super::{Needle, Pattern};
+use regex_syntax::hir::Hir;
+
+use super::automata::{Automata, for_ascii};
+use super::search::{Plain, Search};
+use super::stretch::{Stretch, Strings};
+use super::{Case, Needle, Pattern};
 use crate::eval::Rows;
+use crate::eval::rows::Word;
 
 #[derive(Debug)]
-pub(crate) enum Matcher {
+pub(super) struct Matcher {
+    engine: Engine,
+    /// What `lower` or `upper` would do to a string before it is matched.
+    conversion: Option<Case>,
+    /// The case that `engine` wants an ASCII string in.
+    ascii_case: Option<Case>,
+    /// Set if `engine` is right only for ASCII strings. It is compiled when another one comes.
+    beyond_ascii: Option<OnceLock<Result<Automata, String>>>,
+    patterns: Vec<Pattern>,
+}
+
+#[derive(Debug)]
+enum Engine {
     Plain(Plain),
-    /// ASCII needles without regard to case. An ASCII string is lowered and searched as plain
-    /// text. Any other goes to the regex, since `k` also matches the Kelvin sign.
-    Folded(Plain, Automata),
     Regex(Automata),
 }
 
 impl Matcher {
-    pub(super) fn compile(patterns: &[Pattern]) -> Result<Self, String> {
+    pub(super) fn compile(patterns: &[Pattern], conversion: Option<Case>) -> Result<Self, String> {
         let needles: Option<Vec<&Needle>> = patterns.iter().map(|p| p.needle.as_ref()).collect();
         let needles = needles.unwrap_or_default();
-        if needles.iter().all(|needle| !needle.ignores_case) {
-            if let Some(plain) = Plain::new(&needles) {
-                return Ok(Self::Plain(plain));
+        let heeds_case = needles.iter().all(|needle| !needle.ignores_case);
+        // Lowering is right for ASCII alone: `k` also matches the Kelvin sign.
+        let can_be_lowered = needles.iter().all(|n| n.ignores_case && n.text.is_ascii());
+
+        let plain = (heeds_case || can_be_lowered).then(|| Plain::new(&needles)).flatten();
+        let (engine, ascii_case, is_for_ascii) = match plain {
+            Some(plain) if heeds_case => (Engine::Plain(plain), conversion, false),
+            Some(plain) => (Engine::Plain(plain), Some(Case::Lower), true),
+            None => {
+                let parsed = parse(patterns)?;
+                let narrowed = for_ascii(&parsed);
+                let automata = Automata::compile(narrowed.as_ref().unwrap_or(&parsed))?;
+                (Engine::Regex(automata), conversion, narrowed.is_some())
             }
-        } else if needles.iter().all(|needle| needle.ignores_case && needle.text.is_ascii())
-            && let Some(plain) = Plain::new(&needles)
-        {
-            return Ok(Self::Folded(plain, Automata::compile(patterns)?));
-        }
-        Automata::compile(patterns).map(Self::Regex)
+        };
+        let beyond_ascii = is_for_ascii.then(OnceLock::new);
+        Ok(Self { engine, conversion, ascii_case, beyond_ascii, patterns: patterns.to_vec() })
     }
 
     /// Those of `rows` whose string matches.
-    pub(super) fn find<'a>(
-        &self,
-        strings: impl ArrayAccessor<Item = &'a str>,
-        rows: &Rows,
-    ) -> Rows {
-        match self {
-            // The commonest pattern gets a loop with no branch on its kind.
-            Self::Plain(Plain::Contains(finder)) => {
-                rows.filter(|row| finder.find(strings.value(row).as_bytes()).is_some())
-            }
-            Self::Plain(plain) => rows.filter(|row| plain.is_match(strings.value(row).as_bytes())),
-            Self::Folded(plain, automata) => automata.with_search(|is_match| {
-                let mut lowered = Vec::new();
-                rows.filter(|row| {
-                    let string = strings.value(row);
-                    if !string.is_ascii() {
-                        return is_match(string);
-                    }
-                    lowered.clear();
-                    lowered.extend_from_slice(string.as_bytes());
-                    lowered.make_ascii_lowercase();
-                    plain.is_match(&lowered)
-                })
-            }),
-            Self::Regex(automata) => {
-                automata.with_search(|is_match| rows.filter(|row| is_match(strings.value(row))))
-            }
+    pub(super) fn find<'a>(&self, strings: impl Strings<'a>, rows: &Rows) -> Result<Rows, String> {
+        match &self.engine {
+            Engine::Plain(Plain::Anchored(search)) => self.find_with(search, strings, rows),
+            Engine::Plain(Plain::Contains(search)) => self.find_with(&**search, strings, rows),
+            Engine::Plain(Plain::ContainsAny(search)) => self.find_with(search, strings, rows),
+            Engine::Regex(automata) => self.find_with(automata.searcher(), strings, rows),
         }
     }
-}
 
-/// A search for plain strings.
-#[derive(Debug)]
-pub(crate) enum Plain {
-    Equals(Vec<u8>),
-    StartsWith(Vec<u8>),
-    EndsWith(Vec<u8>),
-    Contains(Box<Finder<'static>>),
-    ContainsAny(AhoCorasick),
-}
-
-impl Plain {
-    fn new(needles: &[&Needle]) -> Option<Self> {
-        let bytes = |needle: &&Needle| match needle.ignores_case {
-            true => needle.text.to_ascii_lowercase().into_bytes(),
-            false => needle.text.clone().into_bytes(),
-        };
-        match needles {
-            [] => None,
-            [needle] => Some(match (needle.at_start, needle.at_end) {
-                (true, true) => Self::Equals(bytes(needle)),
-                (true, false) => Self::StartsWith(bytes(needle)),
-                (false, true) => Self::EndsWith(bytes(needle)),
-                (false, false) => {
-                    Self::Contains(Box::new(Finder::new(&bytes(needle)).into_owned()))
-                }
-            }),
-            _ if needles.iter().any(|needle| needle.at_start || needle.at_end) => None,
-            // Only the leftmost kinds get the vectorised prefilter.
-            _ => AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostFirst)
-                .build(needles.iter().map(bytes))
-                .ok()
-                .map(Self::ContainsAny),
+    fn find_with<'a>(
+        &self,
+        mut search: impl Search,
+        strings: impl Strings<'a>,
+        rows: &Rows,
+    ) -> Result<Rows, String> {
+        if self.ascii_case.is_none() && self.beyond_ascii.is_none() {
+            return Ok(rows.filter_words(|word| {
+                let stretch = search.can_skip().then(|| Stretch::of(strings, word)).flatten();
+                let (found, rest) = stretch.map_or((word.none(), word), |stretch| {
+                    let found = in_stretch(&mut search, strings, &stretch, stretch.bytes);
+                    (found, word.without(stretch.rows))
+                });
+                found.or(rest.filter(|row| search.is_match(strings.value(row).as_bytes())))
+            }));
         }
+
+        let (mut scratch, mut others) = (Vec::new(), Vec::new());
+        let found = rows.filter_words(|word| {
+            let stretch = Stretch::of(strings, word).filter(|stretch| stretch.bytes.is_ascii());
+            let (found, rest) = stretch.map_or((word.none(), word), |stretch| {
+                let bytes = self.in_ascii_case(stretch.bytes, &mut scratch);
+                (in_stretch(&mut search, strings, &stretch, bytes), word.without(stretch.rows))
+            });
+            found.or(rest.filter(|row| {
+                let string = strings.value(row).as_bytes();
+                if !string.is_ascii() {
+                    others.push(row);
+                    return false;
+                }
+                search.is_match(self.in_ascii_case(string, &mut scratch))
+            }))
+        });
+        if others.is_empty() {
+            return Ok(found);
+        }
+
+        let mut exact = self.exact()?.map(Automata::searcher);
+        let mut others = others.into_iter().peekable();
+        Ok(found.or(&rows.filter(|row| {
+            others.next_if_eq(&row).is_some() && {
+                let string = self.converted(strings.value(row));
+                match &mut exact {
+                    Some(exact) => exact.is_match(string.as_bytes()),
+                    None => search.is_match(string.as_bytes()),
+                }
+            }
+        })))
+    }
+
+    /// What matches the strings that are not ASCII, if `engine` cannot.
+    fn exact(&self) -> Result<Option<&Automata>, String> {
+        let compile = || Automata::compile(&parse(&self.patterns)?);
+        let compiled = self.beyond_ascii.as_ref().map(|cell| cell.get_or_init(compile).as_ref());
+        compiled.transpose().map_err(String::clone)
     }
 
     #[inline]
-    fn is_match(&self, string: &[u8]) -> bool {
-        match self {
-            Self::Equals(needle) => string == needle,
-            Self::StartsWith(needle) => string.starts_with(needle),
-            Self::EndsWith(needle) => string.ends_with(needle),
-            Self::Contains(finder) => finder.find(string).is_some(),
-            Self::ContainsAny(automaton) => automaton.is_match(string),
+    fn in_ascii_case<'b>(&self, ascii: &'b [u8], scratch: &'b mut Vec<u8>) -> &'b [u8] {
+        scratch.clear();
+        match self.ascii_case {
+            Some(Case::Lower) => scratch.extend(ascii.iter().map(u8::to_ascii_lowercase)),
+            Some(Case::Upper) => scratch.extend(ascii.iter().map(u8::to_ascii_uppercase)),
+            None => return ascii,
+        }
+        scratch
+    }
+
+    fn converted<'b>(&self, string: &'b str) -> Cow<'b, str> {
+        match self.conversion {
+            Some(Case::Lower) => string.to_lowercase().into(),
+            Some(Case::Upper) => string.to_uppercase().into(),
+            None => string.into(),
         }
     }
 }
 
-/// The `regex` crate's engine, with its scratch space taken once per batch. `regex::Regex`
-/// takes it once per string, behind a lock for every thread but one.
-#[derive(Debug)]
-pub(crate) struct Automata {
-    /// One for the whole list, unless together the patterns exceed the engine's size limit.
-    regexes: Vec<Regex>,
-    spare_caches: Mutex<Vec<Vec<Cache>>>,
+fn parse(patterns: &[Pattern]) -> Result<Vec<Hir>, String> {
+    let parse = |pattern: &Pattern| regex_syntax::parse(&pattern.regex).map_err(|e| e.to_string());
+    patterns.iter().map(parse).collect()
 }
 
-impl Automata {
-    fn compile(patterns: &[Pattern]) -> Result<Self, String> {
-        let sources: Vec<&str> = patterns.iter().map(|pattern| pattern.regex.as_str()).collect();
-        let regexes = match Regex::new_many(&sources) {
-            Ok(regex) => vec![regex],
-            Err(_) => {
-                let each =
-                    sources.iter().map(|source| Regex::new(source).map_err(|e| e.to_string()));
-                each.collect::<Result<_, _>>()?
-            }
-        };
-        Ok(Self { regexes, spare_caches: Mutex::default() })
+/// The rows of `stretch` that match. `bytes` is its own, or a copy in another case.
+#[inline]
+fn in_stretch<'a>(
+    search: &mut impl Search,
+    strings: impl Strings<'a>,
+    stretch: &Stretch<'a>,
+    bytes: &[u8],
+) -> Word {
+    if !search.can_skip() {
+        return stretch.rows.filter(|row| search.is_match(&bytes[stretch.place(strings, row)]));
     }
-
-    fn with_search<T>(&self, run: impl FnOnce(&mut dyn FnMut(&str) -> bool) -> T) -> T {
-        let spare = self.spare_caches.lock().pop();
-        let mut caches =
-            spare.unwrap_or_else(|| self.regexes.iter().map(Regex::create_cache).collect());
-        let result = run(&mut |string| {
-            let input = Input::new(string).earliest(true);
-            let mut engines = self.regexes.iter().zip(&mut caches);
-            engines.any(|(regex, cache)| regex.search_half_with(cache, &input).is_some())
-        });
-        self.spare_caches.lock().push(caches);
-        result
-    }
+    let mut hit = search.next_hit(bytes);
+    stretch.rows.filter(|row| {
+        let place = stretch.place(strings, row);
+        if hit.as_ref().is_some_and(|hit| hit.start < place.start) {
+            let next = search.next_hit(&bytes[place.start..]);
+            hit = next.map(|hit| place.start + hit.start..place.start + hit.end);
+        }
+        hit.as_ref().is_some_and(|hit| {
+            let within = hit.start - place.start..hit.end - place.start;
+            hit.start <= place.end && search.confirms(&bytes[place], within)
+        })
+    })
 }

@@ -3,7 +3,10 @@
 //! Arrow's kernels compile their pattern for every batch. Behind a selective guard that is
 //! nearly all of their cost.
 
+mod automata;
 mod matcher;
+mod search;
+mod stretch;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +16,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::comparison::regexp_is_match_scalar;
 use arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, internal_err};
 
 use self::matcher::Matcher;
 use super::prefetch::prefetch;
@@ -92,17 +95,25 @@ impl Pattern {
     }
 }
 
+/// A `lower` or `upper` around the column that is matched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Case {
+    Lower,
+    Upper,
+}
+
 /// Patterns that are matched in one pass. A string matches if any of them does.
 #[derive(Debug)]
 pub(crate) struct PatternList {
     patterns: Vec<Pattern>,
+    conversion: Option<Case>,
     /// Compiled on first use, since a plan may be explained or shipped and never run.
     matcher: OnceLock<Result<Matcher, String>>,
 }
 
 impl PatternList {
-    pub(crate) fn new(patterns: Vec<Pattern>) -> Self {
-        Self { patterns, matcher: OnceLock::new() }
+    pub(crate) fn new(patterns: Vec<Pattern>, conversion: Option<Case>) -> Self {
+        Self { patterns, conversion, matcher: OnceLock::new() }
     }
 
     pub(crate) fn supports(data_type: &DataType) -> bool {
@@ -112,33 +123,40 @@ impl PatternList {
         }
     }
 
-    pub(crate) fn compile(&self) -> &Result<Matcher, String> {
-        self.matcher.get_or_init(|| Matcher::compile(&self.patterns))
+    pub(crate) fn compile(&self) {
+        self.matcher();
+    }
+
+    fn matcher(&self) -> &Result<Matcher, String> {
+        self.matcher.get_or_init(|| Matcher::compile(&self.patterns, self.conversion))
+    }
+
+    /// Arrow refuses the same patterns, and it is Arrow's error that users expect.
+    fn refusal(&self, cause: &str) -> DataFusionError {
+        let in_arrow = self.patterns.iter().find_map(|pattern| {
+            regexp_is_match_scalar(&StringArray::new_null(0), &pattern.regex, None).err()
+        });
+        in_arrow.map_or_else(
+            || exec_datafusion_err!("Regular expression did not compile: {cause}"),
+            Into::into,
+        )
     }
 
     pub(crate) fn answer(&self, strings: &ArrayRef, rows: &Rows) -> Result<Answer> {
         if let DataType::Dictionary(_, values) = strings.data_type() {
             return self.answer(&cast(strings, values)?, rows);
         }
-        let matcher = match self.compile() {
-            Ok(matcher) => matcher,
-            Err(cause) => {
-                // Arrow refuses the same patterns, and it is Arrow's error that users expect.
-                for pattern in &self.patterns {
-                    regexp_is_match_scalar(&StringArray::new_null(0), &pattern.regex, None)?;
-                }
-                return exec_err!("Regular expression did not compile: {cause}");
-            }
-        };
+        let matcher = self.matcher().as_ref().map_err(|cause| self.refusal(cause))?;
         let valid = strings.nulls().map(|nulls| rows.and_bits(nulls.inner()));
         let valid = valid.as_ref().unwrap_or(rows);
         prefetch(strings, valid);
-        let is_true = match strings.data_type() {
+        let found = match strings.data_type() {
             DataType::Utf8 => matcher.find(strings.as_string::<i32>(), valid),
             DataType::LargeUtf8 => matcher.find(strings.as_string::<i64>(), valid),
             DataType::Utf8View => matcher.find(strings.as_string_view(), valid),
             other => return internal_err!("a pattern cannot match {other}"),
         };
+        let is_true = found.map_err(|cause| self.refusal(&cause))?;
         Ok(Answer { is_true, is_null: rows.without(valid) })
     }
 }

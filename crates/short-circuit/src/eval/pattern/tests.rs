@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Scalar, StringArray};
+use arrow::array::{
+    Array, ArrayBuilder, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar, StringArray,
+    StringViewBuilder, UInt32Array,
+};
 use arrow::compute::kernels::comparison::{ilike, like, regexp_is_match_scalar};
-use arrow::compute::{cast, or};
+use arrow::compute::{cast, or, take};
 use arrow::datatypes::DataType;
+use datafusion::functions::string::{lower, upper};
+use datafusion_physical_expr::expressions::Column;
+use datafusion_physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use fastrand::Rng;
 
-use super::{Pattern, PatternList};
+use super::{Case, Pattern, PatternList};
 use crate::eval::Rows;
 
 /// Letters whose case folding leaves ASCII or changes length, and all that is special in a pattern.
@@ -39,9 +45,9 @@ const PIECES: [&str; 24] = [
     "a long run of plain text",
 ];
 
-const REGEX_PIECES: [&str; 18] = [
-    "a", "b", "k", "S", "σ", ".", ".*", "a+", "^", "$", "|", "[a-k]", r"\w", r"\b", "(?m)", "(?s)",
-    "(?-i)", "(ab)?",
+const REGEX_PIECES: [&str; 24] = [
+    "ab", "aba", "long run", r"\W", r"\d{0,2}", r"\B", "a", "b", "k", "S", "σ", ".", ".*", "a+",
+    "^", "$", "|", "[a-k]", r"\w", r"\b", "(?m)", "(?s)", "(?-i)", "(ab)?",
 ];
 
 fn text(rng: &mut Rng, pieces: &[&str], most: usize) -> String {
@@ -68,33 +74,66 @@ fn random_pattern(
     (Pattern::like(&pattern, ignores_case), expected.unwrap())
 }
 
+/// The same strings in several buffers, with other text between them, and some out of order.
+fn scattered_views(strings: &StringArray, rng: &mut Rng) -> ArrayRef {
+    let mut views = StringViewBuilder::new().with_fixed_block_size(2000).with_deduplicate_strings();
+    let mut kept = Vec::new();
+    for string in strings {
+        if rng.u8(..8) == 0 {
+            views.append_value(text(rng, &PIECES[..6], 30));
+        }
+        kept.push(views.len() as u32);
+        views.append_option(string);
+    }
+    take(&views.finish(), &UInt32Array::from(kept), None).unwrap()
+}
+
+/// By DataFusion's own functions.
+fn converted(strings: &StringArray, conversion: Option<Case>) -> StringArray {
+    let function = match conversion {
+        Some(Case::Lower) => lower(),
+        Some(Case::Upper) => upper(),
+        None => return strings.clone(),
+    };
+    let batch = RecordBatch::try_from_iter([("s", Arc::new(strings.clone()) as ArrayRef)]).unwrap();
+    let column = vec![Arc::new(Column::new("s", 0)) as _];
+    let call = ScalarFunctionExpr::try_new(function, column, batch.schema_ref(), Arc::default());
+    call.unwrap().evaluate(&batch).unwrap().into_array(strings.len()).unwrap().as_string().clone()
+}
+
 #[test]
 fn pattern_lists_match_what_arrow_matches() {
     let dictionary = DataType::Dictionary(Box::new(DataType::Int16), Box::new(DataType::Utf8));
     let types = [DataType::Utf8, DataType::LargeUtf8, DataType::Utf8View, dictionary];
     let mut rng = Rng::with_seed(7);
     let mut matches = 0;
-    for _ in 0..1200 {
+    for _ in 0..2000 {
         // Arrow takes other paths when everything is ASCII, and so do we.
         let pieces: Vec<&str> = if rng.bool() {
             PIECES.to_vec()
         } else {
             PIECES.into_iter().filter(|p| p.is_ascii()).collect()
         };
+        // A view holds a short string itself, and points at a long one.
+        let most = [6, 30][rng.usize(..2)];
         let strings: StringArray =
-            (0..150).map(|_| (rng.u8(..8) > 0).then(|| text(&mut rng, &pieces, 6))).collect();
+            (0..150).map(|_| (rng.u8(..8) > 0).then(|| text(&mut rng, &pieces, most))).collect();
+        let conversion = [None, None, Some(Case::Lower), Some(Case::Upper)][rng.usize(..4)];
+        let converted = converted(&strings, conversion);
         let style = rng.u8(..4);
         let (patterns, expected): (Vec<_>, Vec<_>) = (0..rng.usize(1..4))
-            .map(|_| random_pattern(&mut rng, style, &pieces, &strings))
+            .map(|_| random_pattern(&mut rng, style, &pieces, &converted))
             .unzip();
         let expected = expected.into_iter().reduce(|a, b| or(&a, &b).unwrap()).unwrap();
 
-        let list = PatternList::new(patterns);
-        let (offset, density) = (rng.usize(..9), rng.u8(1..5));
+        let list = PatternList::new(patterns, conversion);
+        let (offset, density) = (rng.usize(..9), [1, 2, 3, 4, 4][rng.usize(..5)]);
         let rows = Rows::all(150 - offset).filter(|_| rng.u8(..4) < density);
         let strings: ArrayRef = Arc::new(strings);
-        for data_type in &types {
-            let column = cast(&strings, data_type).unwrap().slice(offset, 150 - offset);
+        let mut columns = types.iter().map(|t| cast(&strings, t).unwrap()).collect::<Vec<_>>();
+        columns.push(scattered_views(strings.as_string(), &mut rng));
+        for column in columns {
+            let (data_type, column) = (column.data_type(), column.slice(offset, 150 - offset));
             let actual = list.answer(&column, &rows).unwrap().into_array();
             let (actual, expected): (Vec<_>, Vec<_>) =
                 (actual.iter().collect(), expected.iter().skip(offset).collect());
@@ -102,7 +141,7 @@ fn pattern_lists_match_what_arrow_matches() {
                 let string = strings.as_string::<i32>().value(offset + row);
                 assert_eq!(
                     actual[row], expected[row],
-                    "{string:?} as {data_type} against {:?}",
+                    "{string:?} as {data_type} in {conversion:?} against {:?}",
                     list.patterns
                 );
                 matches += usize::from(expected[row] == Some(true));

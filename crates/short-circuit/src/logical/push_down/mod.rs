@@ -41,10 +41,10 @@ impl<'a> PushDown<'a> {
         if self.can_leave_to_stock(&plan) {
             return self.stock.rewrite(plan, self.config);
         }
-        let (mut predicates, mut input) = (Vec::new(), Arc::new(plan));
-        while let LogicalPlan::Filter(filter) = input.as_ref() {
-            predicates.push(filter.predicate.clone());
-            input = Arc::clone(&filter.input);
+        let (mut predicates, mut input) = (Vec::new(), plan);
+        while let LogicalPlan::Filter(filter) = input {
+            predicates.push(filter.predicate);
+            input = Arc::unwrap_or_clone(filter.input);
         }
         let schema = Arc::clone(input.schema());
         let filters = self.filters(&schema);
@@ -54,10 +54,10 @@ impl<'a> PushDown<'a> {
         let mut levels = filters.levels(filters.deduplicated(conjuncts.collect()));
         let plan = if levels.len() > 1 {
             levels[1..].iter_mut().for_each(|level| hold(level));
-            levels.into_iter().fold(input, |input, level| filters.filter(level, input))
+            levels.into_iter().fold(Arc::new(input), |input, level| filters.filter(level, input))
         } else {
             let conjuncts = levels.pop().unwrap_or_default();
-            match Arc::unwrap_or_clone(input) {
+            match input {
                 LogicalPlan::Join(join) => self.through_join(conjuncts, join)?,
                 LogicalPlan::TableScan(scan) => self.into_scan(conjuncts, scan, filters)?,
                 node => self.through(conjuncts, Arc::new(node), filters)?,

@@ -1,0 +1,92 @@
+//! Strings that lie one after another in memory, so that one search can cover them all.
+//!
+//! On a short string, starting a search costs more than the search. ClickHouse also searches a
+//! whole column at once.
+
+use std::ops::Range;
+
+use arrow::array::{
+    ArrayAccessor, ByteView, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait,
+    StringViewArray,
+};
+
+use crate::eval::rows::Word;
+
+/// With fewer of a word's 64 rows, too much of the search would be of other rows.
+const MIN_ROWS: u32 = 40;
+
+/// Longer strings gain nothing, and a stretch may have to be copied.
+const MAX_BYTES: usize = 1 << 15;
+
+/// A column of strings that can say where they are.
+pub(super) trait Strings<'a>: ArrayAccessor<Item = &'a str> + Copy {
+    /// The index of the buffer that holds the row's string, if one does, and its place there.
+    fn place(self, row: usize) -> Option<(usize, Range<usize>)>;
+
+    fn buffer(self, index: usize) -> &'a [u8];
+}
+
+impl<'a, O: OffsetSizeTrait> Strings<'a> for &'a GenericStringArray<O> {
+    #[inline]
+    fn place(self, row: usize) -> Option<(usize, Range<usize>)> {
+        let offsets = self.value_offsets();
+        Some((0, offsets[row].as_usize()..offsets[row + 1].as_usize()))
+    }
+
+    fn buffer(self, _: usize) -> &'a [u8] {
+        self.value_data()
+    }
+}
+
+impl<'a> Strings<'a> for &'a StringViewArray {
+    #[inline]
+    fn place(self, row: usize) -> Option<(usize, Range<usize>)> {
+        let ByteView { length, buffer_index, offset, .. } = self.views()[row].into();
+        let start = offset as usize;
+        (length > MAX_INLINE_VIEW_LEN)
+            .then_some((buffer_index as usize, start..start + length as usize))
+    }
+
+    fn buffer(self, index: usize) -> &'a [u8] {
+        &self.data_buffers()[index]
+    }
+}
+
+pub(super) struct Stretch<'a> {
+    /// The strings, and whatever lies between them.
+    pub bytes: &'a [u8],
+    pub rows: Word,
+    /// Of `bytes`, in their buffer.
+    offset: usize,
+}
+
+impl<'a> Stretch<'a> {
+    /// Those of `word` that follow the first one in its buffer, if they make a dense stretch.
+    #[inline]
+    pub(super) fn of(strings: impl Strings<'a>, word: Word) -> Option<Self> {
+        if word.count() < MIN_ROWS {
+            return None;
+        }
+        let (buffer, first) = word.rows().find_map(|row| strings.place(row))?;
+        let (mut end, mut used) = (first.start, 0);
+        let rows = word.filter(|row| match strings.place(row) {
+            Some((index, place)) if index == buffer && place.start >= end => {
+                (end, used) = (place.end, used + place.len());
+                true
+            }
+            _ => false,
+        });
+        let bytes = &strings.buffer(buffer)[first.start..end];
+        (bytes.len() <= MAX_BYTES.min(2 * used)).then_some(Self {
+            bytes,
+            rows,
+            offset: first.start,
+        })
+    }
+
+    /// Where in `bytes` the string of one of its rows is.
+    #[inline]
+    pub(super) fn place(&self, strings: impl Strings<'a>, row: usize) -> Range<usize> {
+        strings.place(row).map_or(0..0, |(_, at)| at.start - self.offset..at.end - self.offset)
+    }
+}

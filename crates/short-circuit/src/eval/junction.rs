@@ -78,15 +78,8 @@ impl Junction {
                 }
             };
             probe.score(index, &run.answer);
-            let decided = self.fold(index, &run, &mut progress);
-            observations.push(Observation {
-                index,
-                undecided,
-                decided,
-                evaluated: run.rows,
-                elapsed: run.elapsed,
-                gathering: run.gathering,
-            });
+            let asked = shown.count();
+            observations.push(self.fold(index, run, asked, &mut progress));
         }
 
         let report =
@@ -95,13 +88,15 @@ impl Junction {
         Ok(progress.finish())
     }
 
-    fn fold(&self, index: usize, run: &Run, progress: &mut Progress) -> usize {
-        let decided = progress.fold(&run.answer);
+    fn fold(&self, index: usize, run: Run, asked: usize, progress: &mut Progress) -> Observation {
+        let Run { answer, rows: evaluated, elapsed, gathering } = run;
+        let undecided = progress.undecided().count();
+        let decided = progress.fold(answer, asked);
         let totals = &self.totals[index];
-        totals.evaluated.fetch_add(run.rows as u64, Relaxed);
+        totals.evaluated.fetch_add(evaluated as u64, Relaxed);
         totals.decided.fetch_add(decided as u64, Relaxed);
-        totals.nanos.fetch_add(run.elapsed.as_nanos() as u64, Relaxed);
-        decided
+        totals.nanos.fetch_add(elapsed.as_nanos() as u64, Relaxed);
+        Observation { index, undecided, decided, evaluated, elapsed, gathering }
     }
 
     /// Finishes a batch on which `remaining[0]` has failed.
@@ -131,7 +126,7 @@ impl Junction {
             let index = pending[next].index;
             match self.arguments[index].run(inputs, progress.undecided(), true, &self.clock) {
                 Ok(run) => {
-                    self.fold(index, &run, &mut progress);
+                    self.fold(index, run, undecided, &mut progress);
                     pending.remove(next);
                 }
                 Err(error) => pending[next].failure = Some((error, undecided)),

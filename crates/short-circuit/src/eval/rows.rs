@@ -181,7 +181,11 @@ impl Word {
     #[inline]
     pub(super) fn filter(self, mut keep: impl FnMut(usize) -> bool) -> Self {
         let kept = |bits, row| bits | u64::from(keep(row)) << (row - self.first_row);
-        Self { bits: self.rows().fold(0, kept), ..self }
+        let bits = match self.bits {
+            u64::MAX => (0..64).map(|bit| self.first_row + bit).fold(0, kept),
+            _ => self.rows().fold(0, kept),
+        };
+        Self { bits, ..self }
     }
 }
 
@@ -272,17 +276,19 @@ impl<'a> Progress<'a> {
         &self.undecided
     }
 
-    /// Folds in an answer on at least the undecided rows, and counts those that it decides.
-    pub(crate) fn fold(&mut self, answer: &Answer) -> usize {
+    /// Folds in an answer on `asked` rows, among which are all the undecided ones. Counts those
+    /// that it decides.
+    pub(crate) fn fold(&mut self, answer: Answer, asked: usize) -> usize {
         let before = self.undecided.count();
-        self.undecided = Cow::Owned(match self.kind {
-            Kind::And => self.undecided.and(&answer.is_true.or(&answer.is_null)),
-            Kind::Where => self.undecided.and(&answer.is_true),
-            Kind::Or => self.undecided.without(&answer.is_true),
-        });
         if !answer.is_null.is_empty() && self.kind != Kind::Where {
             self.saw_null = self.saw_null.or(&answer.is_null);
         }
+        self.undecided = Cow::Owned(match self.kind {
+            Kind::And => self.undecided.and(&answer.is_true.or(&answer.is_null)),
+            Kind::Where if asked == before => answer.is_true,
+            Kind::Where => self.undecided.and(&answer.is_true),
+            Kind::Or => self.undecided.without(&answer.is_true),
+        });
         before - self.undecided.count()
     }
 

@@ -52,7 +52,8 @@ fn answer(tree: &Tree<&LambdaArgument>, rows: &Rows) -> Result<Answer> {
                 if progress.undecided().is_empty() {
                     break;
                 }
-                progress.fold(&answer(argument, progress.undecided())?);
+                progress
+                    .fold(answer(argument, progress.undecided())?, progress.undecided().count());
             }
             Ok(progress.finish())
         }

@@ -62,7 +62,7 @@ pub(super) fn has_guard(plan: &LogicalPlan) -> bool {
 }
 
 /// These joins are what IN and EXISTS become.
-pub(super) fn is_semi_or_anti(join_type: JoinType) -> bool {
+fn is_semi_or_anti(join_type: JoinType) -> bool {
     use JoinType::*;
     matches!(join_type, LeftSemi | RightSemi | LeftAnti | RightAnti)
 }

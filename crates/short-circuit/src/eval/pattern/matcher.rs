@@ -70,14 +70,7 @@ impl Matcher {
         rows: &Rows,
     ) -> Result<Rows, String> {
         if self.ascii_case.is_none() && self.beyond_ascii.is_none() {
-            return Ok(rows.filter_words(|word| {
-                let stretch = search.can_skip().then(|| Stretch::of(strings, word)).flatten();
-                let (found, rest) = stretch.map_or((word.none(), word), |stretch| {
-                    let found = in_stretch(&mut search, strings, &stretch, stretch.bytes);
-                    (found, word.without(stretch.rows))
-                });
-                found.or(rest.filter(|row| search.is_match(strings.value(row).as_bytes())))
-            }));
+            return Ok(as_they_are(search, strings, rows));
         }
 
         let (mut scratch, mut others) = (Vec::new(), Vec::new());
@@ -143,6 +136,23 @@ impl Matcher {
 fn parse(patterns: &[Pattern]) -> Result<Vec<Hir>, String> {
     let parse = |pattern: &Pattern| regex_syntax::parse(&pattern.regex).map_err(|e| e.to_string());
     patterns.iter().map(parse).collect()
+}
+
+/// Those of `rows` that match, for a search that takes any string as it is.
+fn as_they_are<'a>(mut search: impl Search, strings: impl Strings<'a>, rows: &Rows) -> Rows {
+    // Each hit ends a search, so among many matches a stretch only adds to the work.
+    let mut are_matches_rare = true;
+    rows.filter_words(|word| {
+        let may_skip = are_matches_rare && search.can_skip();
+        let stretch = may_skip.then(|| Stretch::of(strings, word)).flatten();
+        let (found, rest) = stretch.map_or((word.none(), word), |stretch| {
+            let found = in_stretch(&mut search, strings, &stretch, stretch.bytes);
+            (found, word.without(stretch.rows))
+        });
+        let found = found.or(rest.filter(|row| search.is_match(strings.value(row).as_bytes())));
+        are_matches_rare = found.count() * 2 < word.count();
+        found
+    })
 }
 
 /// The rows of `stretch` that match. `bytes` is its own, or a copy in another case.

@@ -12,7 +12,7 @@ use super::{PushDown, Pushed, hold, remaining, safe_and_twins, verdict};
 use crate::logical::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::logical::expr_tree::{contains, is_ours};
 use crate::logical::join_keys::JoinInputs;
-use crate::logical::rewrite::{filter, has_guard, is_semi_or_anti, reads_only};
+use crate::logical::rewrite::{filter, has_guard, reads_only};
 
 /// One flag for the left input, one for the right.
 type Sides = [bool; 2];
@@ -40,17 +40,8 @@ impl PushDown<'_> {
         let is_unguarded = [!has_guard(&join.right), !has_guard(&join.left)];
         let is_alone =
             is_unguarded == [true; 2] && above.iter().filter(|c| c.role != Role::Free).count() == 1;
-        let (left, right) = join.join_type.on_lr_is_preserved();
-        let on_ahead =
-            sink(&mut on, [left && is_unguarded[0], right && is_unguarded[1]], &mut join, filters);
-        let above_sides = match join.join_type {
-            JoinType::Inner => is_unguarded,
-            join_type if is_semi_or_anti(join_type) => [false; 2],
-            join_type => [
-                matches!(join_type, JoinType::Left | JoinType::LeftMark),
-                matches!(join_type, JoinType::Right | JoinType::RightMark),
-            ],
-        };
+        let (on_sides, above_sides) = open_sides(join.join_type, is_unguarded);
+        let on_ahead = sink(&mut on, on_sides, &mut join, filters);
         let above_ahead = sink(&mut above, above_sides, &mut join, filters);
 
         let twins: HashSet<Expr> =
@@ -61,19 +52,7 @@ impl PushDown<'_> {
             verdict::add_below(&mut join, conjunct, self.config)?;
         }
         join.filter = conjunction(on_ahead);
-        let Pushed { kept, node } = match conjunction(above_ahead) {
-            None => {
-                let node = self.stock.rewrite(LogicalPlan::Join(join), self.config)?.data;
-                Pushed { kept: Vec::new(), node: Arc::new(node) }
-            }
-            ahead => self.push(ahead, Arc::new(LogicalPlan::Join(join)))?,
-        };
-        let mut join = match Arc::unwrap_or_clone(node) {
-            LogicalPlan::Join(join) => join,
-            other => {
-                return internal_err!("filter pushdown replaced a join by {}", other.display());
-            }
-        };
+        let (kept, mut join) = self.push_into(above_ahead, join)?;
 
         let mut above = remaining(above, &kept.into_iter().collect());
         let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
@@ -105,6 +84,35 @@ impl PushDown<'_> {
         }
         Ok(Arc::new(LogicalPlan::Projection(Projection::new_from_schema(plan, output))))
     }
+
+    /// Lets the stock rule push `conjuncts` and the join's own filter. Gives back those that
+    /// stayed above.
+    fn push_into(self, conjuncts: Vec<Expr>, join: Join) -> Result<(Vec<Expr>, Join)> {
+        let join = LogicalPlan::Join(join);
+        let Pushed { kept, node } = match conjunction(conjuncts) {
+            None => {
+                let node = self.stock.rewrite(join, self.config)?.data;
+                Pushed { kept: Vec::new(), node: Arc::new(node) }
+            }
+            predicate => self.push(predicate, Arc::new(join))?,
+        };
+        match Arc::unwrap_or_clone(node) {
+            LogicalPlan::Join(join) => Ok((kept, join)),
+            other => internal_err!("filter pushdown replaced a join by {}", other.display()),
+        }
+    }
+}
+
+/// The sides that a risky conjunct may move to: from the join's ON, and from above the join.
+fn open_sides(join_type: JoinType, is_unguarded: Sides) -> (Sides, Sides) {
+    let (left, right) = join_type.on_lr_is_preserved();
+    let from_above = match join_type {
+        JoinType::Inner => is_unguarded,
+        JoinType::Left | JoinType::LeftMark => [true, false],
+        JoinType::Right | JoinType::RightMark => [false, true],
+        _ => [false; 2],
+    };
+    ([left && is_unguarded[0], right && is_unguarded[1]], from_above)
 }
 
 fn sides_of(expr: &Expr, join: &Join) -> Sides {

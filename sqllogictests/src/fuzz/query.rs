@@ -209,6 +209,21 @@ fn add_subquery(conjuncts: &mut Vec<Expr>, rng: &mut Rng, t: &[Row], u: &[Row]) 
         return;
     }
     let (guard, risk) = Generator { rng, tables: &[0] }.guard_and_risk();
+    if rng.u8(..3) == 0 {
+        let compared = Expr::Binary(
+            Box::new(risk),
+            ["=", "<"][rng.usize(..2)],
+            Box::new(Expr::Column(1, "a")),
+        );
+        let is_skipped = Expr::Not(Box::new(guard));
+        if pairs(t, u)
+            .all(|pair| is_skipped.holds(pair) == Ok(true) || compared.holds(pair).is_ok())
+        {
+            conjuncts
+                .insert(position, Expr::Or(vec![is_skipped, Expr::Exists(Box::new(compared))]));
+        }
+        return;
+    }
     let test = Expr::In(Box::new(risk), rng.i64(2..12));
     if rng.bool() {
         conjuncts.insert(position, Expr::Or(vec![Expr::Not(Box::new(guard)), test]));

@@ -198,7 +198,7 @@ fn becomes_join(node: &Expr) -> bool {
 
 /// An equality of the inner row with the outer one. It must stay plain to be decorrelated, and
 /// gets its guards once it is a join's condition.
-fn is_correlated_key(expr: &Expr) -> bool {
+pub(super) fn is_correlated_key(expr: &Expr) -> bool {
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = expr else { return false };
     let is_pair = |outer: &Expr, inner: &Expr| {
         outer.contains_outer()

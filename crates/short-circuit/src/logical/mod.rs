@@ -4,6 +4,7 @@
 mod cheap_first;
 mod conditions;
 mod conjuncts;
+mod correlated;
 mod dml;
 mod expr_tree;
 mod finish;

@@ -19,7 +19,13 @@ use crate::tree::{Context, Tree};
 /// Whether sealing could change `expr`. Most expressions stop here.
 pub(super) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
     let is_risky = |node: &Expr| !classifier.logical_node(node, schema).is_safe();
-    contains(expr, |node| is_ours(node) || is_coalesce(node) || is_risky(node))
+    contains(expr, |node| {
+        is_ours(node) || is_coalesce(node) || is_correlated_in(node) || is_risky(node)
+    })
+}
+
+fn is_correlated_in(node: &Expr) -> bool {
+    matches!(node, Expr::InSubquery(test) if !test.subquery.outer_ref_columns.is_empty())
 }
 
 fn is_coalesce(node: &Expr) -> bool {
@@ -44,7 +50,7 @@ pub(super) struct Sealer<'a> {
 }
 
 impl Sealer<'_> {
-    fn schema(&self) -> &DFSchema {
+    pub(super) fn schema(&self) -> &DFSchema {
         self.context.schema()
     }
 
@@ -98,8 +104,8 @@ impl Sealer<'_> {
             let simplified = simplify::expression(leaf.clone(), self.classifier, self.context);
             simplified.map_or(Ok(leaf), |leaf| self.seal_new_calls(leaf))
         })?;
-        let tree =
-            self.with_lazy_conditions(tree.flatten(context), context, false)?.flatten(context);
+        let tree = self.with_guarded_subqueries(tree.flatten(context), context)?;
+        let tree = self.with_lazy_conditions(tree, context, false)?.flatten(context);
         Ok(if context == Context::Truth { with_common_guards_first(tree, self) } else { tree })
     }
 

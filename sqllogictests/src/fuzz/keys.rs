@@ -40,7 +40,7 @@ impl<'a> Conditions<'a> {
                 let scopes = tables[table].iter().map(|&row| Scope::strict([row; 2], tables[1]));
                 scopes.filter(move |&scope| {
                     let mut own = guards().filter(|guard| !guard.tables()[1 - table]);
-                    own.all(|guard| guard.holds(scope) == Ok(true))
+                    own.all(|guard| guard.holds(scope) != Ok(false))
                 })
             };
             for (table, operand) in operands(condition).into_iter().flatten().enumerate() {

@@ -41,6 +41,8 @@ pub struct Tally {
     /// Departures from the reference that the contract lists under its limits.
     pub key_errors_raised: u64,
     pub key_errors_dropped: u64,
+    /// Queries that fail for some other reason than their data, and do so on stock DataFusion too.
+    pub stock_faults: u64,
     pub violations: Vec<String>,
 }
 
@@ -96,6 +98,10 @@ pub async fn run(seed: u64, tally: &mut Tally) {
                 (tally.key_errors_raised, violation) = (tally.key_errors_raised + 1, None);
             } else if limits.may_drop && judge(&actual, true, without_key_errors).is_none() {
                 (tally.key_errors_dropped, violation) = (tally.key_errors_dropped + 1, None);
+            } else if let Err(error) = &actual
+                && is_stocks_fault(&session, &sql, error).await
+            {
+                (tally.stock_faults, violation) = (tally.stock_faults + 1, None);
             }
         }
         let values = settings.map(|(_, value)| value);
@@ -131,6 +137,12 @@ fn is_data_error(error: &str) -> bool {
     ["Divide by zero", "Cannot cast string", "DivideByZero"]
         .iter()
         .any(|cause| error.contains(cause))
+}
+
+async fn is_stocks_fault(session: &Session, sql: &str, error: &str) -> bool {
+    session.run("SET short_circuit.mode = 'disable'").await;
+    let on_stock = run_catching_panics(session, sql).await;
+    !is_data_error(error) && on_stock.is_err_and(|e| e.lines().next() == error.lines().next())
 }
 
 async fn run_catching_panics(session: &Session, sql: &str) -> Result<Vec<String>, String> {

@@ -24,6 +24,7 @@ async fn random_queries_keep_the_contract() {
         "under the limits on join keys, {} raised an error and {} dropped one",
         tally.key_errors_raised, tally.key_errors_dropped
     );
+    println!("{} failed as they do on stock DataFusion", tally.stock_faults);
     violations.sort_by_key(String::len);
     assert!(
         violations.is_empty(),

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use datafusion::common::DFSchemaRef;
-use datafusion_expr::utils::{merge_schema, split_conjunction};
+use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, Operator, TryCast};
 use log::debug;
 
@@ -131,8 +131,13 @@ impl JoinInputs {
             };
             let value = std::mem::take(operand.as_mut());
             let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
-            let value = only_when(filters.close(local.collect()), value);
-            **operand = if remote.iter().any(is_opaque) { or_null(value, filters) } else { value };
+            **operand = if remote.iter().any(is_opaque) {
+                // A row on which a guard fails keeps its key, so that the guard raises later.
+                let twins = local.map(|guard| filters.twin(&guard).unwrap_or(guard.expr));
+                or_null(only_when(conjunction(twins), value), filters)
+            } else {
+                only_when(filters.close(local.collect()), value)
+            };
         }
         Some(Expr::BinaryExpr(key))
     }

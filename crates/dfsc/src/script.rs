@@ -13,6 +13,8 @@ use crate::Result;
 /// Stops at the first statement that fails.
 pub async fn run(ctx: &SessionContext, path: &Path, printing: &PrintOptions) -> Result<()> {
     let text = read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    // With carriage returns alone, a `--` comment would run to the end of the file.
+    let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
     let (mut pending, mut first_line) = (String::new(), 1);
     let mut lines = (1..)
         .zip(text.lines())

@@ -96,6 +96,7 @@ fn a_script_may_come_from_any_editor() {
     for bytes in [script.as_bytes(), format!("\u{feff}{script}\n-- the end\n").as_bytes(), &utf16] {
         assert_eq!(csv(&[("s.sql", bytes)], &["-f", "s.sql"]), "n 3 e é");
     }
+    assert_eq!(csv(&[("s.sql", b"-- one\rSELECT 1 AS n;\r")], &["-f", "s.sql"]), "n 1");
 }
 
 #[test]

@@ -134,10 +134,15 @@ impl Conjuncts<'_> {
             return conjunction(conjuncts.into_iter().map(|conjunct| conjunct.expr));
         };
 
+        // Such a carrier ends up in a join, where a key that can fail must find its guards before it.
+        let is_correlated = conjuncts[..=last_risky]
+            .iter()
+            .any(|c| !matches!(c.role, Role::Free | Role::Alone) && c.expr.contains_outer());
         let (mut outside, mut inside) = (Vec::new(), Vec::new());
         let mut conjuncts = conjuncts.into_iter();
-        for Conjunct { expr, role, .. } in conjuncts.by_ref().take(last_risky + 1) {
-            match role {
+        for Conjunct { expr, role, traits } in conjuncts.by_ref().take(last_risky + 1) {
+            let keeps_its_place = is_correlated && !traits.is_safe() && is_correlated_key(&expr);
+            match if role == Role::Free && keeps_its_place { Role::Guard } else { role } {
                 Role::Guard => {
                     inside.push(Tree::Leaf(expr.clone()));
                     outside.push(expr);

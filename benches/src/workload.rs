@@ -89,21 +89,18 @@ pub async fn in_memory(options: &Options) -> Result<()> {
             for query in queries(kind, options)? {
                 let (baseline, by_hand, written) =
                     (query.for_stock(), query.by_hand(), query.as_written());
-                let mut entrants =
-                    vec![(&stock, &*baseline), (&stock, &baseline), (&ours, &written)];
-                entrants.extend((by_hand != baseline).then_some((&stock, &*by_hand)));
-                let tuned = if entrants.len() > 3 { 3 } else { 0 };
+                let entrants = [(&stock, &*baseline), (&stock, &baseline), (&ours, &written)];
                 let t = race::queries(&query.name, &entrants, options.seconds).await?;
+                let mut tuned = (t.median(0), t.ratio(0, 2));
+                if by_hand != baseline {
+                    // This is often a close race, so it gets about ten rounds of its own.
+                    let entrants = [(&stock, &*by_hand), (&ours, &written)];
+                    let t = race::queries(&query.name, &entrants, 20.0 * t.median(2)).await?;
+                    tuned = (t.median(0), t.ratio(0, 1));
+                }
                 table.add(
                     &query.name,
-                    &[
-                        t.median(0),
-                        t.median(tuned),
-                        t.median(2),
-                        t.ratio(0, 2),
-                        t.ratio(tuned, 2),
-                        t.ratio(0, 1),
-                    ],
+                    &[t.median(0), tuned.0, t.median(2), t.ratio(0, 2), tuned.1, t.ratio(0, 1)],
                 );
             }
             report.push(table.with_geometric_mean());

@@ -1,7 +1,10 @@
 //! The learned order, under a simulated clock.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
+use datafusion_short_circuit::ShortCircuitOptions;
 use short_circuit_sqllogictests::{Session, SimulatedClock, Spy};
 
 use crate::{assert_has, ids, with_ids};
@@ -184,4 +187,21 @@ async fn column_statistics_order_the_first_batch() {
     session.run("CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/t.parquet'").await;
     let plan = session.explain("SELECT a FROM p WHERE a < 900 AND b < 10 AND s LIKE '%7%'").await;
     assert_has(&plan, "a < 900 {place=2}; b < 10 {place=1}");
+}
+
+#[tokio::test]
+async fn built_ins_are_reordered_within_the_first_batch() {
+    let session = with_ids(BATCH).await;
+    // Every call takes the same time, so the order rests on the rows decided.
+    let (ticks, state) = (AtomicU64::new(0), session.ctx.state_ref());
+    let tick = move || Duration::from_micros(ticks.fetch_add(1, Relaxed));
+    let mut options = ShortCircuitOptions::default();
+    options.set_clock(tick);
+    state.write().config_mut().options_mut().extensions.insert(options);
+
+    let sql = "SELECT id, to_hex(nullif(id % 7, 0)) <> 'x' AND to_hex(id % 16) = 'f' FROM t";
+    assert_has(&session.analyze(sql).await, "!= x {place=2, evaluated=992,");
+    let rows = session.rows(sql).await;
+    session.run("SET short_circuit.mode = 'disable'").await;
+    assert_eq!(rows, session.rows(sql).await);
 }

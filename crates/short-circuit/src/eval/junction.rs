@@ -1,5 +1,6 @@
 //! An n-ary AND or OR: runs each argument on the rows that are still undecided.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::ArrayRef;
@@ -11,8 +12,12 @@ use super::probe::Probe;
 use super::rows::Progress;
 use super::{Answer, Argument, Rows};
 use crate::classify::{Barrier, Traits};
-use crate::learn::{Clock, Learner, Observation, Report};
+use crate::learn::{Clock, Learner, Observation, Plan, Report};
 use crate::tree::Kind;
+
+/// The first order is tried on this many rows. A whole batch in the wrong order can cost as much as
+/// twenty in the right one.
+const PILOT_ROWS: usize = 512;
 
 #[derive(Debug)]
 pub(crate) struct Junction {
@@ -58,8 +63,28 @@ impl Junction {
     #[recursive]
     pub(crate) fn evaluate(&self, inputs: &[ArrayRef], rows: &Rows) -> Result<Answer> {
         let plan = self.learner.plan();
+        if !(plan.is_a_guess && rows.count() >= 4 * PILOT_ROWS && self.may_split_a_batch()) {
+            return self.follow(&plan, inputs, rows);
+        }
+        let pilot = rows.sample(PILOT_ROWS, 0);
+        let first = self.follow(&plan, inputs, &pilot)?;
+        let rest = self.follow(&self.learner.plan(), inputs, &rows.without(&pilot))?;
+        Ok(Answer {
+            is_true: first.is_true.or(&rest.is_true),
+            is_null: first.is_null.or(&rest.is_null),
+        })
+    }
+
+    /// Whether nobody could tell: no function of the user's sees the rows, and no error depends on
+    /// which rows share a call.
+    fn may_split_a_batch(&self) -> bool {
+        let traits = self.traits();
+        traits.is_safe() && !traits.user_defined
+    }
+
+    fn follow(&self, plan: &Arc<Plan>, inputs: &[ArrayRef], rows: &Rows) -> Result<Answer> {
         let mut progress = Progress::new(self.kind, rows);
-        let mut probe = Probe::new(&plan, self.kind);
+        let mut probe = Probe::new(plan, self.kind);
         let mut observations = Vec::with_capacity(plan.order.len());
 
         for (place, &index) in plan.order.iter().enumerate() {
@@ -84,7 +109,7 @@ impl Junction {
 
         let report =
             Report { batch_len: rows.batch_len(), observations, scores: probe.into_scores() };
-        self.learner.record(&plan, &report);
+        self.learner.record(plan, &report);
         Ok(progress.finish())
     }
 

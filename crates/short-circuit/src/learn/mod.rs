@@ -42,6 +42,8 @@ pub(crate) struct Profile {
 pub(crate) struct Plan {
     /// Indices of the arguments.
     pub order: Vec<usize>,
+    /// Nothing has been timed yet, and the order may change once something has.
+    pub is_a_guess: bool,
     /// By ascending place. Usually there is none.
     pub contests: Vec<Contest>,
     /// Varies the sample from one round of contests to the next.

@@ -54,6 +54,7 @@ impl Schedule {
     pub(super) fn plan(&self) -> Plan {
         Plan {
             order: self.order.clone(),
+            is_a_guess: self.round == 0 && self.first_open_place + 1 < self.order.len(),
             contests: self.contests.iter().map(|(contest, _)| contest.clone()).collect(),
             round: self.round,
             mask_below: self.arguments.iter().map(Statistics::mask_below).collect(),

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, Result};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::{Expr, LogicalPlan, Operator, Projection};
+use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection};
 
 use super::expr_tree::{contains, is_async_call, is_junction};
 use super::join_keys::only_when;
 use super::rewrite::{any_expression, input_schema, map_keeping_names, new_column_name};
 use crate::Mode;
 use crate::classify::Classifier;
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Marker};
 use crate::tree::{Context, Kind, Tree};
 
 /// Whether the physical rule would do better with `expr` than the operator that holds it.
@@ -160,6 +160,15 @@ impl Below<'_> {
     }
 }
 
+/// The physical planner sees less than the logical one of why a CASE is never NULL, and an
+/// aggregate insists that they agree on its input.
+fn declared(expr: Expr, schema: &DFSchema) -> Expr {
+    let is_never_null = contains(&expr, |node| matches!(node, Expr::Case(_)))
+        && Marker::of_call(&expr).is_none()
+        && expr.nullable(schema).is_ok_and(|is_nullable| !is_nullable);
+    if is_never_null { Marker::NotNull.call(expr) } else { expr }
+}
+
 fn hoist(
     plan: LogicalPlan,
     config: &dyn OptimizerConfig,
@@ -172,7 +181,8 @@ fn hoist(
         return Ok(plan);
     }
 
-    let added = below.added.into_iter().map(|(expr, name)| expr.alias(name));
+    let added =
+        below.added.into_iter().map(|(expr, name)| declared(expr, &below.schema).alias(name));
     let exprs: Vec<Expr> = below.schema.iter().map(Expr::from).chain(added).collect();
     let project = |input| {
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(

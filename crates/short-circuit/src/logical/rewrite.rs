@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
-use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan};
+use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Window};
 
 /// The schema that a node's expressions are evaluated against.
 pub(super) fn input_schema(plan: &LogicalPlan) -> DFSchemaRef {
@@ -38,7 +38,23 @@ pub(super) fn map_keeping_names(
         Expr::GroupingSet(_) => expr.map_children(&mut rewrite_named),
         _ => rewrite_named(expr),
     });
-    Ok(mapped?.data)
+    Ok(match mapped?.data {
+        LogicalPlan::Window(window) => LogicalPlan::Window(aliased_alike(window)),
+        other => other,
+    })
+}
+
+/// Common-subexpression elimination rewrites a key differently under an alias, and the physical
+/// planner asserts that the calls of one window have equal keys.
+fn aliased_alike(mut window: Window) -> Window {
+    let is_aliased = |call: &Expr| matches!(call, Expr::Alias(_));
+    if window.window_expr.iter().any(is_aliased) {
+        for call in window.window_expr.iter_mut().filter(|call| !is_aliased(call)) {
+            let name = call.schema_name().to_string();
+            *call = std::mem::take(call).alias(name);
+        }
+    }
+    window
 }
 
 pub(super) fn filter(predicate: Option<Expr>, input: Arc<LogicalPlan>) -> Arc<LogicalPlan> {

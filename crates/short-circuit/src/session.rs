@@ -110,7 +110,10 @@ fn add_rules(builder: &mut SessionStateBuilder) {
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.extend(appended);
     if rules.iter().all(|rule| rule.name() != FuseOperators::NAME) {
-        *rules = rules.drain(..).map(Checkpointed::wrap).collect();
+        let stock = rules.drain(..);
+        #[cfg(feature = "datafusion-55")]
+        let stock = stock.map(crate::physical::ByPosition::wrap);
+        *rules = stock.map(Checkpointed::wrap).collect();
         rules.insert(0, Arc::new(FuseOperators));
         rules.push(Arc::new(FuseFilters));
     }

@@ -49,6 +49,23 @@ async fn row_groups_pages_and_bloom_filters_prune() {
 }
 
 #[tokio::test]
+async fn a_dynamic_filter_on_one_of_two_namesakes_prunes_by_the_right_one() {
+    let session = with_parquet(true).await;
+    session.run("CREATE TABLE few(k BIGINT) AS VALUES (4), (8)").await;
+    session.run("CREATE TABLE many AS SELECT value AS id FROM range(100)").await;
+    session.run("SET datafusion.execution.target_partitions = 4").await;
+    for (key, expected) in [("many.id", ["4 4", "8 8"]), ("many.id - 1", ["5 4", "9 8"])] {
+        for tables in ["many JOIN p", "p JOIN many"] {
+            let sql = format!(
+                "SELECT many.id, p.id FROM few JOIN ({tables} ON p.id = {key}) ON k = p.id ORDER BY 1"
+            );
+            assert_eq!(session.rows(&sql).await, expected, "{sql}");
+            assert_has(&session.analyze(&sql).await, "total → 1 matched");
+        }
+    }
+}
+
+#[tokio::test]
 async fn dynamic_filters_prune() {
     for pushdown in [false, true] {
         let session = with_parquet(pushdown).await;

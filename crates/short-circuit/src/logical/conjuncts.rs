@@ -77,7 +77,10 @@ impl Conjuncts<'_> {
 
     pub(super) fn conjunct(self, expr: Expr) -> Conjunct {
         let traits = self.classifier.logical(&expr, self.schema);
-        let role = if contains(&expr, |node| Carrier::of(node) == Some(Carrier::Maybe)) {
+        // Inlining a projection can put a new risk into the plain parts of a twin.
+        let is_twin =
+            !traits.can_fail && contains(&expr, |node| Carrier::of(node) == Some(Carrier::Maybe));
+        let role = if is_twin {
             Role::Free
         } else if contains(&expr, |node| becomes_join(node) || is_async_call(node)) {
             Role::Alone

@@ -91,11 +91,13 @@ impl JoinInputs {
                 continue;
             }
             let Some(operand_inputs) = self.key_inputs(&conjunct.expr) else { continue };
-            let needs_key = !keyed.contains(&self.read_by(&conjunct.expr));
+            let inputs = self.read_by(&conjunct.expr);
+            let needs_key = !keyed.contains(&inputs);
             if let Some(key) =
                 self.guarded_key(&conjunct.expr, operand_inputs, before, needs_key, filters)
             {
                 *conjunct = Conjunct { role: Role::Free, ..filters.conjunct(key) };
+                keyed.push(inputs);
             }
         }
     }

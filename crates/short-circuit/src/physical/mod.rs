@@ -10,12 +10,16 @@ mod first_order;
 mod fuse;
 mod masked_call_exec;
 mod merge;
+#[cfg(feature = "datafusion-55")]
+mod namesakes;
 mod rules;
 mod scan;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use checkpoint::Checkpointed;
+#[cfg(feature = "datafusion-55")]
+pub(crate) use namesakes::ByPosition;
 pub(crate) use rules::{FuseFilters, FuseOperators};
 pub use rules::{fuse_filters, shield};
 #[cfg(feature = "proto")]

@@ -6,25 +6,17 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
 }
 
-#[tokio::test]
-async fn random_queries_keep_the_contract() {
+async fn without_violations(queries: u64, run: impl AsyncFn(u64, &mut Tally)) -> Tally {
     let first = setting("FUZZ_SEED", 0);
     let mut tally = Tally::default();
-    for seed in first..first + setting("FUZZ_QUERIES", 1000).div_ceil(QUERIES_PER_SEED) {
-        fuzz::run(seed, &mut tally).await;
+    for seed in first..first + setting("FUZZ_QUERIES", queries).div_ceil(QUERIES_PER_SEED) {
+        run(seed, &mut tally).await;
         if seed % 200 == 199 {
             println!("seed {seed}: {} violations so far", tally.violations.len());
         }
     }
-    let Tally { had_to_succeed, had_to_fail, could_do_either, mut violations, .. } = tally;
-    println!(
-        "{had_to_succeed} had to succeed, {had_to_fail} had to fail, {could_do_either} could do either"
-    );
-    println!(
-        "under the limits on join keys, {} raised an error and {} dropped one",
-        tally.key_errors_raised, tally.key_errors_dropped
-    );
-    println!("{} failed as they do on stock DataFusion", tally.stock_faults);
+    let mut violations = std::mem::take(&mut tally.violations);
+    println!("{tally:?}");
     violations.sort_by_key(String::len);
     assert!(
         violations.is_empty(),
@@ -32,5 +24,18 @@ async fn random_queries_keep_the_contract() {
         violations.len(),
         violations[..violations.len().min(30)].join("\n\n")
     );
+    tally
+}
+
+#[tokio::test]
+async fn shallow_queries_agree_with_the_reference() {
+    let Tally { had_to_succeed, had_to_fail, .. } = without_violations(1000, fuzz::run).await;
     assert!(had_to_succeed > had_to_fail && had_to_fail > 0, "the generator has lost its balance");
+}
+
+#[tokio::test]
+async fn deep_queries_agree_with_their_total_forms() {
+    let Tally { had_to_succeed, without_an_answer, .. } =
+        without_violations(200, fuzz::run_deep).await;
+    assert!(had_to_succeed > 4 * without_an_answer, "stock DataFusion answers too few of them");
 }

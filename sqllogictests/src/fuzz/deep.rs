@@ -1,0 +1,337 @@
+//! Plans too deep for the reference, in which every risk stands behind a guard.
+//!
+//! Such a query means the same when each division and cast gives NULL in place of an error, and in
+//! that form stock DataFusion can answer it.
+
+use fastrand::Rng;
+
+use super::setup::any_copy;
+
+pub const TABLES: [&str; 3] = ["t", "u", "v"];
+
+const JOINS: [&str; 10] = [
+    "INNER",
+    "INNER",
+    "INNER",
+    "INNER",
+    "LEFT",
+    "RIGHT",
+    "FULL",
+    "CROSS",
+    "LEFT SEMI",
+    "LEFT ANTI",
+];
+
+/// Keeps joins of joins small.
+const MAX_SCANS: usize = 4;
+
+/// One query, written twice.
+pub struct Twins {
+    pub risky: String,
+    pub total: String,
+}
+
+impl Twins {
+    pub fn random(rng: &mut Rng) -> Self {
+        let seed = rng.u64(..);
+        let [risky, total] = [false, true].map(|is_total| {
+            let mut writer = Writer { rng: Rng::with_seed(seed), is_total, aliases: 0, scans: 0 };
+            let depth = writer.rng.u8(1..4);
+            writer.query(depth).sql
+        });
+        Self { risky, total }
+    }
+}
+
+/// A query with the columns `id`, `a`, `b` and `s`.
+struct Relation {
+    sql: String,
+    /// Whether `a` is never zero, whether `b` is, and whether `s` is always a number.
+    is_guarded: [bool; 3],
+}
+
+#[derive(Clone)]
+struct Column {
+    name: String,
+    is_string: bool,
+    is_guarded: bool,
+}
+
+/// The columns in sight: `a`, `b` and `s` of each table.
+type Scope = Vec<Column>;
+
+struct Writer {
+    rng: Rng,
+    is_total: bool,
+    aliases: usize,
+    scans: usize,
+}
+
+impl Writer {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())].clone()
+    }
+
+    fn query(&mut self, depth: u8) -> Relation {
+        let has_room = self.scans + 2 <= MAX_SCANS;
+        match self.rng.u8(..12) {
+            0..4 if has_room => self.join(depth),
+            4 if has_room => self.set_operation(depth),
+            5 | 6 => self.aggregate(depth),
+            7 => self.window(depth),
+            _ => {
+                let mut scope = Scope::new();
+                let from = self.table(depth, &mut scope);
+                self.select(&from, scope)
+            }
+        }
+    }
+
+    /// An item of FROM, whose columns it adds to `scope`.
+    fn table(&mut self, depth: u8, scope: &mut Scope) -> String {
+        let (source, is_guarded) = if depth > 1 && self.rng.u8(..4) > 0 {
+            let Relation { sql, is_guarded } = self.query(depth - 1);
+            (format!("({sql})"), is_guarded)
+        } else {
+            self.scans += 1;
+            (self.stored_table(), [false; 3])
+        };
+        self.aliases += 1;
+        let alias = format!("r{}", self.aliases);
+        scope.extend(["a", "b", "s"].into_iter().zip(is_guarded).map(|(name, is_guarded)| {
+            Column { name: format!("{alias}.{name}"), is_string: name == "s", is_guarded }
+        }));
+        format!("{source} {alias}")
+    }
+
+    fn stored_table(&mut self) -> String {
+        let name = self.pick(&TABLES);
+        let copy = any_copy(name, &mut self.rng);
+        match self.rng.u8(..4) {
+            0 => format!("(SELECT id, a, b, d AS s FROM {copy})"),
+            _ => copy,
+        }
+    }
+
+    fn select(&mut self, from: &str, mut scope: Scope) -> Relation {
+        let filter = self.clause("WHERE", &mut scope);
+        let (columns, is_guarded) = self.columns(&scope);
+        let id = self.value(&scope, 2);
+        let sql = match self.rng.u8(..10) {
+            0 => format!("SELECT DISTINCT {id} id, {columns} FROM {from}{filter}"),
+            1 => format!("SELECT unnest([{id}, 1]) id, {columns} FROM {from}{filter}"),
+            2 => {
+                format!("SELECT {id} id, {columns} FROM {from}{filter} ORDER BY 1, 2, 3, 4 LIMIT 6")
+            }
+            3 => {
+                let keys = format!("{}, 1, 2, 3, 4", self.term(&scope));
+                format!("SELECT {id} id, {columns} FROM {from}{filter} ORDER BY {keys} LIMIT 6")
+            }
+            _ => format!("SELECT {id} id, {columns} FROM {from}{filter}"),
+        };
+        Relation { sql, is_guarded }
+    }
+
+    /// `a`, `b` and `s` for a SELECT list, and which of them are guarded.
+    fn columns(&mut self, scope: &Scope) -> (String, [bool; 3]) {
+        let (a, mut b, s) = (self.number(scope), self.number(scope), self.string(scope));
+        if self.rng.u8(..3) == 0 {
+            b = Column { name: self.value(scope, 1), is_guarded: false, ..b };
+        }
+        let list = format!("{} a, {} b, {} s", a.name, b.name, s.name);
+        (list, [a.is_guarded, b.is_guarded, s.is_guarded])
+    }
+
+    fn join(&mut self, depth: u8) -> Relation {
+        let mut scope = Scope::new();
+        let mut from = self.table(depth, &mut scope);
+        loop {
+            let left = scope.len();
+            let table = self.table(depth, &mut scope);
+            let kind = self.pick(&JOINS);
+            from = format!("{from} {kind} JOIN {table}");
+            if kind != "CROSS" {
+                let mut on_scope = scope.clone();
+                let mut parts = vec![self.conjuncts(&mut on_scope, 1, false)];
+                if self.rng.u8(..4) > 0 {
+                    let is_first = self.rng.bool();
+                    let (one, other) = if is_first { &scope } else { &on_scope }.split_at(left);
+                    let key = format!("{} = {}", self.term(one), self.term(other));
+                    parts.insert(usize::from(!is_first), key);
+                }
+                from = format!("{from} ON {}", parts.join(" AND "));
+                match kind {
+                    "INNER" => scope = on_scope,
+                    "LEFT SEMI" | "LEFT ANTI" => scope.truncate(left),
+                    _ => {}
+                }
+            }
+            if self.scans >= MAX_SCANS || self.rng.bool() {
+                return self.select(&from, scope);
+            }
+        }
+    }
+
+    fn set_operation(&mut self, depth: u8) -> Relation {
+        let [left, right] = [(); 2].map(|()| self.query(depth.saturating_sub(1)));
+        let operator = self.pick(&["UNION ALL", "UNION ALL", "UNION", "INTERSECT", "EXCEPT"]);
+        Relation {
+            sql: format!("({}) {operator} ({})", left.sql, right.sql),
+            is_guarded: [0, 1, 2].map(|i| left.is_guarded[i] && right.is_guarded[i]),
+        }
+    }
+
+    fn aggregate(&mut self, depth: u8) -> Relation {
+        let mut scope = Scope::new();
+        let from = self.table(depth, &mut scope);
+        let filter = self.clause("WHERE", &mut scope);
+        let sum = self.filtered_sum(&scope);
+        let [a, b, s] = [0, 1, 2].map(|i| scope[i].name.clone());
+        let grouping = self.pick(&["", "", "", "ROLLUP"]);
+        let keys = match grouping {
+            "" => format!("{a}, {b}, {s}"),
+            _ => format!("{grouping} ({a}, {b}, {s})"),
+        };
+        scope.push(Column { name: format!("min({a})"), is_string: false, is_guarded: false });
+        let having = format!(" HAVING {}", self.conjuncts(&mut scope, 1, false));
+        Relation {
+            sql: format!(
+                "SELECT {sum} id, {a}, {b}, {s} FROM {from}{filter} GROUP BY {keys}{having}"
+            ),
+            is_guarded: [0, 1, 2].map(|i| scope[i].is_guarded),
+        }
+    }
+
+    fn window(&mut self, depth: u8) -> Relation {
+        let mut scope = Scope::new();
+        let from = self.table(depth, &mut scope);
+        let filter = self.clause("WHERE", &mut scope);
+        let over = format!("OVER (PARTITION BY {})", self.term(&scope));
+        let sum = self.filtered_sum(&scope);
+        let (columns, is_guarded) = self.columns(&scope);
+        let name = format!("min({}) {over}", self.number(&scope).name);
+        let first = format!("{name} {}", self.pick(&[">= 0", "> 1"]));
+        scope.push(Column { name, is_string: false, is_guarded: false });
+        let qualify = format!("{first} AND {}", self.conjuncts(&mut scope, 1, false));
+        let sql =
+            format!("SELECT {sum} {over} id, {columns} FROM {from}{filter} QUALIFY {qualify}");
+        Relation { sql, is_guarded }
+    }
+
+    fn filtered_sum(&mut self, scope: &Scope) -> String {
+        let mut scope = scope.clone();
+        let filter = self.rng.bool().then(|| self.conjuncts(&mut scope, 0, false));
+        let filter = filter.map(|filter| format!(" FILTER (WHERE {filter})")).unwrap_or_default();
+        format!("sum({}){filter}", self.value(&scope, 1))
+    }
+
+    fn clause(&mut self, keyword: &str, scope: &mut Scope) -> String {
+        match self.rng.u8(..4) {
+            0 => String::new(),
+            _ => format!(" {keyword} {}", self.conjuncts(scope, 1, true)),
+        }
+    }
+
+    /// An AND, which leaves `scope` with what it has guarded.
+    fn conjuncts(&mut self, scope: &mut Scope, depth: u8, with_subqueries: bool) -> String {
+        let conjuncts = (0..self.rng.u8(1..4)).map(|position| match self.rng.u8(..9) {
+            choice if choice < 2 || (choice < 6 && position == 0) => {
+                self.guard(scope, with_subqueries)
+            }
+            6 if depth > 0 => {
+                let [one, other] = [(); 2].map(|()| self.conjuncts(&mut scope.clone(), 0, false));
+                format!("({one} OR {other})")
+            }
+            7 if with_subqueries => self.subquery(scope),
+            8 if depth > 0 => {
+                let (mut scope, name) = (scope.clone(), self.number(scope).name);
+                scope.iter_mut().for_each(|column| column.is_guarded |= column.name == name);
+                format!("({name} = 0 OR {})", self.conjuncts(&mut scope, 0, false))
+            }
+            _ => {
+                let operator = self.pick(&["<", ">=", ">=", "<>", "<>", "="]);
+                format!("{} {operator} {}", self.term(scope), self.value(scope, depth))
+            }
+        });
+        conjuncts.collect::<Vec<_>>().join(" AND ")
+    }
+
+    fn subquery(&mut self, scope: &Scope) -> String {
+        let (term, table) = (self.term(scope), self.stored_table());
+        let (not, operator) = (self.pick(&["", "", "NOT "]), self.pick(&["=", "=", "<"]));
+        match self.rng.u8(..4) {
+            0 => format!("{not}EXISTS (SELECT 1 FROM {table} e WHERE e.id {operator} {term})"),
+            1 => format!("(SELECT min(e.id) FROM {table} e WHERE e.a = {term}) < 5"),
+            _ => format!("{term} {not}IN (SELECT id FROM {table})"),
+        }
+    }
+
+    fn guard(&mut self, scope: &mut Scope, with_subqueries: bool) -> String {
+        let other = self.number(scope).name;
+        let position = self.rng.usize(..scope.len());
+        let Column { name, is_string, is_guarded } = &mut scope[position];
+        *is_guarded = true;
+        match (*is_string, self.rng.u8(..if with_subqueries { 7 } else { 5 })) {
+            (true, 0 | 1) => format!("{name} NOT LIKE 'x%'"),
+            (true, 2) => format!("({name} NOT LIKE 'x%' OR {other} < -100)"),
+            (true, _) => format!("{name} ~ '^[0-9]+$'"),
+            (false, 0) => format!("{name} IN (1, 2, 3, 4)"),
+            (false, 1) => format!("{name} * {other} > 0"),
+            (false, 2) => format!("{name} > 0"),
+            (false, 3 | 4) => format!("{name} <> 0"),
+            (false, 5) => {
+                format!("{name} IN (SELECT id FROM {} WHERE id > 0)", self.stored_table())
+            }
+            (false, _) => format!(
+                "EXISTS (SELECT 1 FROM {} e WHERE e.id = {name} AND e.id > 0)",
+                self.stored_table()
+            ),
+        }
+    }
+
+    fn value(&mut self, scope: &Scope, depth: u8) -> String {
+        match self.rng.u8(..if depth > 0 { 8 } else { 5 }) {
+            0 | 1 => self.rng.u8(..5).to_string(),
+            2..5 => self.term(scope),
+            5 => format!("({} + {})", self.term(scope), self.value(scope, depth - 1)),
+            6 => format!("coalesce({}, {})", self.term(scope), self.value(scope, depth - 1)),
+            _ => {
+                let mut then_scope = scope.clone();
+                let when = self.conjuncts(&mut then_scope, 0, false);
+                let (then, otherwise) = (self.term(&then_scope), self.value(scope, depth - 1));
+                format!("CASE WHEN {when} THEN {then} ELSE {otherwise} END")
+            }
+        }
+    }
+
+    /// A number from the columns: as a rule one that would fail without its guard.
+    fn term(&mut self, scope: &[Column]) -> String {
+        let guarded: Vec<&Column> = scope.iter().filter(|column| column.is_guarded).collect();
+        if guarded.is_empty() || self.rng.u8(..5) == 0 {
+            return self.number(scope).name;
+        }
+        let Column { name, is_string, .. } = self.pick(&guarded);
+        let dividend = if self.rng.bool() { "12".to_owned() } else { self.number(scope).name };
+        let divisor = if self.is_total { format!("nullif({name}, 0)") } else { name.clone() };
+        match (is_string, self.rng.u8(..4)) {
+            (true, _) if self.is_total => format!("TRY_CAST({name} AS BIGINT)"),
+            (true, _) => format!("CAST({name} AS BIGINT)"),
+            (false, 0) => format!("quotient({dividend}, {divisor})"),
+            (false, 1) => format!("({dividend} % {divisor})"),
+            (false, _) => format!("({dividend} / {divisor})"),
+        }
+    }
+
+    fn number(&mut self, scope: &[Column]) -> Column {
+        self.column(scope, false)
+    }
+
+    fn string(&mut self, scope: &[Column]) -> Column {
+        self.column(scope, true)
+    }
+
+    fn column(&mut self, scope: &[Column], is_string: bool) -> Column {
+        let columns: Vec<&Column> = scope.iter().filter(|c| c.is_string == is_string).collect();
+        self.pick(&columns).clone()
+    }
+}

@@ -161,6 +161,15 @@ async fn a_guard_is_evaluated_once() {
 }
 
 #[tokio::test]
+async fn a_call_behind_a_struct_field_runs_once() {
+    let session = with_ids(100).await;
+    let f = Spy::new("f", |_| true).register(&session.ctx);
+    session.run("CREATE TABLE nested AS SELECT id, named_struct('k', id % 4) AS tag FROM t").await;
+    session.run("SELECT id FROM nested WHERE tag['k'] = 1 AND f(id)").await;
+    assert_eq!(f.take_seen(), ids(100, |id| id % 4 == 1));
+}
+
+#[tokio::test]
 async fn coalesce_evaluates_each_argument_once_and_only_where_needed() {
     let session = with_ids(100).await;
     let f = Spy::new("f", |id| id % 2 == 0).register(&session.ctx);

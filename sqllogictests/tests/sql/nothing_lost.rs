@@ -30,6 +30,8 @@ async fn row_groups_pages_and_bloom_filters_prune() {
             format!("id < 50 AND {GUARDED}"),
             format!("{GUARDED} AND id < 50"),
             "d <> 0 AND CAST(f AS INT) < 50".to_owned(),
+            "CASE WHEN 'a' = 'b' THEN 10 / d > 1 WHEN 1 = 1 THEN id < 50 END".to_owned(),
+            "id < coalesce(50, 10 / d, 0)".to_owned(),
         ] {
             let plan = session.analyze(&format!("SELECT * FROM p WHERE {condition}")).await;
             assert_has(&plan, "row_groups_pruned_statistics=10 total → 1 matched");

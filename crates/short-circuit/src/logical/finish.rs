@@ -7,6 +7,8 @@ use datafusion_expr::{Expr, LogicalPlan};
 
 use super::expr_tree::{contains, is_async_call};
 use super::hoist::{has_junctions_to_hoist, hoist_junctions};
+use super::join_keys::{has_keys_to_qualify, qualify_keys};
+use super::not_null::{declare_columns, has_columns_to_declare};
 use super::rewrite::{any_expression, map_keeping_names, where_needed};
 use super::unseal::unseal;
 use crate::classify::Classifier;
@@ -32,16 +34,20 @@ impl OptimizerRule for Finish {
         }
         let has_sealed_async =
             |node: &LogicalPlan| any_expression(node, |expr| contains(expr, seals_async_call));
-        let is_needed =
-            |node: &LogicalPlan| has_sealed_async(node) || has_junctions_to_hoist(node, classifier);
+        let is_needed = |node: &LogicalPlan| {
+            has_sealed_async(node)
+                || has_junctions_to_hoist(node, classifier)
+                || has_columns_to_declare(node, classifier)
+                || has_keys_to_qualify(node)
+        };
         where_needed(plan, &is_needed, &|mut node| {
             if has_sealed_async(&node) {
                 node = map_keeping_names(node, release_async_calls)?;
             }
-            match has_junctions_to_hoist(&node, classifier) {
-                true => hoist_junctions(node, classifier, config),
-                false => Ok(node),
+            if has_junctions_to_hoist(&node, classifier) {
+                node = hoist_junctions(node, classifier, config)?;
             }
+            qualify_keys(declare_columns(node, classifier))
         })
     }
 }

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, Result};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Projection};
+use datafusion_expr::expr::AggregateFunctionParams;
+use datafusion_expr::{Expr, LogicalPlan, Operator, Projection};
 
 use super::expr_tree::{contains, is_async_call, is_junction};
 use super::join_keys::only_when;
 use super::rewrite::{any_expression, input_schema, map_keeping_names, new_column_name};
 use crate::Mode;
 use crate::classify::Classifier;
-use crate::functions::{Carrier, Marker};
+use crate::functions::Carrier;
 use crate::tree::{Context, Kind, Tree};
 
 /// Whether the physical rule would do better with `expr` than the operator that holds it.
@@ -27,12 +28,19 @@ fn is_worth_hoisting(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> 
             true
         }
         Expr::Like(like) => like.case_insensitive,
+        // DataFusion cannot always tell that rows sorted by these are in their order.
+        Expr::AggregateFunction(call) if has_masked_keys(&call.params) => true,
+        _ if Carrier::of(node) == Some(Carrier::Coalesce) => true,
         _ => {
             is_junction(node)
                 && (classifier.options.mode == Mode::ForceEnable
                     || !classifier.logical(node, schema).is_trivial())
         }
     })
+}
+
+fn has_masked_keys(call: &AggregateFunctionParams) -> bool {
+    call.filter.is_some() && call.order_by.iter().any(|key| matches!(key.expr, Expr::Case(_)))
 }
 
 pub(super) fn has_junctions_to_hoist(plan: &LogicalPlan, classifier: Classifier) -> bool {
@@ -47,11 +55,19 @@ pub(super) fn hoist_junctions(
 ) -> Result<LogicalPlan> {
     hoist(plan, config, |expr, below| {
         let schema = Arc::clone(&below.schema);
+        let mut expr = expr.unalias_nested().data;
+        if let Expr::AggregateFunction(call) = &mut expr
+            && has_masked_keys(&call.params)
+        {
+            let keys = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            for key in keys.filter(|key| matches!(key, Expr::Case(_))) {
+                *key = below.column_for(std::mem::take(key));
+            }
+        }
         let mut operand = |operand: Expr| match is_worth_hoisting(&operand, classifier, &schema) {
             true => below.column_for(operand),
             false => operand,
         };
-        let mut expr = expr.unalias_nested().data;
         if let Some((filter, _)) = filtered_arguments(&mut expr)
             && is_junction(filter)
             && is_worth_hoisting(filter, classifier, &schema)
@@ -160,15 +176,6 @@ impl Below<'_> {
     }
 }
 
-/// The physical planner sees less than the logical one of why a CASE is never NULL, and an
-/// aggregate insists that they agree on its input.
-fn declared(expr: Expr, schema: &DFSchema) -> Expr {
-    let is_never_null = contains(&expr, |node| matches!(node, Expr::Case(_)))
-        && Marker::of_call(&expr).is_none()
-        && expr.nullable(schema).is_ok_and(|is_nullable| !is_nullable);
-    if is_never_null { Marker::NotNull.call(expr) } else { expr }
-}
-
 fn hoist(
     plan: LogicalPlan,
     config: &dyn OptimizerConfig,
@@ -181,8 +188,7 @@ fn hoist(
         return Ok(plan);
     }
 
-    let added =
-        below.added.into_iter().map(|(expr, name)| declared(expr, &below.schema).alias(name));
+    let added = below.added.into_iter().map(|(expr, name)| expr.alias(name));
     let exprs: Vec<Expr> = below.schema.iter().map(Expr::from).chain(added).collect();
     let project = |input| {
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(

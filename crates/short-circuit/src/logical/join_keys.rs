@@ -3,12 +3,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchemaRef, Result};
 use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, Operator, TryCast};
 use log::debug;
 
 use super::conjuncts::{Conjunct, Conjuncts, Role};
+use super::dictionaries;
+use super::expr_tree::contains;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 
@@ -146,20 +149,55 @@ impl JoinInputs {
 }
 
 /// Guards the keys of a join that was a subquery until now.
-pub(super) fn guard_new_keys(mut plan: LogicalPlan, classifier: Classifier) -> LogicalPlan {
+pub(super) fn guard_new_keys(mut plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
     if let LogicalPlan::Join(join) = &mut plan
-        && join.join_type != JoinType::Inner
         && join.filter.is_some()
     {
         let schema = merge_schema(&[&join.left, &join.right]);
         if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_safe()) {
+            let on = dictionaries::compact_within(on, classifier, &schema)?;
             let filters = Conjuncts { classifier, schema: &schema };
-            let mut conjuncts = filters.open(on);
-            JoinInputs::of(join).free_keys(&mut conjuncts, filters);
-            join.filter = filters.close(conjuncts);
+            join.filter = if join.join_type == JoinType::Inner {
+                Some(on)
+            } else {
+                let mut conjuncts = filters.open(on);
+                JoinInputs::of(join).free_keys(&mut conjuncts, filters);
+                filters.close(conjuncts)
+            };
         }
     }
-    plan
+    Ok(plan)
+}
+
+/// The physical planner cannot find a computed key that reads a column without its qualifier, as a
+/// struct field's is. A guard makes computed keys of plain ones.
+pub(super) fn has_keys_to_qualify(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Join(join) = plan else { return false };
+    let lacks_qualifier = |key: &Expr, input: &LogicalPlan| {
+        !matches!(key, Expr::Column(_)) && contains(key, |node| qualified(node, input).is_some())
+    };
+    join.on.iter().any(|(l, r)| lacks_qualifier(l, &join.left) || lacks_qualifier(r, &join.right))
+}
+
+pub(super) fn qualify_keys(mut plan: LogicalPlan) -> Result<LogicalPlan> {
+    if let LogicalPlan::Join(join) = &mut plan {
+        for (left, right) in &mut join.on {
+            for (key, input) in [(left, &join.left), (right, &join.right)] {
+                let qualify = |node| {
+                    Ok(qualified(&node, input).map_or(Transformed::no(node), Transformed::yes))
+                };
+                *key = std::mem::take(key).transform_up(qualify)?.data;
+            }
+        }
+    }
+    Ok(plan)
+}
+
+/// `node` with its qualifier, if it is a column that lacks it.
+fn qualified(node: &Expr, input: &LogicalPlan) -> Option<Expr> {
+    let column = node.try_as_col().filter(|column| column.relation.is_none())?;
+    let found = input.schema().qualified_field_from_column(column).ok()?;
+    found.0.is_some().then(|| found.into())
 }
 
 /// `CASE WHEN condition THEN value END`, unless that is what `value` already is.

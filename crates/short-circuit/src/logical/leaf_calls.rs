@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{JoinType, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{
@@ -16,7 +16,7 @@ use datafusion_expr::{
 };
 
 use super::expr_tree::{contains, is_junction};
-use super::rewrite::{any_expression, has_guard, input_schema, where_needed};
+use super::rewrite::{any_expression, has_guard, input_schema, reads_only, where_needed};
 use crate::classify::Classifier;
 
 const STOCK_RULES: [&str; 2] = ["extract_leaf_expressions", "push_down_leaf_projections"];
@@ -79,35 +79,36 @@ fn is_leaf_call(node: &Expr) -> bool {
 fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
     let schema = input_schema(&plan);
     let is_filtered = plan.inputs().into_iter().any(has_guard);
+    // A guard may keep a subquery's condition in its join. A column added to that subquery would
+    // cost the join's mark its qualifier.
+    let marked = match &plan {
+        LogicalPlan::Join(join) if join.join_type == JoinType::LeftMark => {
+            Some(Arc::clone(join.right.schema()))
+        }
+        _ => None,
+    };
     let disguised = plan.map_expressions(|expr| {
         let is_conditional = contains(&expr, |node| {
             is_junction(node) || matches!(node, Expr::Case(_) | Expr::Lambda(_))
         });
+        let must_stay = |call: &Expr| {
+            let traits = classifier.logical_node(call, &schema);
+            (is_conditional && !traits.is_trivial())
+                || (is_filtered && !traits.is_safe())
+                || marked.as_ref().is_some_and(|subquery| reads_only(call, subquery))
+        };
         // Top-down, because a disguised argument would change what its call asks for.
         expr.transform_down(|node| {
-            Ok(disguise_if_guarded(node, is_conditional, is_filtered, classifier, &schema))
+            let must_stay = is_leaf_call(&node) && must_stay(&node);
+            Ok(match node {
+                Expr::ScalarFunction(ScalarFunction { func, args }) if must_stay => {
+                    Transformed::yes(ScalarUDF::from(InPlace(func)).call(args))
+                }
+                other => Transformed::no(other),
+            })
         })
     });
     disguised.data()
-}
-
-fn disguise_if_guarded(
-    node: Expr,
-    is_conditional: bool,
-    is_filtered: bool,
-    classifier: Classifier,
-    schema: &DFSchema,
-) -> Transformed<Expr> {
-    let must_stay = is_leaf_call(&node) && {
-        let traits = classifier.logical_node(&node, schema);
-        (is_conditional && !traits.is_trivial()) || (is_filtered && !traits.is_safe())
-    };
-    match node {
-        Expr::ScalarFunction(ScalarFunction { func, args }) if must_stay => {
-            Transformed::yes(ScalarUDF::from(InPlace(func)).call(args))
-        }
-        other => Transformed::no(other),
-    }
 }
 
 fn disguised_function(node: &Expr) -> Option<&Arc<ScalarUDF>> {

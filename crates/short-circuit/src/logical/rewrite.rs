@@ -9,6 +9,9 @@ use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Window};
 
+/// How the names of the columns that we add begin.
+pub(super) const COLUMN_PREFIX: &str = "__short_circuit";
+
 /// The schema that a node's expressions are evaluated against.
 pub(super) fn input_schema(plan: &LogicalPlan) -> DFSchemaRef {
     match &plan.inputs()[..] {
@@ -109,6 +112,6 @@ pub(super) fn reads_only(expr: &Expr, schema: &DFSchema) -> bool {
 /// A name that `schema` lacks. The generator alone would not do, since it starts over when a
 /// prepared plan is optimized again.
 pub(super) fn new_column_name(schema: &DFSchema, config: &dyn OptimizerConfig) -> String {
-    let mut names = std::iter::repeat_with(|| config.alias_generator().next("__short_circuit"));
+    let mut names = std::iter::repeat_with(|| config.alias_generator().next(COLUMN_PREFIX));
     names.find(|name| !schema.has_column_with_unqualified_name(name)).unwrap_or_default()
 }

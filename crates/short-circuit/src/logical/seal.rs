@@ -1,7 +1,7 @@
 //! Puts the guards within one expression beyond the optimizer's reach.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::simplify::{ExprSimplifyResult, SimplifyContext};
@@ -9,9 +9,9 @@ use datafusion_expr::{Case, Expr, ExprSchemable, Operator};
 use recursive::recursive;
 
 use super::conditions::with_common_guards_first;
-use super::conjuncts::Conjuncts;
+use super::conjuncts::{Conjuncts, is_correlated_key};
 use super::expr_tree::{contains, is_async_call, is_junction, is_ours};
-use super::simplify;
+use super::{dictionaries, simplify};
 use crate::classify::{Classifier, Traits, is_built_in};
 use crate::functions::{Carrier, Marker};
 use crate::tree::{Context, Tree};
@@ -102,22 +102,23 @@ impl Sealer<'_> {
             }
             // DataFusion's own pass will report the error, in its own words.
             let simplified = simplify::expression(leaf.clone(), self.classifier, self.context);
-            simplified.map_or(Ok(leaf), |leaf| self.seal_new_calls(leaf))
+            // It turns some functions into casts, which may then be of a dictionary.
+            let compact = |leaf| dictionaries::compact_within(leaf, self.classifier, self.schema());
+            simplified.map_or(Ok(leaf), compact)
+        })?;
+        let tree = tree.try_map(&mut |leaf| match is_correlated_key(&leaf) {
+            true => dictionaries::with_bare_casts(leaf),
+            false => Ok(leaf),
         })?;
         let tree = self.with_guarded_subqueries(tree.flatten(context), context)?;
         let tree = self.with_lazy_conditions(tree, context, false)?.flatten(context);
         Ok(if context == Context::Truth { with_common_guards_first(tree, self) } else { tree })
     }
 
-    /// The simplifier turns some functions into casts, which may then be of a dictionary.
-    fn seal_new_calls(&self, expr: Expr) -> Result<Expr> {
-        expr.transform_up(|node| self.with_values_in_use(node).map(Transformed::yes)).data()
-    }
-
     fn children(&self, expr: Expr) -> Result<Expr> {
         let expr =
             expr.map_children(|child| self.seal(child, Context::Value).map(Transformed::yes))?.data;
-        self.with_values_in_use(expr)
+        dictionaries::compact_for(expr, self.classifier, self.schema())
     }
 
     fn condition(&self, condition: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
@@ -166,13 +167,19 @@ impl Sealer<'_> {
     fn coalesce(&self, call: ScalarFunction) -> Result<Expr> {
         let ScalarFunction { func, args } = call;
         let args = args.into_iter().map(|argument| self.seal(argument, Context::Value));
-        let args = args.collect::<Result<Vec<_>>>()?;
+        let mut args = args.collect::<Result<Vec<_>>>()?;
         let plain = func.call(args.clone());
+        // The simplifier drops what follows an argument that is never NULL.
+        let is_never_null = |argument: &Expr| argument.nullable(self.schema()).is_ok_and(|is| !is);
+        args.truncate(args.iter().position(is_never_null).map_or(usize::MAX, |last| last + 1));
         let (Some((last, others)), Ok(data_type)) =
             (args.split_last(), plain.get_type(self.schema()))
         else {
             return Ok(plain);
         };
+        if others.is_empty() {
+            return last.clone().cast_to(&data_type, self.schema());
+        }
 
         let is_worth_it = others.iter().any(|argument| !self.traits(argument).is_trivial())
             || (data_type == DataType::Boolean && !self.traits(last).is_safe());
@@ -193,23 +200,5 @@ impl Sealer<'_> {
             }
         }
         Ok(Carrier::Coalesce.call(bodies))
-    }
-
-    /// Keeps a risky cast or call from seeing dictionary values whose rows are gone.
-    fn with_values_in_use(&self, node: Expr) -> Result<Expr> {
-        let converts = matches!(node, Expr::Cast(_) | Expr::ScalarFunction(_));
-        if !converts || !self.classifier.logical_node(&node, self.schema()).can_fail {
-            return Ok(node);
-        }
-        let compacted = node.map_children(|child| {
-            let is_dictionary =
-                matches!(child.get_type(self.schema()), Ok(DataType::Dictionary(..)));
-            let reads_rows = child.any_column_refs() || child.contains_outer();
-            Ok(match is_dictionary && reads_rows && Marker::of_call(&child).is_none() {
-                true => Transformed::yes(Marker::ValuesInUse.call(child)),
-                false => Transformed::no(child),
-            })
-        });
-        compacted.data()
     }
 }

@@ -5,7 +5,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::simplify::SimplifyContext;
@@ -91,10 +91,33 @@ fn restore(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                             .is_ok_and(|t| matches!(t, DataType::Boolean | DataType::Null))
                     }) =>
             {
-                Transformed::yes(Expr::Case(Case { expr: None, ..case }))
+                Transformed::yes(without_dead_branches(Case { expr: None, ..case }, schema)?)
             }
             other => Transformed::no(other),
         })
     });
     restored.data()
+}
+
+/// The simplifier does this to the searched form alone, and what is left may be worth pruning by.
+fn without_dead_branches(case: Case, schema: &DFSchema) -> Result<Expr> {
+    if case.when_then_expr.iter().all(|(when, _)| when.as_literal().is_none()) {
+        return Ok(Expr::Case(case));
+    }
+    let data_type = Expr::Case(case.clone()).get_type(schema)?;
+    let (mut branches, mut otherwise) = (Vec::new(), case.else_expr);
+    for (when, then) in case.when_then_expr {
+        if *when == lit(true) {
+            otherwise = Some(then);
+            break;
+        } else if when.as_literal().is_none() {
+            branches.push((when, then));
+        }
+    }
+    let live = match otherwise {
+        _ if !branches.is_empty() => Expr::Case(Case::new(None, branches, otherwise)),
+        Some(value) => *value,
+        None => lit(ScalarValue::try_new_null(&data_type)?),
+    };
+    live.cast_to(&data_type, schema)
 }

@@ -94,7 +94,9 @@ impl OptimizerRule for Supervised {
         match self.concern {
             _ if classifier.options.is_disabled() => stock.rewrite(plan, config),
             Concern::Simplifier => simplify::node(plan, classifier, stock, config),
-            Concern::JoinKeys => stock.rewrite(join_keys::guard_new_keys(plan, classifier), config),
+            Concern::JoinKeys => {
+                stock.rewrite(join_keys::guard_new_keys(plan, classifier)?, config)
+            }
             Concern::OuterJoins => self.eliminate_outer_joins(plan, config),
             Concern::PushDown if dml::is_off_limits(&plan) => {
                 let result =

@@ -41,6 +41,9 @@ impl<'a> PushDown<'a> {
         if self.can_leave_to_stock(&plan) {
             return self.stock.rewrite(plan, self.config);
         }
+        if has_arrived(&plan) {
+            return Ok(Transformed::no(plan));
+        }
         let (mut predicates, mut input) = (Vec::new(), plan);
         while let LogicalPlan::Filter(filter) = input {
             predicates.push(filter.predicate);
@@ -145,6 +148,15 @@ impl<'a> PushDown<'a> {
         }
         Ok(filters.filter(conjuncts, pushed.node))
     }
+}
+
+/// Whether `plan` is a filter that had reached its table when DataFusion slid a projection of struct
+/// fields under it. Pushing part of it through that would only run the part twice.
+fn has_arrived(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Filter(Filter { predicate, input, .. }) = plan else { return false };
+    let LogicalPlan::Projection(projection) = input.as_ref() else { return false };
+    matches!(projection.input.as_ref(), LogicalPlan::TableScan(_))
+        && predicate.column_refs().iter().any(|c| c.name.starts_with("__datafusion_extracted"))
 }
 
 /// What may go ahead of the guards, in written order.

@@ -6,6 +6,7 @@ mod generate;
 mod keys;
 mod query;
 mod setup;
+mod wide;
 
 use std::panic::AssertUnwindSafe;
 
@@ -33,7 +34,7 @@ pub struct Tally {
     pub key_errors_dropped: u64,
     /// Queries that go wrong for some other reason than a guard, and do so on stock DataFusion too.
     pub stock_faults: u64,
-    /// Deep queries whose total form stock DataFusion cannot run.
+    /// Queries that would be compared with stock DataFusion, which cannot run them.
     pub without_an_answer: u64,
     pub violations: Vec<String>,
 }
@@ -79,7 +80,7 @@ pub async fn run(seed: u64, tally: &mut Tally) {
     }
 }
 
-/// The same for [`deep`] queries, which all have to succeed.
+/// The same for deep queries, which all have to succeed.
 pub async fn run_deep(seed: u64, tally: &mut Tally) {
     let mut rng = Rng::with_seed(seed);
     let session = setup::session();
@@ -90,27 +91,50 @@ pub async fn run_deep(seed: u64, tally: &mut Tally) {
     for _ in 0..QUERIES_PER_SEED {
         let settings = shuffle_settings(&session, &mut rng);
         let deep::Twins { risky, total } = deep::Twins::random(&mut rng);
-        let actual = run_catching_panics(&session, &risky).await;
-        let expected = run_catching_panics(&plain, &total).await;
-        let violation = match (&actual, expected) {
-            (Ok(actual), Ok(expected)) if *actual == expected => {
-                tally.had_to_succeed += 1;
-                continue;
-            }
-            (Ok(actual), Ok(expected)) => format!("wrong rows: {actual:?}, not {expected:?}"),
-            (Err(error), Ok(_)) => format!("invented error: {error}"),
-            (_, Err(_)) => {
-                tally.without_an_answer += 1;
-                continue;
-            }
-        };
-        let comparable = if actual.is_ok() { &total } else { &risky };
-        if is_stocks_fault(&session, comparable, &actual).await {
-            tally.stock_faults += 1;
-        } else {
-            let violation = format!("seed {seed}, settings {settings:?}\n{risky}\n{violation}");
-            tally.violations.push(violation);
-        }
+        let case = format!("seed {seed}, settings {settings:?}");
+        compare(&session, &plain, [&risky, &total], &case, tally).await;
+    }
+}
+
+/// The same for wide queries, which have to succeed if they do on stock DataFusion.
+pub async fn run_wide(seed: u64, tally: &mut Tally) {
+    let mut rng = Rng::with_seed(seed);
+    let session = setup::session();
+    session.run(wide::TABLES).await;
+    let plain = setup::plain(&session);
+    for _ in 0..QUERIES_PER_SEED {
+        let sql = wide::random_query(&mut rng);
+        let settings = shuffle_settings(&session, &mut rng);
+        let case = format!("seed {seed}, settings {settings:?}");
+        compare(&session, &plain, [&sql, &sql], &case, tally).await;
+    }
+}
+
+/// Holds `sql` in `session` to the answer that `plain` gives to `equivalent`.
+async fn compare(
+    session: &Session,
+    plain: &Session,
+    [sql, equivalent]: [&str; 2],
+    case: &str,
+    tally: &mut Tally,
+) {
+    let Ok(expected) = run_catching_panics(plain, equivalent).await else {
+        tally.without_an_answer += 1;
+        return;
+    };
+    tally.had_to_succeed += 1;
+    let actual = run_catching_panics(session, sql).await;
+    let violation = match &actual {
+        Ok(actual) if *actual == expected => return,
+        Ok(actual) => format!("wrong rows: {actual:?}, not {expected:?}"),
+        Err(error) => format!("invented error: {error}"),
+    };
+    if is_stocks_fault(session, sql, &actual).await
+        || is_stocks_fault(session, equivalent, &actual).await
+    {
+        tally.stock_faults += 1;
+    } else {
+        tally.violations.push(format!("{case}\n{sql}\n{violation}"));
     }
 }
 

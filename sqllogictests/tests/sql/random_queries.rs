@@ -34,6 +34,13 @@ async fn shallow_queries_agree_with_the_reference() {
 }
 
 #[tokio::test]
+async fn wide_queries_agree_with_stock() {
+    let Tally { had_to_succeed, without_an_answer, .. } =
+        without_violations(500, fuzz::run_wide).await;
+    assert!(had_to_succeed > without_an_answer, "stock DataFusion answers too few of them");
+}
+
+#[tokio::test]
 async fn deep_queries_agree_with_their_total_forms() {
     let Tally { had_to_succeed, without_an_answer, .. } =
         without_violations(200, fuzz::run_deep).await;

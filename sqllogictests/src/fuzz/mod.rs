@@ -70,7 +70,7 @@ pub async fn run(seed: u64, tally: &mut Tally) {
                 (tally.key_errors_raised, violation) = (tally.key_errors_raised + 1, None);
             } else if limits.may_drop && judge(&actual, true, without_key_errors).is_none() {
                 (tally.key_errors_dropped, violation) = (tally.key_errors_dropped + 1, None);
-            } else if actual.is_err() && is_stocks_fault(&session, &sql, &actual).await {
+            } else if is_stocks_fault(&session, &sql, &actual).await {
                 (tally.stock_faults, violation) = (tally.stock_faults + 1, None);
             }
         }
@@ -130,7 +130,7 @@ async fn compare(
         Err(error) => format!("invented error: {error}"),
     };
     if is_stocks_fault(session, sql, &actual).await
-        || is_stocks_fault(session, equivalent, &actual).await
+        || is_alike_on_stock(session, equivalent, &actual).await
     {
         tally.stock_faults += 1;
     } else {
@@ -162,13 +162,16 @@ fn is_data_error(error: &str) -> bool {
         .any(|cause| error.contains(cause))
 }
 
-/// Whether stock DataFusion goes wrong on `sql` in the same way, and not by a missed guard.
+/// Whether the query fails on stock DataFusion in the same way, and not for want of a guard.
 async fn is_stocks_fault(session: &Session, sql: &str, actual: &Outcome) -> bool {
+    actual.as_ref().is_err_and(|error| !is_data_error(error))
+        && is_alike_on_stock(session, sql, actual).await
+}
+
+async fn is_alike_on_stock(session: &Session, sql: &str, actual: &Outcome) -> bool {
     session.run("SET short_circuit.mode = 'disable'").await;
     match (actual, run_catching_panics(session, sql).await) {
-        (Err(error), Err(on_stock)) => {
-            !is_data_error(error) && error.lines().next() == on_stock.lines().next()
-        }
+        (Err(error), Err(on_stock)) => error.lines().next() == on_stock.lines().next(),
         (_, on_stock) => *actual == on_stock,
     }
 }

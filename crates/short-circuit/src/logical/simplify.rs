@@ -107,11 +107,13 @@ fn without_dead_branches(case: Case, schema: &DFSchema) -> Result<Expr> {
     let data_type = Expr::Case(case.clone()).get_type(schema)?;
     let (mut branches, mut otherwise) = (Vec::new(), case.else_expr);
     for (when, then) in case.when_then_expr {
-        if *when == lit(true) {
-            otherwise = Some(then);
-            break;
-        } else if when.as_literal().is_none() {
-            branches.push((when, then));
+        match when.as_literal() {
+            None => branches.push((when, then)),
+            Some(ScalarValue::Boolean(Some(true))) => {
+                otherwise = Some(then);
+                break;
+            }
+            Some(_) => {}
         }
     }
     let live = match otherwise {

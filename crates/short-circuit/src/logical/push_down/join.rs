@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
-use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, Projection};
+use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan, Projection};
 use log::debug;
 
 use super::{PushDown, Pushed, hold, remaining, safe_and_twins, verdict};
@@ -52,7 +52,10 @@ impl PushDown<'_> {
             verdict::add_below(&mut join, conjunct, self.config)?;
         }
         join.filter = conjunction(on_ahead);
-        let (kept, mut join) = self.push_into(above_ahead, join)?;
+        let Some((kept, mut join)) = self.push_into(above_ahead, join)? else {
+            let empty = EmptyRelation { produce_one_row: false, schema: output };
+            return Ok(Arc::new(LogicalPlan::EmptyRelation(empty)));
+        };
 
         let mut above = remaining(above, &kept.into_iter().collect());
         let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
@@ -86,8 +89,8 @@ impl PushDown<'_> {
     }
 
     /// Lets the stock rule push `conjuncts` and the join's own filter. Gives back those that
-    /// stayed above.
-    fn push_into(self, conjuncts: Vec<Expr>, join: Join) -> Result<(Vec<Expr>, Join)> {
+    /// stayed above, or nothing if it found that they contradict each other.
+    fn push_into(self, conjuncts: Vec<Expr>, join: Join) -> Result<Option<(Vec<Expr>, Join)>> {
         let join = LogicalPlan::Join(join);
         let Pushed { kept, node } = match conjunction(conjuncts) {
             None => {
@@ -97,7 +100,8 @@ impl PushDown<'_> {
             predicate => self.push(predicate, Arc::new(join))?,
         };
         match Arc::unwrap_or_clone(node) {
-            LogicalPlan::Join(join) => Ok((kept, join)),
+            LogicalPlan::Join(join) => Ok(Some((kept, join))),
+            LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, .. }) => Ok(None),
             other => internal_err!("filter pushdown replaced a join by {}", other.display()),
         }
     }

@@ -8,7 +8,7 @@ use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned}
 use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan, Projection};
 use log::debug;
 
-use super::{PushDown, Pushed, hold, remaining, safe_and_twins, verdict};
+use super::{PushDown, Pushed, hold, remaining_of, safe_and_twins, verdict};
 use crate::logical::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::logical::expr_tree::{contains, is_ours};
 use crate::logical::join_keys::JoinInputs;
@@ -51,13 +51,13 @@ impl PushDown<'_> {
         for conjunct in &mut above {
             verdict::add_below(&mut join, conjunct, self.config)?;
         }
-        join.filter = conjunction(on_ahead);
-        let Some((kept, mut join)) = self.push_into(above_ahead, join)? else {
+        join.filter = conjunction(on_ahead.iter().cloned());
+        let Some((kept, mut join)) = self.push_into(above_ahead.clone(), join)? else {
             let empty = EmptyRelation { produce_one_row: false, schema: output };
             return Ok(Arc::new(LogicalPlan::EmptyRelation(empty)));
         };
 
-        let mut above = remaining(above, &kept.into_iter().collect());
+        let mut above = remaining_of(above, &above_ahead, &kept.into_iter().collect());
         let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
         if is_inner {
             // A twin that got no further than its original is of no use.
@@ -70,7 +70,7 @@ impl PushDown<'_> {
             }
             join.filter = conjunction(in_join);
         } else {
-            let mut on = remaining(on, &in_join.collect());
+            let mut on = remaining_of(on, &on_ahead, &in_join.collect());
             if !matches!(&on[..], [only] if can_stay_plain(&only.expr, false, &join, filters)) {
                 hold(&mut on);
             }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-use datafusion_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{Expr, Filter, LogicalPlan};
 
 use super::conjuncts::{Conjunct, Conjuncts, Role};
@@ -142,7 +142,7 @@ impl<'a> PushDown<'a> {
         let has_twin_ahead =
             conjuncts.iter().filter_map(|c| filters.twin(c)).any(|twin| !kept.contains(&twin));
 
-        let mut conjuncts = remaining(conjuncts, &kept);
+        let mut conjuncts = remaining_of(conjuncts, &ahead, &kept);
         if is_passable || has_twin_ahead {
             hold(&mut conjuncts);
         }
@@ -170,6 +170,16 @@ fn safe_and_twins(conjuncts: &[Conjunct], filters: Conjuncts) -> Vec<Expr> {
 fn remaining(mut conjuncts: Vec<Conjunct>, kept: &HashSet<Expr>) -> Vec<Conjunct> {
     conjuncts.retain(|conjunct| conjunct.is_risky() || kept.contains(&conjunct.expr));
     conjuncts
+}
+
+/// The same, when DataFusion was `offered` parts of the conjuncts. It may keep one in a simplified
+/// form, and then there is no telling which were pushed.
+fn remaining_of(conjuncts: Vec<Conjunct>, offered: &[Expr], kept: &HashSet<Expr>) -> Vec<Conjunct> {
+    let offered: HashSet<&Expr> = offered.iter().flat_map(split_conjunction).collect();
+    match kept.iter().all(|conjunct| offered.contains(conjunct)) {
+        true => remaining(conjuncts, kept),
+        false => conjuncts,
+    }
 }
 
 fn hold(conjuncts: &mut [Conjunct]) {

@@ -18,7 +18,8 @@ pub async fn run(options: &Options) -> Result<()> {
 async fn memory() -> Result<()> {
     let ours = Engine::stock(2)?.extended()?;
     println!();
-    for rows in [2_000_000, 20_000_000] {
+    // As many rows both times, since the allocator's peak creeps up with the work done.
+    for (runs, rows) in [(10, 2_000_000), (1, 20_000_000)] {
         let sql = format!(
             "SELECT count(*) FROM (
                SELECT value AS id, CAST(value AS VARCHAR) AS s,
@@ -26,13 +27,15 @@ async fn memory() -> Result<()> {
                FROM range({rows}) LIMIT {rows})
              WHERE s ~ '[1-7]$' AND d ~ '[2-9].' AND CAST(s AS INT) > 9 AND reverse(s) > '2' AND reverse(s) < '6'"
         );
-        ours.run(&sql).await?;
+        for _ in 0..runs {
+            ours.run(&sql).await?;
+        }
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let peak = status
             .lines()
             .find_map(|line| line.strip_prefix("VmHWM:"))
             .unwrap_or("unknown on this system");
-        println!("peak memory after streaming {rows} rows: {}", peak.trim());
+        println!("peak memory after {runs} × {rows} streamed rows: {}", peak.trim());
     }
     Ok(())
 }

@@ -68,32 +68,22 @@ impl PhysicalOptimizerRule for Checkpointed {
         if options.is_disabled() || !is_needed()? {
             return self.stock.optimize(plan, config);
         }
-        let marked = plan.transform_up(|node| {
+        let checkpoint = |node: &Plan| {
             let needs_checkpoint = match self.concern {
-                Concern::Projections => node.is::<FilterExec>() || has_merge_join_filter(&node),
+                Concern::Projections => node.is::<FilterExec>() || has_merge_join_filter(node),
                 Concern::DynamicFilters => {
                     file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
                 }
             };
-            Ok(match needs_checkpoint {
-                true => {
-                    Transformed::yes(
-                        Arc::new(Checkpoint { input: node, options: options.clone() }) as _
-                    )
-                }
-                false => Transformed::no(node),
-            })
-        })?;
-        let plan = self.stock.optimize(marked.data, config)?;
-        if !marked.transformed {
-            return Ok(plan);
-        }
-        let unmarked = plan.transform_up(|node| {
-            let input =
-                node.downcast_ref::<Checkpoint>().map(|checkpoint| Arc::clone(&checkpoint.input));
-            Ok(input.map_or(Transformed::no(node), Transformed::yes))
-        });
-        unmarked.data()
+            needs_checkpoint
+                .then(|| Checkpoint { input: Arc::clone(node), options: options.clone() })
+        };
+        with_wrappers(
+            plan,
+            checkpoint,
+            |checkpoint| &checkpoint.input,
+            |plan| self.stock.optimize(plan, config),
+        )
     }
 
     fn name(&self) -> &str {
@@ -103,6 +93,28 @@ impl PhysicalOptimizerRule for Checkpointed {
     fn schema_check(&self) -> bool {
         self.stock.schema_check()
     }
+}
+
+/// Runs `rule` while each operator that `wrap` picks is inside its wrapper.
+pub(super) fn with_wrappers<W: ExecutionPlan>(
+    plan: Plan,
+    wrap: impl Fn(&Plan) -> Option<W>,
+    inside: impl Fn(&W) -> &Plan,
+    rule: impl FnOnce(Plan) -> Result<Plan>,
+) -> Result<Plan> {
+    let wrapped = plan.transform_up(|node| {
+        let wrapper = wrap(&node).map(|wrapper| Arc::new(wrapper) as Plan);
+        Ok(wrapper.map_or(Transformed::no(node), Transformed::yes))
+    })?;
+    let plan = rule(wrapped.data)?;
+    if !wrapped.transformed {
+        return Ok(plan);
+    }
+    let unwrapped = plan.transform_up(|node| {
+        let operator = node.downcast_ref::<W>().map(|wrapper| Arc::clone(inside(wrapper)));
+        Ok(operator.map_or(Transformed::no(node), Transformed::yes))
+    });
+    unwrapped.data()
 }
 
 /// DataFusion 55 pushes a projection through such a join without renumbering its filter's columns.

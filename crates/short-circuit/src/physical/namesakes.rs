@@ -7,7 +7,7 @@
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -27,6 +27,7 @@ use datafusion::physical_plan::{
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::Column;
 
+use super::checkpoint::with_wrappers;
 use super::expr_tree::contains;
 use crate::ShortCircuitOptions;
 
@@ -51,22 +52,16 @@ impl PhysicalOptimizerRule for ByPosition {
         {
             return self.0.optimize(plan, config);
         }
-        let marked = plan.transform_up(|operator| {
-            let mistaken = mistaken_columns(&operator);
-            Ok(match mistaken.is_empty() {
-                true => Transformed::no(operator),
-                false => Transformed::yes(Arc::new(StandIn { operator, mistaken }) as _),
-            })
-        })?;
-        let plan = self.0.optimize(marked.data, config)?;
-        if !marked.transformed {
-            return Ok(plan);
-        }
-        let unmarked = plan.transform_up(|node| {
-            let operator = node.downcast_ref::<StandIn>().map(|node| Arc::clone(&node.operator));
-            Ok(operator.map_or(Transformed::no(node), Transformed::yes))
-        });
-        unmarked.data()
+        let stand_in = |operator: &Plan| {
+            let mistaken = mistaken_columns(operator);
+            (!mistaken.is_empty()).then(|| StandIn { operator: Arc::clone(operator), mistaken })
+        };
+        with_wrappers(
+            plan,
+            stand_in,
+            |stand_in| &stand_in.operator,
+            |plan| self.0.optimize(plan, config),
+        )
     }
 
     fn name(&self) -> &str {

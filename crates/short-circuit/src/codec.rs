@@ -21,9 +21,10 @@ use datafusion_proto::physical_plan::{
 use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 
-use crate::ShortCircuitOptions;
+use crate::compile::Fuser;
+use crate::config::ShortCircuitOptions;
 use crate::eval::{ShortCircuitExpr, TolerantExpr};
-use crate::physical::{Fuser, MaskedCallExec};
+use crate::exec::MaskedCallExec;
 use crate::tree::Tree;
 
 /// No protobuf message starts with a zero byte, so these cannot be another codec's.

@@ -44,24 +44,41 @@ extern crate datafusion_physical_expr_56 as datafusion_physical_expr;
 #[cfg(feature = "proto-56")]
 extern crate datafusion_proto_56 as datafusion_proto;
 
+// Each of these uses only the ones above it. `tests/layers.rs` checks that.
+mod tree;
+
+mod config;
+
+mod learn;
+
+mod eval;
+
+mod functions;
+
 mod classify;
+
+mod rewrite;
+
+mod guard;
+
+mod reorder;
+
+mod compile;
+
+mod exec;
+
+mod compat;
+
+mod adapters;
+
 #[cfg(feature = "proto")]
 mod codec;
-mod eval;
-mod functions;
-mod hint;
-mod learn;
-mod logical;
-mod options;
-mod physical;
+
 mod session;
-mod shape;
-mod tree;
 
 #[cfg(feature = "proto")]
 pub use codec::ShortCircuitCodec;
-pub use hint::FunctionHint;
-pub use logical::CheapFirst;
-pub use options::{Mode, Reorder, ShortCircuitOptions};
-pub use physical::{fuse_filters, shield};
+pub use config::{FunctionHint, Mode, Reorder, ShortCircuitOptions};
+pub use exec::{fuse_filters, shield};
+pub use reorder::CheapFirst;
 pub use session::{SessionStateBuilderExt, declare, register};

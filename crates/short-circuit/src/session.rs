@@ -8,9 +8,10 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
+use crate::adapters::{Checkpointed, Finish, LeafCalls, Supervised};
+use crate::exec::{FuseFilters, FuseOperators};
 use crate::functions::{Carrier, Conditional, Marker};
-use crate::logical::{Finish, Guard, LeafCalls, Supervised};
-use crate::physical::{Checkpointed, FuseFilters, FuseOperators};
+use crate::guard::Guard;
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
 
 /// Adds the extension to a [`SessionStateBuilder`].
@@ -112,7 +113,7 @@ fn add_rules(builder: &mut SessionStateBuilder) {
     if rules.iter().all(|rule| rule.name() != FuseOperators::NAME) {
         let stock = rules.drain(..);
         #[cfg(feature = "datafusion-55")]
-        let stock = stock.map(crate::physical::ByPosition::wrap);
+        let stock = stock.map(crate::compat::namesakes::ByPosition::wrap);
         *rules = stock.map(Checkpointed::wrap).collect();
         rules.insert(0, Arc::new(FuseOperators));
         rules.push(Arc::new(FuseFilters));

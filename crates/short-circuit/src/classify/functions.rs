@@ -7,11 +7,12 @@ use std::sync::LazyLock;
 use datafusion::execution::SessionStateDefaults;
 use datafusion_expr::{ScalarUDF, Volatility};
 
+use super::Classifier;
 use super::operators::Operand;
-use super::{Barrier, Classifier, Traits};
-use crate::Reorder;
+use crate::config::Reorder;
+use crate::config::Safety;
 use crate::functions::{Conditional, Marker};
-use crate::hint::Safety;
+use crate::learn::{Barrier, Traits};
 
 /// Whether this is DataFusion's own function, and not one that merely has its name.
 pub(crate) fn is_built_in(function: &ScalarUDF) -> bool {

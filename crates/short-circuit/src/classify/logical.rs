@@ -7,9 +7,10 @@ use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Subquery};
 use recursive::recursive;
 
+use super::Classifier;
 use super::operators::{self, Operand};
-use super::{Classifier, Traits};
 use crate::functions::Carrier;
+use crate::learn::Traits;
 
 struct Typed<'a>(&'a Expr, &'a DFSchema);
 

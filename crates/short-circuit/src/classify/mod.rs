@@ -9,79 +9,11 @@ mod logical;
 mod operators;
 mod physical;
 
-use std::ops::BitOr;
-
 use datafusion::config::ConfigOptions;
 
-use crate::ShortCircuitOptions;
+use crate::config::ShortCircuitOptions;
 
 pub(crate) use functions::is_built_in;
-
-/// What an argument must stay behind.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Barrier {
-    #[default]
-    None,
-    /// Every earlier argument runs first.
-    Pinned,
-    /// Every earlier argument runs first, and every later one afterwards.
-    Volatile,
-}
-
-/// The verdict on an expression. `a | b` is the verdict on one that contains both.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Traits {
-    pub expensive: bool,
-    pub can_fail: bool,
-    pub barrier: Barrier,
-    /// It calls a user's function, so the rest may rest on a wrong hint.
-    pub user_defined: bool,
-}
-
-impl Traits {
-    pub(crate) const CHEAP: Self =
-        Self { expensive: false, can_fail: false, barrier: Barrier::None, user_defined: false };
-    pub(crate) const EXPENSIVE: Self = Self { expensive: true, ..Self::CHEAP };
-    pub(crate) const UNKNOWN: Self =
-        Self { expensive: true, can_fail: true, barrier: Barrier::Pinned, user_defined: true };
-
-    pub(crate) fn failing_if(self, can_fail: bool) -> Self {
-        Self { can_fail, ..self }
-    }
-
-    /// Whether it may run on any row, in any order.
-    pub(crate) fn is_safe(self) -> bool {
-        !self.can_fail && self.barrier == Barrier::None
-    }
-
-    pub(crate) fn is_volatile(self) -> bool {
-        self.barrier == Barrier::Volatile
-    }
-
-    /// Whether stock DataFusion already evaluates it as well as we could.
-    pub(crate) fn is_trivial(self) -> bool {
-        self == Self::CHEAP
-    }
-}
-
-impl BitOr for Traits {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self {
-            expensive: self.expensive || other.expensive,
-            can_fail: self.can_fail || other.can_fail,
-            barrier: self.barrier.max(other.barrier),
-            user_defined: self.user_defined || other.user_defined,
-        }
-    }
-}
-
-impl FromIterator<Traits> for Traits {
-    fn from_iter<I: IntoIterator<Item = Traits>>(parts: I) -> Self {
-        parts.into_iter().fold(Self::CHEAP, BitOr::bitor)
-    }
-}
 
 /// Classifies expressions under a session's hints.
 #[derive(Debug, Clone, Copy)]
@@ -93,23 +25,4 @@ impl<'a> Classifier<'a> {
     pub(crate) fn of(config: &'a ConfigOptions) -> Self {
         Self { options: ShortCircuitOptions::of(config) }
     }
-}
-
-/// The stable cheap-first partition of a junction's arguments, as indices.
-///
-/// The idea is DataFusion's; the difference is that only safe arguments overtake.
-pub(crate) fn cheap_first(arguments: &[Traits]) -> Vec<usize> {
-    if arguments.iter().any(|traits| traits.is_volatile()) {
-        return (0..arguments.len()).collect();
-    }
-    let (mut front, mut back) = (Vec::new(), Vec::new());
-    for (i, traits) in arguments.iter().enumerate() {
-        if !traits.expensive && (traits.is_safe() || back.is_empty()) {
-            front.push(i);
-        } else {
-            back.push(i);
-        }
-    }
-    front.append(&mut back);
-    front
 }

@@ -4,7 +4,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion_expr::Operator;
 
-use super::Traits;
+use crate::learn::Traits;
 
 /// What the classifier may ask about an operand. Types are worked out only on demand.
 pub(super) trait Operand {

@@ -10,10 +10,11 @@ use datafusion_physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarFunctionExpr};
 use recursive::recursive;
 
+use super::Classifier;
 use super::operators::{self, Operand};
-use super::{Barrier, Classifier, Traits};
 use crate::eval::{ShortCircuitExpr, TolerantExpr};
 use crate::functions::Carrier;
+use crate::learn::{Barrier, Traits};
 
 struct Typed<'a>(&'a PhysicalExprRef, &'a Schema);
 

@@ -11,8 +11,8 @@ use datafusion_physical_expr::PhysicalExprRef;
 
 use super::dictionary::ValueCache;
 use super::{Answer, Junction, PatternList, Projected, Rows};
-use crate::classify::Traits;
-use crate::learn::Clock;
+use crate::config::Clock;
+use crate::learn::Traits;
 
 /// How an argument is computed. Chosen once, when the plan is made.
 #[derive(Debug)]

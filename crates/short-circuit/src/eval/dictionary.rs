@@ -13,7 +13,7 @@ use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use parking_lot::Mutex;
 
 use super::{Answer, Rows};
-use crate::classify::Traits;
+use crate::learn::Traits;
 
 /// A verdict takes a byte per value to set up, which a few rows cannot earn back from a
 /// dictionary many times their number.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use recursive::recursive;
 
 use super::{Argument, Junction, Kernel};
-use crate::classify::Barrier;
+use crate::learn::Barrier;
 use crate::tree::Kind;
 
 impl Display for Junction {

@@ -38,7 +38,7 @@ pub(crate) struct Program {
     pub is_nullable: bool,
     /// What it was planned under, for the receiver of a serialised plan.
     #[cfg(feature = "proto")]
-    pub options: crate::ShortCircuitOptions,
+    pub options: crate::config::ShortCircuitOptions,
 }
 
 impl ShortCircuitExpr {
@@ -56,7 +56,7 @@ impl ShortCircuitExpr {
     }
 
     #[cfg(feature = "proto")]
-    pub(crate) fn options(&self) -> &crate::ShortCircuitOptions {
+    pub(crate) fn options(&self) -> &crate::config::ShortCircuitOptions {
         &self.program.options
     }
 

@@ -11,8 +11,9 @@ use super::argument::Run;
 use super::probe::Probe;
 use super::rows::Progress;
 use super::{Answer, Argument, Rows};
-use crate::classify::{Barrier, Traits};
-use crate::learn::{Clock, Learner, Observation, Plan, Report};
+use crate::config::Clock;
+use crate::learn::{Barrier, Traits};
+use crate::learn::{Learner, Observation, Plan, Report};
 use crate::tree::Kind;
 
 /// The first order is tried on this many rows. A whole batch in the wrong order can cost as much as

@@ -7,20 +7,19 @@
 //! that reach it. That builds the greedy order of Babu et al., "Adaptive Ordering of Pipelined
 //! Stream Filters" (SIGMOD 2004).
 
-mod clock;
 mod cost;
 mod order;
 mod schedule;
 mod statistics;
+mod traits;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
-pub(crate) use self::clock::Clock;
 use self::schedule::Schedule;
-use crate::classify::Traits;
+pub(crate) use self::traits::{Barrier, Traits, cheap_first};
 
 /// Whether an argument runs on the undecided rows alone, or on the whole batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

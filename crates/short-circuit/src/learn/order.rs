@@ -1,7 +1,7 @@
 //! Which orders the barriers allow, and which of two arguments should go first.
 
+use super::Barrier;
 use super::statistics::Statistics;
-use crate::classify::Barrier;
 
 /// A new order must promise to save this share of the time of the two arguments concerned.
 /// Timings of the same kernel vary by about as much.

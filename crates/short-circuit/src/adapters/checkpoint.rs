@@ -1,0 +1,200 @@
+//! Two stock physical rules can carry something risky past a guard:
+//!
+//! - projection pushdown may swap a projection with the filter below it;
+//! - a dynamic filter takes a join or sort key into a scan, where it may run first.
+//!
+//! Each asks an operator what it will let through. So while they run, a [`Checkpoint`] stands
+//! above the operators concerned and answers for them.
+
+use std::fmt::{self, Formatter};
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::utils::take_function_args;
+use datafusion::common::{Result, Statistics};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
+use datafusion::physical_plan::joins::SortMergeJoinExec;
+use datafusion::physical_plan::projection::{ProjectionExec, try_embed_projection};
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_physical_expr::PhysicalExprRef;
+
+use crate::classify::Classifier;
+use crate::config::ShortCircuitOptions;
+use crate::eval::TolerantExpr;
+use crate::exec::projection::{has_risky_projection, is_risky};
+use crate::exec::scan::{file_scan, filters_rows};
+use crate::rewrite::wrappers::with_wrappers;
+
+type Plan = Arc<dyn ExecutionPlan>;
+type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+#[derive(Debug, Clone, Copy)]
+enum Concern {
+    Projections,
+    DynamicFilters,
+}
+
+/// A stock rule that runs with checkpoints in the plan.
+#[derive(Debug)]
+pub(crate) struct Checkpointed {
+    stock: Rule,
+    concern: Concern,
+}
+
+impl Checkpointed {
+    /// `rule`, with checkpoints if it needs them.
+    pub(crate) fn wrap(rule: Rule) -> Rule {
+        let concern = match rule.name() {
+            "ProjectionPushdown" => Concern::Projections,
+            "FilterPushdown(Post)" => Concern::DynamicFilters,
+            _ => return rule,
+        };
+        Arc::new(Self { stock: rule, concern })
+    }
+}
+
+impl PhysicalOptimizerRule for Checkpointed {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let options = ShortCircuitOptions::of(config);
+        let is_needed = || match self.concern {
+            Concern::Projections => Ok(has_risky_projection(&plan, options)?
+                || plan.exists(|node| Ok(has_merge_join_filter(node)))?),
+            Concern::DynamicFilters => Result::<bool>::Ok(true),
+        };
+        if options.is_disabled() || !is_needed()? {
+            return self.stock.optimize(plan, config);
+        }
+        let checkpoint = |node: &Plan| {
+            let needs_checkpoint = match self.concern {
+                Concern::Projections => node.is::<FilterExec>() || has_merge_join_filter(node),
+                Concern::DynamicFilters => {
+                    file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
+                }
+            };
+            needs_checkpoint
+                .then(|| Checkpoint { input: Arc::clone(node), options: options.clone() })
+        };
+        with_wrappers(
+            plan,
+            checkpoint,
+            |checkpoint| &checkpoint.input,
+            |plan| self.stock.optimize(plan, config),
+        )
+    }
+
+    fn name(&self) -> &str {
+        self.stock.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.stock.schema_check()
+    }
+}
+
+/// DataFusion 55 pushes a projection through such a join without renumbering its filter's columns.
+fn has_merge_join_filter(plan: &Plan) -> bool {
+    plan.downcast_ref::<SortMergeJoinExec>().is_some_and(|join| join.filter().is_some())
+}
+
+#[derive(Debug)]
+struct Checkpoint {
+    input: Plan,
+    options: ShortCircuitOptions,
+}
+
+impl Checkpoint {
+    /// A dynamic filter only saves work, so it may keep the rows that it cannot judge.
+    fn made_safe(&self, filter: PhysicalExprRef) -> Result<PhysicalExprRef> {
+        let Some(source) = file_scan(self.input.as_ref()).map(|scan| scan.file_source()) else {
+            return Ok(filter);
+        };
+        let classifier = Classifier { options: &self.options };
+        let in_scan = source
+            .projection()
+            .map_or(Ok(Arc::clone(&filter)), |projection| projection.unproject_expr(&filter))?;
+        let can_fail = classifier.physical(&in_scan, source.table_schema().table_schema()).can_fail;
+        Ok(if can_fail { Arc::new(TolerantExpr(filter)) } else { filter })
+    }
+}
+
+impl DisplayAs for Checkpoint {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for Checkpoint {
+    fn name(&self) -> &str {
+        "ShortCircuitCheckpoint"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let [input] = take_function_args(self.name(), children)?;
+        Ok(Arc::new(Self { input, options: self.options.clone() }))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        self.input.execute(partition, context)
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition)]
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let [input] = take_function_args(self.name(), inputs)?;
+        Ok(Arc::clone(input))
+    }
+
+    fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
+        let direct = replace_children_if_necessary(
+            Arc::new(projection.clone()),
+            vec![Arc::clone(&self.input)],
+        )?;
+        let Some(direct) = direct.downcast_ref::<ProjectionExec>() else { return Ok(None) };
+        match self.input.downcast_ref::<FilterExec>() {
+            Some(filter) if is_risky(direct, &self.options) => try_embed_projection(direct, filter),
+            None if has_merge_join_filter(&self.input) => Ok(None),
+            _ => self.input.try_swapping_with_projection(direct),
+        }
+    }
+
+    fn gather_filters_for_pushdown(
+        &self,
+        _: FilterPushdownPhase,
+        filters: Vec<PhysicalExprRef>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        let filters = filters.into_iter().map(|filter| self.made_safe(filter));
+        FilterDescription::from_children(filters.collect::<Result<_>>()?, &self.children())
+    }
+}

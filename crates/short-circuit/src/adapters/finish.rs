@@ -1,0 +1,66 @@
+//! The last rule: readies the plan for the physical planner.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion_expr::{Expr, LogicalPlan};
+
+use crate::classify::Classifier;
+use crate::compat::not_null::{declare_columns, has_columns_to_declare};
+use crate::compat::qualify_keys::{has_keys_to_qualify, qualify_keys};
+use crate::functions::Carrier;
+use crate::guard::hoist::{has_junctions_to_hoist, hoist_junctions};
+use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::plan::{any_expression, map_keeping_names, where_needed};
+use crate::rewrite::unseal::unseal;
+
+#[derive(Debug)]
+pub(crate) struct Finish;
+
+impl OptimizerRule for Finish {
+    fn name(&self) -> &str {
+        "short_circuit_finish"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let options = config.options();
+        let classifier = Classifier::of(&options);
+        if classifier.options.is_disabled() {
+            return Ok(Transformed::no(plan));
+        }
+        let has_sealed_async =
+            |node: &LogicalPlan| any_expression(node, |expr| contains(expr, seals_async_call));
+        let is_needed = |node: &LogicalPlan| {
+            has_sealed_async(node)
+                || has_junctions_to_hoist(node, classifier)
+                || has_columns_to_declare(node, classifier)
+                || has_keys_to_qualify(node)
+        };
+        where_needed(plan, &is_needed, &|mut node| {
+            if has_sealed_async(&node) {
+                node = map_keeping_names(node, release_async_calls)?;
+            }
+            if has_junctions_to_hoist(&node, classifier) {
+                node = hoist_junctions(node, classifier, config)?;
+            }
+            qualify_keys(declare_columns(node, classifier))
+        })
+    }
+}
+
+/// Inlining a projection can put an async call into a lambda, where it cannot be planned.
+fn seals_async_call(node: &Expr) -> bool {
+    Carrier::of(node).is_some() && contains(node, is_async_call)
+}
+
+fn release_async_calls(expr: Expr) -> Result<Expr> {
+    let released = expr.transform_down(|node| match seals_async_call(&node) {
+        true => unseal(node).map(Transformed::yes),
+        false => Ok(Transformed::no(node)),
+    });
+    released.data()
+}

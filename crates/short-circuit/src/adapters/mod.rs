@@ -1,0 +1,13 @@
+//! The stock rules that could separate a guard from what it guards, and how each is kept from it.
+
+mod checkpoint;
+mod finish;
+mod keep_order;
+mod leaf_calls;
+mod push_down;
+mod supervised;
+
+pub(crate) use checkpoint::Checkpointed;
+pub(crate) use finish::Finish;
+pub(crate) use leaf_calls::LeafCalls;
+pub(crate) use supervised::Supervised;

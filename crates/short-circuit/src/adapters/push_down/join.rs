@@ -1,0 +1,173 @@
+//! Pushdown through a join, where a guard may read the other table, or both.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_err};
+use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
+use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan, Projection};
+use log::debug;
+
+use super::{PushDown, Pushed, hold, remaining_of, safe_and_twins, verdict};
+use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
+use crate::guard::join_keys::JoinInputs;
+use crate::rewrite::logical::{contains, is_ours};
+use crate::rewrite::plan::{filter, has_guard, reads_only};
+
+/// One flag for the left input, one for the right.
+type Sides = [bool; 2];
+
+impl PushDown<'_> {
+    pub(super) fn through_join(
+        self,
+        mut above: Vec<Conjunct>,
+        mut join: Join,
+    ) -> Result<Arc<LogicalPlan>> {
+        // A mark join has a column that neither input has.
+        let mut schema = merge_schema(&[&join.left, &join.right]);
+        schema.merge(&join.schema);
+        let filters = self.filters(&schema);
+        let is_inner = join.join_type == JoinType::Inner;
+
+        let mut on = join.filter.take().map(|on| filters.open(on)).unwrap_or_default();
+        if is_inner {
+            on.append(&mut above);
+            above = filters.deduplicated(std::mem::take(&mut on));
+        }
+        JoinInputs::of(&join).free_keys(if is_inner { &mut above } else { &mut on }, filters);
+
+        // A row without a partner reaches no condition, so a filter on one input guards the other.
+        let is_unguarded = [!has_guard(&join.right), !has_guard(&join.left)];
+        let is_alone =
+            is_unguarded == [true; 2] && above.iter().filter(|c| c.role != Role::Free).count() == 1;
+        let (on_sides, above_sides) = open_sides(join.join_type, is_unguarded);
+        let on_ahead = sink(&mut on, on_sides, &mut join, filters);
+        let above_ahead = sink(&mut above, above_sides, &mut join, filters);
+
+        let twins: HashSet<Expr> =
+            on.iter().chain(&above).filter_map(|conjunct| filters.twin(conjunct)).collect();
+        let twins: HashSet<Expr> = twins.into_iter().flat_map(split_conjunction_owned).collect();
+        let output = Arc::clone(&join.schema);
+        for conjunct in &mut above {
+            verdict::add_below(&mut join, conjunct, self.config)?;
+        }
+        join.filter = conjunction(on_ahead.iter().cloned());
+        let Some((kept, mut join)) = self.push_into(above_ahead.clone(), join)? else {
+            let empty = EmptyRelation { produce_one_row: false, schema: output };
+            return Ok(Arc::new(LogicalPlan::EmptyRelation(empty)));
+        };
+
+        let mut above = remaining_of(above, &above_ahead, &kept.into_iter().collect());
+        let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
+        if is_inner {
+            // A twin that got no further than its original is of no use.
+            let mut in_join: Vec<Expr> = in_join.filter(|expr| !twins.contains(expr)).collect();
+            if let [only] = &above[..]
+                && only.role == Role::Risky
+                && can_stay_plain(&only.expr, is_alone, &join, filters)
+            {
+                in_join.extend(above.drain(..).map(|conjunct| conjunct.expr));
+            }
+            join.filter = conjunction(in_join);
+        } else {
+            let mut on = remaining_of(on, &on_ahead, &in_join.collect());
+            if !matches!(&on[..], [only] if can_stay_plain(&only.expr, false, &join, filters)) {
+                hold(&mut on);
+            }
+            join.filter = filters.close(on);
+        }
+
+        for conjunct in above.iter().filter(|conjunct| conjunct.role == Role::Risky) {
+            debug!("declined to push {} below a join: a guard would stay behind", conjunct.expr);
+        }
+        hold(&mut above);
+        let plan = filters.filter(above, Arc::new(LogicalPlan::Join(join)));
+        if plan.schema().fields().len() == output.fields().len() {
+            return Ok(plan);
+        }
+        Ok(Arc::new(LogicalPlan::Projection(Projection::new_from_schema(plan, output))))
+    }
+
+    /// Lets the stock rule push `conjuncts` and the join's own filter. Gives back those that
+    /// stayed above, or nothing if it found that they contradict each other.
+    fn push_into(self, conjuncts: Vec<Expr>, join: Join) -> Result<Option<(Vec<Expr>, Join)>> {
+        let join = LogicalPlan::Join(join);
+        let Pushed { kept, node } = match conjunction(conjuncts) {
+            None => {
+                let node = self.stock.rewrite(join, self.config)?.data;
+                Pushed { kept: Vec::new(), node: Arc::new(node) }
+            }
+            predicate => self.push(predicate, Arc::new(join))?,
+        };
+        match Arc::unwrap_or_clone(node) {
+            LogicalPlan::Join(join) => Ok(Some((kept, join))),
+            LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, .. }) => Ok(None),
+            other => internal_err!("filter pushdown replaced a join by {}", other.display()),
+        }
+    }
+}
+
+/// The sides that a risky conjunct may move to: from the join's ON, and from above the join.
+fn open_sides(join_type: JoinType, is_unguarded: Sides) -> (Sides, Sides) {
+    let (left, right) = join_type.on_lr_is_preserved();
+    let from_above = match join_type {
+        JoinType::Inner => is_unguarded,
+        JoinType::Left | JoinType::LeftMark => [true, false],
+        JoinType::Right | JoinType::RightMark => [false, true],
+        _ => [false; 2],
+    };
+    ([left && is_unguarded[0], right && is_unguarded[1]], from_above)
+}
+
+fn sides_of(expr: &Expr, join: &Join) -> Sides {
+    [&join.left, &join.right].map(|side| reads_only(expr, side.schema()))
+}
+
+/// Moves to each `open` side the risky conjuncts whose guards all read that side alone, and
+/// returns what DataFusion may push on top of that. Twins of the moved ones are among it, since
+/// DataFusion may copy them across an equality.
+fn sink(
+    conjuncts: &mut Vec<Conjunct>,
+    mut open: Sides,
+    join: &mut Join,
+    filters: Conjuncts,
+) -> Vec<Expr> {
+    let mut ahead = Vec::new();
+    let mut sunk = [Vec::new(), Vec::new()];
+    conjuncts.retain(|conjunct| {
+        let mut side = None;
+        if conjunct.role != Role::Free {
+            let can_move = conjunct.role != Role::Held && !conjunct.traits.is_volatile();
+            let sides = sides_of(&conjunct.expr, join);
+            open = [0, 1].map(|i| open[i] && sides[i] && can_move);
+            (0..2).filter(|&i| open[i]).for_each(|i| sunk[i].push(conjunct.clone()));
+            side = open.iter().position(|&is_open| is_open).filter(|_| conjunct.is_risky());
+        }
+        // One that reads no column could go to either side, and goes to the first.
+        if side == Some(0) && std::mem::take(&mut open[1]) {
+            sunk[1].pop();
+        }
+        ahead.extend(safe_and_twins(std::slice::from_ref(conjunct), filters));
+        side.is_none()
+    });
+
+    for (input, mut conjuncts) in [&mut join.left, &mut join.right].into_iter().zip(sunk) {
+        conjuncts
+            .truncate(conjuncts.iter().rposition(Conjunct::is_risky).map_or(0, |last| last + 1));
+        *input = filter(filters.close(conjuncts), Arc::clone(input));
+    }
+    ahead
+}
+
+/// Whether a join's only risky condition can stand in its filter as written, where other rules
+/// can see it. It must read both sides, or it would be pushed. DataFusion also computes its
+/// one-sided parts for every input row, so those must be safe, or have no guard to lose.
+fn can_stay_plain(expr: &Expr, has_no_guard: bool, join: &Join, filters: Conjuncts) -> bool {
+    let is_one_sided = |expr: &Expr| sides_of(expr, join) != [false; 2];
+    let is_risky = |node: &Expr| !filters.classifier.logical_node(node, filters.schema).is_safe();
+    let has_risky_side = contains(expr, |node| is_risky(node) && is_one_sided(node));
+    !is_one_sided(expr)
+        && !contains(expr, |node| is_ours(node) || matches!(node, Expr::ScalarSubquery(_)))
+        && !expr.contains_outer()
+        && (has_no_guard || !has_risky_side)
+}

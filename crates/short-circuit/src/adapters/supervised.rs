@@ -1,0 +1,113 @@
+//! The stock rules that could separate a guard from what it guards, each run under supervision.
+//!
+//! The session's own rule still does the work, under its own name and in its own place.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion_expr::{Filter, LogicalPlan};
+
+use super::keep_order;
+use super::push_down::PushDown;
+use crate::classify::Classifier;
+use crate::functions::Carrier;
+use crate::guard::{dml, join_keys, simplify};
+use crate::rewrite::logical::contains;
+use crate::rewrite::unseal::unseal;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+#[derive(Debug, Clone, Copy)]
+enum Concern {
+    Simplifier,
+    JoinKeys,
+    OuterJoins,
+    PushDown,
+    CommonSubexpressions,
+}
+
+#[derive(Debug)]
+pub(crate) struct Supervised {
+    stock: Rule,
+    concern: Concern,
+}
+
+impl Supervised {
+    /// `rule`, supervised if it needs to be.
+    pub(crate) fn wrap(rule: Rule) -> Rule {
+        let concern = match (rule.name(), rule.apply_order()) {
+            ("simplify_expressions", Some(_)) => Concern::Simplifier,
+            ("extract_equijoin_predicate", Some(_)) => Concern::JoinKeys,
+            ("eliminate_outer_join", Some(_)) => Concern::OuterJoins,
+            ("push_down_filter", Some(ApplyOrder::TopDown)) => Concern::PushDown,
+            ("common_sub_expression_eliminate", None) => Concern::CommonSubexpressions,
+
+            _ => return rule,
+        };
+        Arc::new(Self { stock: rule, concern })
+    }
+
+    /// Shows the rule a filter with its carriers open, to learn which sides it rejects NULLs on.
+    fn eliminate_outer_joins(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        match plan {
+            LogicalPlan::Filter(Filter { predicate, input, .. })
+                if input.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?
+                    && contains(&predicate, |node| Carrier::of(node).is_some()) =>
+            {
+                let open = unseal(predicate.clone())?;
+                let result =
+                    self.stock.rewrite(LogicalPlan::Filter(Filter::new(open, input)), config)?;
+                Ok(result.update_data(|plan| match plan {
+                    LogicalPlan::Filter(filter) => {
+                        LogicalPlan::Filter(Filter::new(predicate, filter.input))
+                    }
+                    other => other,
+                }))
+            }
+            other => self.stock.rewrite(other, config),
+        }
+    }
+}
+
+impl OptimizerRule for Supervised {
+    fn name(&self) -> &str {
+        self.stock.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.stock.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let options = config.options();
+        let classifier = Classifier::of(&options);
+        let stock = self.stock.as_ref();
+        match self.concern {
+            _ if classifier.options.is_disabled() => stock.rewrite(plan, config),
+            Concern::Simplifier => simplify::node(plan, classifier, stock, config),
+            Concern::JoinKeys => {
+                stock.rewrite(join_keys::guard_new_keys(plan, classifier)?, config)
+            }
+            Concern::OuterJoins => self.eliminate_outer_joins(plan, config),
+            Concern::PushDown if dml::is_off_limits(&plan) => {
+                let result =
+                    plan.transform_down_with_subqueries(|node| stock.rewrite(node, config))?;
+                Ok(Transformed::new(result.data, result.transformed, TreeNodeRecursion::Stop))
+            }
+            Concern::PushDown => PushDown { classifier, stock, config }.step(plan),
+            Concern::CommonSubexpressions => {
+                keep_order::eliminate_common_subexpressions(plan, classifier, stock, config)
+            }
+        }
+    }
+}

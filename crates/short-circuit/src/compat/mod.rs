@@ -1,0 +1,12 @@
+//! Workarounds for faults of DataFusion's own, which our plans meet more often than stock's do.
+//!
+//! | Module | Needed on |
+//! | --- | --- |
+//! | `namesakes` | 55. It is fixed in 56 |
+//! | [`not_null`] | 55 and 56 |
+//! | [`qualify_keys`] | 55 and 56 |
+
+#[cfg(feature = "datafusion-55")]
+pub(crate) mod namesakes;
+pub(crate) mod not_null;
+pub(crate) mod qualify_keys;

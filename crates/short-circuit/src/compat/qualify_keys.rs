@@ -1,0 +1,38 @@
+//! Gives the columns of a computed join key their qualifiers.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion_expr::{Expr, LogicalPlan};
+
+use crate::rewrite::logical::contains;
+
+/// The physical planner cannot find a computed key that reads a column without its qualifier, as a
+/// struct field's is. A guard makes computed keys of plain ones.
+pub(crate) fn has_keys_to_qualify(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Join(join) = plan else { return false };
+    let lacks_qualifier = |key: &Expr, input: &LogicalPlan| {
+        !matches!(key, Expr::Column(_)) && contains(key, |node| qualified(node, input).is_some())
+    };
+    join.on.iter().any(|(l, r)| lacks_qualifier(l, &join.left) || lacks_qualifier(r, &join.right))
+}
+
+pub(crate) fn qualify_keys(mut plan: LogicalPlan) -> Result<LogicalPlan> {
+    if let LogicalPlan::Join(join) = &mut plan {
+        for (left, right) in &mut join.on {
+            for (key, input) in [(left, &join.left), (right, &join.right)] {
+                let qualify = |node| {
+                    Ok(qualified(&node, input).map_or(Transformed::no(node), Transformed::yes))
+                };
+                *key = std::mem::take(key).transform_up(qualify)?.data;
+            }
+        }
+    }
+    Ok(plan)
+}
+
+/// `node` with its qualifier, if it is a column that lacks it.
+fn qualified(node: &Expr, input: &LogicalPlan) -> Option<Expr> {
+    let column = node.try_as_col().filter(|column| column.relation.is_none())?;
+    let found = input.schema().qualified_field_from_column(column).ok()?;
+    found.0.is_some().then(|| found.into())
+}

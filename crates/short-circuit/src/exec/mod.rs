@@ -1,0 +1,13 @@
+//! Our operators, and the physical rules that install programs in operators.
+
+mod async_calls;
+mod filter_exec;
+mod masked_call_exec;
+pub(crate) mod projection;
+mod rules;
+pub(crate) mod scan;
+
+#[cfg(feature = "proto")]
+pub(crate) use masked_call_exec::MaskedCallExec;
+pub(crate) use rules::{FuseFilters, FuseOperators};
+pub use rules::{fuse_filters, shield};

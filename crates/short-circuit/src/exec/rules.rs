@@ -1,0 +1,271 @@
+//! The two rules that install our node: one before DataFusion's own, and one after.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinSide, Result};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{
+    HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
+};
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, LambdaVariable};
+use datafusion_physical_expr::utils::collect_columns;
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+use log::debug;
+
+use super::filter_exec::FusedFilterExec;
+use super::projection::has_risky_projection;
+use super::{async_calls, scan};
+use crate::compile::Fuser;
+use crate::config::ShortCircuitOptions;
+use crate::functions::Marker;
+use crate::rewrite::physical::{contains, is_junction};
+use crate::tree::{Context, Tree};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The first rule. It fuses in projections and joins, before a scan absorbs the former and
+/// DataFusion lifts subexpressions out of the latter, and lays out filters for a Parquet scan.
+#[derive(Debug)]
+pub(crate) struct FuseOperators;
+
+impl FuseOperators {
+    pub(crate) const NAME: &str = "ShortCircuitOperators";
+}
+
+/// The last rule. Filters are fused only now, when pushdown, pruning and the estimates of their
+/// selectivity have all seen them as written.
+#[derive(Debug)]
+pub(crate) struct FuseFilters;
+
+impl PhysicalOptimizerRule for FuseOperators {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        rewrite(plan, config, |plan| {
+            if let Some(masked) = async_calls::mask(plan, config)? {
+                return Ok(Some(fuse_operator(&masked, config)?.unwrap_or(masked)));
+            }
+            fuse_operator(plan, config)
+        })
+    }
+
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+impl PhysicalOptimizerRule for FuseFilters {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        fuse_filters(plan, config)
+    }
+
+    fn name(&self) -> &str {
+        "ShortCircuitFilters"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Gives the filters of a physical plan the learning evaluator, under the settings in `config`.
+///
+/// A session with the extension does this to every plan that it makes. Call it on a plan that was
+/// decoded: a filter travels as written, so that it keeps its properties. Such a plan has all its
+/// guards without this call, and runs its arguments in their written order.
+///
+/// # Errors
+///
+/// If the plan is malformed.
+pub fn fuse_filters(
+    plan: Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    rewrite(plan, config, |plan| {
+        if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+            fuse_filter(plan, filter, config)
+        } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+            with_nested_loop_filter(join, fuse_join_filter(join.filter(), config)?)
+        } else {
+            Ok(None)
+        }
+    })
+}
+
+/// Readies a physical plan for DataFusion's stock optimizer rules.
+///
+/// Only a planner that runs those in place of the session's own rules needs this, as Ballista's
+/// adaptive planner does. They could otherwise lift an expression out from behind its guard.
+/// Pass the optimized plan through [`fuse_filters`].
+///
+/// # Errors
+///
+/// If the plan is malformed.
+pub fn shield(
+    plan: Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = FuseOperators.optimize(plan, config)?;
+    if !has_risky_projection(&plan, ShortCircuitOptions::of(config))? {
+        return Ok(plan);
+    }
+    // No projection is swapped with our filter.
+    rewrite(plan, config, |plan| {
+        let Some(filter) = plan.downcast_ref::<FilterExec>() else { return Ok(None) };
+        Ok(Some(Arc::new(FusedFilterExec::try_new(
+            Arc::clone(plan),
+            Arc::clone(filter.predicate()),
+        )?)))
+    })
+}
+
+fn rewrite(
+    plan: Plan,
+    config: &ConfigOptions,
+    node: impl Fn(&Plan) -> Result<Option<Plan>>,
+) -> Result<Plan> {
+    if ShortCircuitOptions::of(config).is_disabled() {
+        return Ok(plan);
+    }
+    plan.transform_up(|plan| Ok(node(&plan)?.map_or(Transformed::no(plan), Transformed::yes)))
+        .data()
+}
+
+fn fuse_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        fuse_projection(projection, config)
+    } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+        scan::lay_out(filter, config)
+    } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        with_nested_loop_filter(
+            join,
+            join.filter().map(|filter| hide_risky_parts(filter, config)).transpose()?.flatten(),
+        )
+    } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        if plan.boundedness().is_unbounded() {
+            debug!("declined to fuse a join's filter: a streaming join prunes by it");
+            return Ok(None);
+        }
+        let filter = fuse_join_filter(join.filter(), config)?;
+        filter.map(|filter| join.builder().with_filter(Some(filter)).build_exec()).transpose()
+    } else if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
+        let Some(filter) = fuse_join_filter(join.filter().as_ref(), config)? else {
+            return Ok(None);
+        };
+        Ok(Some(Arc::new(SortMergeJoinExec::try_new(
+            Arc::clone(join.left()),
+            Arc::clone(join.right()),
+            join.on().to_vec(),
+            Some(filter),
+            join.join_type(),
+            join.sort_options().to_vec(),
+            join.null_equality(),
+        )?)))
+    } else {
+        Ok(None)
+    }
+}
+
+fn fuse_projection(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let schema = projection.input().schema();
+    let mut exprs: Vec<ProjectionExpr> = projection.expr().to_vec();
+    let mut has_changed = false;
+    for ProjectionExpr { expr, .. } in &mut exprs {
+        let fused = Fuser::new(config, &schema).fuse(expr, Context::Value)?;
+        has_changed |= !Arc::ptr_eq(&fused, expr);
+        *expr = fused;
+    }
+    if !has_changed {
+        return Ok(None);
+    }
+    let input = Arc::clone(projection.input());
+    Ok(Some(Arc::new(ProjectionExec::try_new_with_schema_metadata(
+        exprs,
+        input,
+        &projection.schema(),
+    )?)))
+}
+
+fn fuse_filter(plan: &Plan, filter: &FilterExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let schema = filter.input().schema();
+    let fuser = Fuser::new(config, &schema);
+    let statistics = match fuser.is_worth_fusing(&Tree::Leaf(Arc::clone(filter.predicate()))) {
+        true => {
+            StatisticsContext::new().compute(filter.input().as_ref(), &StatisticsArgs::new()).ok()
+        }
+        false => None,
+    };
+    let fused = Fuser { statistics: statistics.as_deref(), ..fuser }
+        .fuse_predicate(&scan::without_page_filters(filter.predicate()))?;
+    if Arc::ptr_eq(&fused, filter.predicate()) {
+        return Ok(None);
+    }
+    Ok(Some(Arc::new(FusedFilterExec::try_new(Arc::clone(plan), fused)?)))
+}
+
+fn with_expression(filter: &JoinFilter, expression: PhysicalExprRef) -> Option<JoinFilter> {
+    (!Arc::ptr_eq(&expression, filter.expression())).then(|| {
+        JoinFilter::new(expression, filter.column_indices().to_vec(), Arc::clone(filter.schema()))
+    })
+}
+
+fn fuse_join_filter(
+    filter: Option<&JoinFilter>,
+    config: &ConfigOptions,
+) -> Result<Option<JoinFilter>> {
+    let Some(filter) = filter else { return Ok(None) };
+    Ok(with_expression(
+        filter,
+        Fuser::new(config, filter.schema()).fuse_predicate(filter.expression())?,
+    ))
+}
+
+fn with_nested_loop_filter(
+    join: &NestedLoopJoinExec,
+    filter: Option<JoinFilter>,
+) -> Result<Option<Plan>> {
+    let Some(filter) = filter else { return Ok(None) };
+    Ok(Some(Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(Some(filter)).build()?)))
+}
+
+/// DataFusion computes each one-sided part of a nested-loop filter for every input row, even from
+/// within a CASE or a lambda. This hides all but the safe parts, which do gain by it.
+fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Option<JoinFilter>> {
+    let fuser = Fuser::new(config, filter.schema());
+    let is_safe =
+        |expr: &PhysicalExprRef| fuser.classifier().physical(expr, fuser.schema).is_safe();
+    let has_guard = |node: &PhysicalExprRef| {
+        node.is::<LambdaExpr>() || ((node.is::<CaseExpr>() || is_junction(node)) && !is_safe(node))
+    };
+    if !contains(filter.expression(), has_guard) {
+        return Ok(None);
+    }
+    // A lambda numbers its variables after the columns, so there must be no more inputs than those.
+    let has_variables = contains(filter.expression(), |node| node.is::<LambdaVariable>());
+    // Which values of a dictionary are in use is known only under the mask.
+    let needs_its_mask = |node: &PhysicalExprRef| {
+        let call = node.downcast_ref::<ScalarFunctionExpr>();
+        node.is::<LambdaExpr>()
+            || call.is_some_and(|call| Marker::of(call.fun()) == Some(Marker::ValuesInUse))
+    };
+    let can_be_lifted = |expr: &PhysicalExprRef| {
+        let sides: Vec<JoinSide> =
+            collect_columns(expr).iter().map(|c| filter.column_indices()[c.index()].side).collect();
+        let is_one_sided =
+            sides.first().is_some_and(|first| sides.iter().all(|side| side == first));
+        is_one_sided && !has_variables && !contains(expr, needs_its_mask) && is_safe(expr)
+    };
+    let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
+    // The whole node is one-sided too, if its guards have gone to the other input.
+    let node = fuser.node_with_inputs(tree, &can_be_lifted)?.held();
+    Ok(with_expression(filter, Arc::new(node)))
+}

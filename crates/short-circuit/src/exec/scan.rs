@@ -1,0 +1,144 @@
+//! Lays out a filter for the Parquet scan that it is about to be pushed into.
+//!
+//! The scan splits a predicate at its top-level ANDs. It prunes pages by the conjuncts that read
+//! one column, and with `pushdown_filters` it runs each as a *stage*, decoding the next stage's
+//! columns only for the rows that are left. Stages keep their order for a whole file.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::filter_pushdown::PushedDown;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal, lit};
+use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+
+use crate::compile::Fuser;
+use crate::config::Reorder;
+use crate::eval::TolerantExpr;
+use crate::functions::Carrier;
+use crate::rewrite::physical::{PatternMatch, contains};
+use crate::tree::{Context, Kind, Tree};
+
+pub(crate) fn file_scan(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
+    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+/// Whether the scan applies a pushed filter to rows, and does not just prune by it.
+pub(crate) fn filters_rows(scan: &FileScanConfig, config: &ConfigOptions) -> bool {
+    let answer = scan.file_source().try_pushdown_filters(vec![lit(true)], config);
+    answer.is_ok_and(|answer| matches!(answer.filters[..], [PushedDown::Yes]))
+}
+
+pub(crate) fn lay_out(
+    filter: &FilterExec,
+    config: &ConfigOptions,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let mut source = filter.input();
+    while let Some(projection) = source.downcast_ref::<ProjectionExec>() {
+        source = projection.input();
+    }
+    let Some(scan) =
+        file_scan(source.as_ref()).filter(|scan| scan.file_source().file_type() == "parquet")
+    else {
+        return Ok(None);
+    };
+    let schema = filter.input().schema();
+    let fuser = Fuser::new(config, &schema);
+    let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
+    if conjuncts.iter().all(|conjunct| fuser.traits(conjunct).is_trivial()) {
+        return Ok(None);
+    }
+
+    let is_sealed =
+        |expr: &PhysicalExprRef| contains(expr, |node| Carrier::of_physical(node).is_some());
+    let page_filters = conjuncts
+        .iter()
+        .filter(|_| conjuncts.len() > 1)
+        .filter_map(|conjunct| page_filter(conjunct, fuser));
+    let page_filters: Vec<_> = page_filters.collect();
+    let parts: Vec<_> = if filters_rows(scan, config) {
+        stages(conjuncts, fuser)?
+    } else if is_sealed(filter.predicate()) {
+        // Pruning can see into our node, and not into a carrier.
+        let open = |part: &PhysicalExprRef| match is_sealed(part) {
+            true => fuser.fuse_predicate(part),
+            false => Ok(Arc::clone(part)),
+        };
+        split_conjunction(filter.predicate()).into_iter().map(open).collect::<Result<_>>()?
+    } else {
+        return Ok(None);
+    };
+    let predicate = conjunction(page_filters.into_iter().chain(parts));
+    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+}
+
+/// A conjunct that costs no more than decoding its column keeps a stage of its own. The others
+/// share the last stage, where they can still be reordered.
+fn stages(conjuncts: Vec<Tree<PhysicalExprRef>>, fuser: Fuser) -> Result<Vec<PhysicalExprRef>> {
+    let is_light = |conjunct: &Tree<PhysicalExprRef>| {
+        fuser.traits(conjunct).is_trivial()
+            || matches!(conjunct, Tree::Leaf(leaf) if PatternMatch::of(leaf)
+                .is_some_and(|found| found.pattern.is_plain() && found.subject.is::<Column>()))
+    };
+    let may_overtake = fuser.classifier().options.reorder != Reorder::Off;
+    let (mut light, mut last) = (Vec::new(), Vec::new());
+    // `reorder_filters` may run the last stage first, so it repeats the guards that it relies on.
+    let needs_guards = |conjunct: &Tree<PhysicalExprRef>| {
+        let traits = fuser.traits(conjunct);
+        !traits.is_safe() || traits.user_defined
+    };
+    let guards_end = conjuncts.iter().rposition(needs_guards).unwrap_or(0);
+    for (position, conjunct) in conjuncts.into_iter().enumerate() {
+        let has_own_stage = is_light(&conjunct) && (may_overtake || light.len() == position);
+        if has_own_stage {
+            light.push(conjunct.clone());
+        }
+        if !has_own_stage || position < guards_end {
+            last.push(conjunct);
+        }
+    }
+    if may_overtake {
+        light.sort_by_key(|conjunct| fuser.traits(conjunct).expensive);
+    }
+
+    let mut stages: Vec<PhysicalExprRef> =
+        light.into_iter().map(|stage| stage.into_plain()).collect();
+    if !last.is_empty() {
+        stages.push(fuser.node(Tree::Junction(Kind::Where, last))?);
+    }
+    Ok(stages)
+}
+
+/// A copy of `CAST(column) < literal` for page pruning, which cannot use it among its guards.
+fn page_filter(conjunct: &Tree<PhysicalExprRef>, fuser: Fuser) -> Option<PhysicalExprRef> {
+    let Tree::Leaf(leaf) = conjunct else { return None };
+    let traits = fuser.traits(conjunct);
+    (is_cast_comparison(leaf) && traits.can_fail && !traits.expensive)
+        .then(|| Arc::new(TolerantExpr(Arc::clone(leaf))) as _)
+}
+
+fn is_cast_comparison(expr: &PhysicalExprRef) -> bool {
+    expr.downcast_ref::<BinaryExpr>().is_some_and(|comparison| {
+        let cast = comparison.left().downcast_ref::<CastExpr>();
+        comparison.right().is::<Literal>() && cast.is_some_and(|cast| cast.expr().is::<Column>())
+    })
+}
+
+/// `predicate` without the copies that were only for the scan to prune by.
+pub(crate) fn without_page_filters(predicate: &PhysicalExprRef) -> PhysicalExprRef {
+    let parts = split_conjunction(predicate);
+    if !parts.iter().any(|part| part.is::<TolerantExpr>()) {
+        return Arc::clone(predicate);
+    }
+    let conjuncts = Tree::open(Arc::clone(predicate), Context::Truth).into_conjuncts();
+    let is_page_filter = |part: &PhysicalExprRef| {
+        part.downcast_ref::<TolerantExpr>()
+            .is_some_and(|copy| conjuncts.contains(&Tree::Leaf(Arc::clone(&copy.0))))
+    };
+    conjunction(parts.into_iter().filter(|part| !is_page_filter(part)).cloned())
+}

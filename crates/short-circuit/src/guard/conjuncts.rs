@@ -1,0 +1,219 @@
+//! A filter as a list of conjuncts in written order.
+//!
+//! In a plan, `g AND f AND h`, where `f` can fail, stands as `g AND short_circuit(g, f) AND h`.
+//! The carrier contains its own guards, so it is right wherever DataFusion moves it. The safe
+//! conjuncts stay in sight, for pushdown and pruning.
+
+use std::sync::Arc;
+
+use datafusion::common::{DFSchema, HashSet};
+use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use recursive::recursive;
+
+use crate::classify::Classifier;
+use crate::config::Reorder;
+use crate::functions::Carrier;
+use crate::learn::Traits;
+use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::plan::filter;
+use crate::tree::{Context, Kind, Tree};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Safe, and copied into the carrier of the risky conjuncts after it.
+    Guard,
+    /// Must not run ahead of the conjuncts before it.
+    Risky,
+    /// Risky, and its guards are in the operators below, so it stays where it is.
+    Held,
+    /// Goes where DataFusion takes it and guards nothing: a join key, or a
+    /// [twin](Conjuncts::twin).
+    Free,
+    /// Cannot stand in a lambda, so it gets a filter of its own: a subquery that will become a
+    /// join, or an async call.
+    Alone,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Conjunct {
+    pub expr: Expr,
+    pub traits: Traits,
+    pub role: Role,
+}
+
+impl Conjunct {
+    pub(crate) fn is_risky(&self) -> bool {
+        self.role != Role::Free && !self.traits.is_safe()
+    }
+}
+
+/// Reads and writes the conjuncts of filters over one schema.
+#[derive(Clone, Copy)]
+pub(crate) struct Conjuncts<'a> {
+    pub classifier: Classifier<'a>,
+    pub schema: &'a DFSchema,
+}
+
+impl Conjuncts<'_> {
+    pub(crate) fn open(self, predicate: Expr) -> Vec<Conjunct> {
+        let parts = |expr: Expr| {
+            let trees = Tree::open(expr, Context::Truth).into_conjuncts();
+            trees.into_iter().map(move |tree| tree.close(self.classifier, self.schema))
+        };
+        let held = split_conjunction(&predicate)
+            .into_iter()
+            .filter(|e| Carrier::of(e) == Some(Carrier::Held));
+        let held: HashSet<Expr> = held.cloned().flat_map(parts).collect();
+
+        let mut conjuncts: Vec<Conjunct> =
+            parts(predicate).map(|expr| self.conjunct(expr)).collect();
+        for conjunct in &mut conjuncts {
+            if conjunct.role == Role::Risky && held.contains(&conjunct.expr) {
+                conjunct.role = Role::Held;
+            }
+        }
+        conjuncts
+    }
+
+    pub(crate) fn conjunct(self, expr: Expr) -> Conjunct {
+        let traits = self.classifier.logical(&expr, self.schema);
+        // Inlining a projection can put a new risk into the plain parts of a twin.
+        let is_twin =
+            !traits.can_fail && contains(&expr, |node| Carrier::of(node) == Some(Carrier::Maybe));
+        let role = if is_twin {
+            Role::Free
+        } else if contains(&expr, |node| becomes_join(node) || is_async_call(node)) {
+            Role::Alone
+        } else if is_correlated_key(&expr) {
+            Role::Free
+        } else if traits.is_safe() {
+            Role::Guard
+        } else {
+            Role::Risky
+        };
+        Conjunct { expr, traits, role }
+    }
+
+    /// A weaker copy of a risky conjunct that is safe to run ahead of its guards: it keeps the
+    /// rows that it cannot judge. It cuts rows early, and the original judges what is left.
+    pub(crate) fn twin(self, conjunct: &Conjunct) -> Option<Expr> {
+        (conjunct.role == Role::Risky && !conjunct.traits.is_volatile())
+            .then(|| self.weakened(Tree::open(conjunct.expr.clone(), Context::Truth)))
+    }
+
+    /// AND and OR stay in sight, so that DataFusion can derive one-table filters from them.
+    #[recursive]
+    fn weakened(self, tree: Tree<Expr>) -> Expr {
+        if let Tree::Junction(kind, arguments) = tree {
+            let arguments =
+                arguments.into_iter().map(|argument| Tree::Leaf(self.weakened(argument)));
+            return Tree::Junction(kind, arguments.collect()).into_plain();
+        }
+        let expr = tree.close(self.classifier, self.schema);
+        match self.classifier.logical(&expr, self.schema).is_safe() {
+            true => expr,
+            false => Carrier::Maybe.call([expr]),
+        }
+    }
+
+    /// Drops repeats, and twins that have met their originals.
+    pub(crate) fn deduplicated(self, conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
+        let twins: Vec<Expr> = match conjuncts.iter().any(|conjunct| conjunct.role == Role::Free) {
+            true => conjuncts.iter().filter_map(|conjunct| self.twin(conjunct)).collect(),
+            false => Vec::new(),
+        };
+        let mut seen: HashSet<&Expr> = twins.iter().collect();
+        let is_new: Vec<bool> =
+            conjuncts.iter().map(|c| c.traits.is_volatile() || seen.insert(&c.expr)).collect();
+        drop(seen);
+        conjuncts.into_iter().zip(is_new).filter_map(|(c, is_new)| is_new.then_some(c)).collect()
+    }
+
+    /// The conjuncts as one predicate. Those that must stand alone are left unguarded.
+    pub(crate) fn close(self, conjuncts: Vec<Conjunct>) -> Option<Expr> {
+        let is_held = conjuncts.iter().any(|conjunct| conjunct.role == Role::Held);
+        let last_risky = conjuncts.iter().rposition(|c| matches!(c.role, Role::Risky | Role::Held));
+        let Some(last_risky) = last_risky.filter(|_| is_held || conjuncts.len() > 1) else {
+            return conjunction(conjuncts.into_iter().map(|conjunct| conjunct.expr));
+        };
+
+        // Such a carrier ends up in a join, where a key that can fail must find its guards before it.
+        let is_correlated = conjuncts[..=last_risky]
+            .iter()
+            .any(|c| !matches!(c.role, Role::Free | Role::Alone) && c.expr.contains_outer());
+        let (mut outside, mut inside) = (Vec::new(), Vec::new());
+        let mut conjuncts = conjuncts.into_iter();
+        for Conjunct { expr, role, traits } in conjuncts.by_ref().take(last_risky + 1) {
+            let keeps_its_place = is_correlated && !traits.is_safe() && is_correlated_key(&expr);
+            match if role == Role::Free && keeps_its_place { Role::Guard } else { role } {
+                Role::Guard => {
+                    inside.push(Tree::Leaf(expr.clone()));
+                    outside.push(expr);
+                }
+                Role::Risky | Role::Held => inside.push(Tree::open(expr, Context::Truth)),
+                Role::Free | Role::Alone => outside.push(expr),
+            }
+        }
+        let carrier = if is_held { Carrier::Held } else { Carrier::Junction };
+        outside.push(carrier.seal(Tree::Junction(Kind::Where, inside)));
+        conjunction(outside.into_iter().chain(conjuncts.map(|conjunct| conjunct.expr)))
+    }
+
+    /// Sorts the conjuncts into filters, bottom first. One is enough, unless something is risky
+    /// and something must stand alone.
+    pub(crate) fn levels(self, conjuncts: Vec<Conjunct>) -> Vec<Vec<Conjunct>> {
+        if !conjuncts.iter().any(Conjunct::is_risky) {
+            return vec![conjuncts];
+        }
+        let mut levels = vec![Vec::new()];
+        let mut may_overtake = self.classifier.options.reorder != Reorder::Off;
+        for conjunct in conjuncts {
+            may_overtake &= !conjunct.traits.is_volatile();
+            let top = levels.len() - 1;
+            match conjunct.role {
+                Role::Alone => levels.extend([vec![conjunct], Vec::new()]),
+                Role::Guard | Role::Free if may_overtake => levels[0].push(conjunct),
+                _ => levels[top].push(conjunct),
+            }
+        }
+        levels.retain(|level| !level.is_empty());
+        levels
+    }
+
+    /// Filters `input` by the conjuncts.
+    pub(crate) fn filter(
+        self,
+        conjuncts: Vec<Conjunct>,
+        input: Arc<LogicalPlan>,
+    ) -> Arc<LogicalPlan> {
+        self.levels(conjuncts)
+            .into_iter()
+            .fold(input, |input, level| filter(self.close(level), input))
+    }
+}
+
+pub(crate) fn is_subquery(node: &Expr) -> bool {
+    becomes_join(node) || matches!(node, Expr::ScalarSubquery(_))
+}
+
+fn becomes_join(node: &Expr) -> bool {
+    match node {
+        Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_) => true,
+        Expr::ScalarSubquery(subquery) => !subquery.outer_ref_columns.is_empty(),
+        _ => false,
+    }
+}
+
+/// An equality of the inner row with the outer one. It must stay plain to be decorrelated, and
+/// gets its guards once it is a join's condition.
+pub(crate) fn is_correlated_key(expr: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = expr else { return false };
+    let is_pair = |outer: &Expr, inner: &Expr| {
+        outer.contains_outer()
+            && !outer.any_column_refs()
+            && inner.any_column_refs()
+            && !inner.contains_outer()
+    };
+    is_pair(left, right) || is_pair(right, left)
+}

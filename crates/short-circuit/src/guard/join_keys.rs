@@ -1,0 +1,190 @@
+//! Equalities between a join's inputs. They must stay in sight to become hash keys, and a key
+//! is computed for every input row, so a guard has to go inside it.
+
+use std::sync::Arc;
+
+use datafusion::common::{DFSchemaRef, Result};
+use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
+use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, Operator, TryCast};
+use log::debug;
+
+use super::conjuncts::{Conjunct, Conjuncts, Role};
+use super::dictionaries;
+use crate::classify::Classifier;
+use crate::functions::Carrier;
+
+/// The inputs of a join, or of a tree of inner joins that DataFusion may rearrange.
+pub(crate) struct JoinInputs {
+    schemas: Vec<DFSchemaRef>,
+    /// For each key that the joins already have, the inputs that it reads.
+    keys: Vec<Vec<usize>>,
+}
+
+impl JoinInputs {
+    pub(crate) fn of(join: &Join) -> Self {
+        let (mut stack, mut schemas) = (vec![&join.right, &join.left], Vec::new());
+        let mut joins = vec![join];
+        while let Some(plan) = stack.pop() {
+            match plan.as_ref() {
+                LogicalPlan::Join(lower)
+                    if join.join_type == JoinType::Inner && lower.join_type == JoinType::Inner =>
+                {
+                    stack.extend([&lower.right, &lower.left]);
+                    joins.push(lower);
+                }
+                input => schemas.push(Arc::clone(input.schema())),
+            }
+        }
+        let mut inputs = Self { schemas, keys: Vec::new() };
+        for join in joins {
+            let extracted = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
+            let written = join.filter.iter().flat_map(split_conjunction).cloned();
+            for key in extracted.chain(written) {
+                if inputs.is_key(&key) {
+                    inputs.keys.push(inputs.read_by(&key));
+                }
+            }
+        }
+        inputs
+    }
+
+    /// The inputs that `expr` reads, ascending.
+    fn read_by(&self, expr: &Expr) -> Vec<usize> {
+        let columns = expr.column_refs();
+        (0..self.schemas.len())
+            .filter(|&i| columns.iter().any(|column| self.schemas[i].has_column(column)))
+            .collect()
+    }
+
+    /// The inputs that each operand reads, if `expr` can be a key.
+    fn key_inputs(&self, expr: &Expr) -> Option<[Vec<usize>; 2]> {
+        let Expr::BinaryExpr(BinaryExpr {
+            left,
+            op: Operator::Eq | Operator::IsNotDistinctFrom,
+            right,
+        }) = expr
+        else {
+            return None;
+        };
+        let (left, right) = (self.read_by(left), self.read_by(right));
+        let is_key = !left.is_empty()
+            && !right.is_empty()
+            && left.iter().all(|input| !right.contains(input));
+        is_key.then_some([left, right])
+    }
+
+    pub(crate) fn is_key(&self, expr: &Expr) -> bool {
+        self.key_inputs(expr).is_some()
+    }
+
+    /// Frees the conjuncts that can be keys, with their guards built in.
+    pub(crate) fn free_keys(&self, conjuncts: &mut [Conjunct], filters: Conjuncts) {
+        let mut keyed = self.keys.clone();
+        for conjunct in conjuncts.iter_mut().filter(|conjunct| conjunct.role == Role::Guard) {
+            if self.is_key(&conjunct.expr) {
+                conjunct.role = Role::Free;
+                keyed.push(self.read_by(&conjunct.expr));
+            }
+        }
+        for position in 0..conjuncts.len() {
+            let (before, [conjunct, ..]) = conjuncts.split_at_mut(position) else { continue };
+            if conjunct.role != Role::Risky || conjunct.traits.is_volatile() {
+                continue;
+            }
+            let Some(operand_inputs) = self.key_inputs(&conjunct.expr) else { continue };
+            let inputs = self.read_by(&conjunct.expr);
+            let needs_key = !keyed.contains(&inputs);
+            if let Some(key) =
+                self.guarded_key(&conjunct.expr, operand_inputs, before, needs_key, filters)
+            {
+                *conjunct = Conjunct { role: Role::Free, ..filters.conjunct(key) };
+                keyed.push(inputs);
+            }
+        }
+    }
+
+    /// `None` if the equality is better left as an exact check after the join.
+    fn guarded_key(
+        &self,
+        equality: &Expr,
+        operand_inputs: [Vec<usize>; 2],
+        before: &[Conjunct],
+        needs_key: bool,
+        filters: Conjuncts,
+    ) -> Option<Expr> {
+        let Expr::BinaryExpr(mut key) = equality.clone() else { return None };
+        for (operand, inputs) in [&mut key.left, &mut key.right].into_iter().zip(operand_inputs) {
+            if filters.classifier.logical(operand, filters.schema).is_safe() {
+                continue;
+            }
+            let guards = before.iter().filter(|conjunct| conjunct.role != Role::Free);
+            let (local, remote): (Vec<_>, Vec<_>) = guards.partition(|guard| {
+                guard.role != Role::Alone
+                    && !guard.traits.is_volatile()
+                    && self.read_by(&guard.expr).iter().all(|input| inputs.contains(input))
+            });
+            if !remote.is_empty() && !needs_key {
+                debug!("declined to make a join key of {equality}: its guard reads another table");
+                return None;
+            }
+            // A guard on the other input alone says nothing about this one's rows. A guard on
+            // both does, and cannot run before the key, so the key has to drop its errors.
+            let is_opaque = |guard: &&Conjunct| {
+                self.read_by(&guard.expr).iter().any(|input| inputs.contains(input))
+            };
+            let value = std::mem::take(operand.as_mut());
+            let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
+            **operand = if remote.iter().any(is_opaque) {
+                // A row on which a guard fails keeps its key, so that the guard raises later.
+                let twins = local.map(|guard| filters.twin(&guard).unwrap_or(guard.expr));
+                or_null(only_when(conjunction(twins), value), filters)
+            } else {
+                only_when(filters.close(local.collect()), value)
+            };
+        }
+        Some(Expr::BinaryExpr(key))
+    }
+}
+
+/// Guards the keys of a join that was a subquery until now.
+pub(crate) fn guard_new_keys(mut plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
+    if let LogicalPlan::Join(join) = &mut plan
+        && join.filter.is_some()
+    {
+        let schema = merge_schema(&[&join.left, &join.right]);
+        if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_safe()) {
+            let on = dictionaries::compact_within(on, classifier, &schema)?;
+            let filters = Conjuncts { classifier, schema: &schema };
+            join.filter = if join.join_type == JoinType::Inner {
+                Some(on)
+            } else {
+                let mut conjuncts = filters.open(on);
+                JoinInputs::of(join).free_keys(&mut conjuncts, filters);
+                filters.close(conjuncts)
+            };
+        }
+    }
+    Ok(plan)
+}
+
+/// `CASE WHEN condition THEN value END`, unless that is what `value` already is.
+pub(crate) fn only_when(condition: Option<Expr>, value: Expr) -> Expr {
+    let Some(condition) = condition else { return value };
+    match &value {
+        Expr::Case(Case { expr: None, when_then_expr, else_expr: None }) if matches!(&when_then_expr[..], [(when, _)] if **when == condition) => {
+            value
+        }
+        _ => Expr::Case(Case::new(None, vec![(Box::new(condition), Box::new(value))], None)),
+    }
+}
+
+/// `value`, or NULL on the rows where it fails.
+pub(crate) fn or_null(value: Expr, filters: Conjuncts) -> Expr {
+    match value {
+        // TRY_CAST finds the bad rows in one pass.
+        Expr::Cast(cast) if filters.classifier.logical(&cast.expr, filters.schema).is_safe() => {
+            Expr::TryCast(TryCast::new_from_field(cast.expr, cast.field))
+        }
+        other => Carrier::OrNull.call([other]),
+    }
+}

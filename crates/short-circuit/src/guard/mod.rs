@@ -1,0 +1,16 @@
+//! Records the written order before DataFusion can lose it, by *sealing* whatever needs a guard
+//! in a carrier: conditions, subqueries, join keys and the arguments of filtered aggregates.
+
+mod conditions;
+pub(crate) mod conjuncts;
+mod correlated;
+mod dictionaries;
+pub(crate) mod dml;
+pub(crate) mod hoist;
+pub(crate) mod join_keys;
+mod rule;
+mod seal;
+mod sealer;
+pub(crate) mod simplify;
+
+pub(crate) use rule::Guard;

@@ -1,0 +1,188 @@
+//! Puts the guards within one expression beyond the optimizer's reach.
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion_expr::expr::ScalarFunction;
+use datafusion_expr::simplify::ExprSimplifyResult;
+use datafusion_expr::{Case, Expr, ExprSchemable, Operator};
+use recursive::recursive;
+
+use super::conditions::with_common_guards_first;
+use super::conjuncts::is_correlated_key;
+use super::sealer::Sealer;
+use super::{dictionaries, simplify};
+use crate::classify::{Classifier, is_built_in};
+use crate::functions::{Carrier, Marker};
+use crate::rewrite::logical::{contains, is_async_call, is_junction, is_ours};
+use crate::tree::{Context, Tree};
+
+/// Whether sealing could change `expr`. Most expressions stop here.
+pub(crate) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
+    let is_risky = |node: &Expr| !classifier.logical_node(node, schema).is_safe();
+    contains(expr, |node| {
+        is_ours(node) || is_coalesce(node) || is_correlated_in(node) || is_risky(node)
+    })
+}
+
+fn is_correlated_in(node: &Expr) -> bool {
+    matches!(node, Expr::InSubquery(test) if !test.subquery.outer_ref_columns.is_empty())
+}
+
+fn is_coalesce(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") && is_built_in(&call.func))
+}
+
+/// Whether `expr` is operators alone and divides by a column, which no simplifying makes safe.
+fn is_plain_division(expr: &Expr) -> bool {
+    let is_plain = |node: &Expr| {
+        matches!(node, Expr::Column(_) | Expr::Literal(..) | Expr::Cast(_) | Expr::BinaryExpr(_))
+    };
+    let divides_by_column = |node: &Expr| {
+        matches!(node, Expr::BinaryExpr(e)
+            if matches!(e.op, Operator::Divide | Operator::Modulo) && e.right.any_column_refs())
+    };
+    contains(expr, divides_by_column) && !contains(expr, |node| !is_plain(node))
+}
+
+impl Sealer<'_> {
+    #[recursive]
+    pub(crate) fn seal(&self, expr: Expr, context: Context) -> Result<Expr> {
+        if is_junction(&expr) {
+            return Ok(self.tree(expr, context)?.close(self.classifier, self.schema()));
+        }
+        match expr {
+            Expr::Case(case) if case.expr.is_none() => self.case(case),
+            Expr::ScalarFunction(call) if call.func.short_circuits() => self.conditional(call),
+            Expr::AggregateFunction(mut call) => {
+                let filter = self.condition(call.params.filter.take())?;
+                let mut sealed = self.children(Expr::AggregateFunction(call))?;
+                if let Expr::AggregateFunction(call) = &mut sealed {
+                    call.params.filter = filter;
+                }
+                Ok(sealed)
+            }
+            Expr::WindowFunction(mut call) => {
+                let filter = self.condition(call.params.filter.take())?;
+                let mut sealed = self.children(Expr::WindowFunction(call))?;
+                if let Expr::WindowFunction(call) = &mut sealed {
+                    call.params.filter = filter;
+                }
+                Ok(sealed)
+            }
+            other => self.children(other),
+        }
+    }
+
+    /// Opens `expr` and seals each of its leaves.
+    pub(crate) fn tree(&self, expr: Expr, context: Context) -> Result<Tree<Expr>> {
+        // Much that looks risky is not once it is simplified: a constant, an unwrapped cast.
+        // It has to be known now, or it would be hidden from pruning.
+        let is_new = !contains(&expr, is_ours);
+        let tree = Tree::open(expr, context).try_map(&mut |leaf| {
+            let leaf = self.seal(leaf, Context::Value)?;
+            if !is_new || is_plain_division(&leaf) || self.traits(&leaf).is_safe() {
+                return Ok(leaf);
+            }
+            // DataFusion's own pass will report the error, in its own words.
+            let simplified = simplify::expression(leaf.clone(), self.classifier, self.context);
+            // It turns some functions into casts, which may then be of a dictionary.
+            let compact = |leaf| dictionaries::compact_within(leaf, self.classifier, self.schema());
+            simplified.map_or(Ok(leaf), compact)
+        })?;
+        let tree = tree.try_map(&mut |leaf| match is_correlated_key(&leaf) {
+            true => dictionaries::with_bare_casts(leaf),
+            false => Ok(leaf),
+        })?;
+        let tree = self.with_guarded_subqueries(tree.flatten(context), context)?;
+        let tree = self.with_lazy_conditions(tree, context, false)?.flatten(context);
+        Ok(if context == Context::Truth { with_common_guards_first(tree, self) } else { tree })
+    }
+
+    fn children(&self, expr: Expr) -> Result<Expr> {
+        let expr =
+            expr.map_children(|child| self.seal(child, Context::Value).map(Transformed::yes))?.data;
+        dictionaries::compact_for(expr, self.classifier, self.schema())
+    }
+
+    fn condition(&self, condition: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
+        condition.map(|condition| self.seal(*condition, Context::Truth).map(Box::new)).transpose()
+    }
+
+    fn case(&self, case: Case) -> Result<Expr> {
+        let has_junction = case.when_then_expr.iter().any(|(when, _)| is_junction(when));
+        let is_never_null =
+            has_junction && Expr::Case(case.clone()).nullable(self.schema()).is_ok_and(|is| !is);
+
+        let value = |value: Box<Expr>| self.seal(*value, Context::Value).map(Box::new);
+        let branches = case
+            .when_then_expr
+            .into_iter()
+            .map(|(when, then)| Ok((Box::new(self.seal(*when, Context::Truth)?), value(then)?)));
+        let sealed = Expr::Case(Case::new(
+            None,
+            branches.collect::<Result<_>>()?,
+            case.else_expr.map(value).transpose()?,
+        ));
+        Ok(if is_never_null && sealed.nullable(self.schema())? {
+            Marker::NotNull.call(sealed)
+        } else {
+            sealed
+        })
+    }
+
+    /// `if`, `nvl2`, COALESCE and their like, which the simplifier would lower to a CASE and
+    /// take apart in one go.
+    fn conditional(&self, call: ScalarFunction) -> Result<Expr> {
+        let expr = Expr::ScalarFunction(call.clone());
+        if is_coalesce(&expr) {
+            return self.coalesce(call);
+        }
+        if !self.traits(&expr).is_safe()
+            && let Ok(ExprSimplifyResult::Simplified(case @ Expr::Case(_))) =
+                call.func.simplify(call.args, self.context)
+        {
+            return self.seal(case, Context::Value);
+        }
+        self.children(expr)
+    }
+
+    /// DataFusion's CASE names each argument but the last twice.
+    fn coalesce(&self, call: ScalarFunction) -> Result<Expr> {
+        let ScalarFunction { func, args } = call;
+        let args = args.into_iter().map(|argument| self.seal(argument, Context::Value));
+        let mut args = args.collect::<Result<Vec<_>>>()?;
+        let plain = func.call(args.clone());
+        // The simplifier drops what follows an argument that is never NULL.
+        let is_never_null = |argument: &Expr| argument.nullable(self.schema()).is_ok_and(|is| !is);
+        args.truncate(args.iter().position(is_never_null).map_or(usize::MAX, |last| last + 1));
+        let (Some((last, others)), Ok(data_type)) =
+            (args.split_last(), plain.get_type(self.schema()))
+        else {
+            return Ok(plain);
+        };
+        if others.is_empty() {
+            return last.clone().cast_to(&data_type, self.schema());
+        }
+
+        let is_worth_it = others.iter().any(|argument| !self.traits(argument).is_trivial())
+            || (data_type == DataType::Boolean && !self.traits(last).is_safe());
+        if !is_worth_it || data_type.is_null() || contains(&plain, is_async_call) {
+            return Ok(plain);
+        }
+        let mut bodies = Vec::new();
+        for argument in args {
+            match argument {
+                Expr::HigherOrderFunction(nested)
+                    if Carrier::of(&argument) == Some(Carrier::Coalesce)
+                        && argument.get_type(self.schema())? == data_type =>
+                {
+                    bodies.extend(Carrier::bodies(nested));
+                }
+                // PREPARE has not coerced them yet.
+                other => bodies.push(other.cast_to(&data_type, self.schema())?),
+            }
+        }
+        Ok(Carrier::Coalesce.call(bodies))
+    }
+}

@@ -1,0 +1,151 @@
+//! Logical expressions as [`Tree`]s, and back.
+
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
+use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
+use recursive::recursive;
+
+use crate::classify::Classifier;
+use crate::functions::{Carrier, Marker};
+use crate::tree::{Kind, Leaf, Top, Tree, join_all};
+
+impl Leaf for Expr {
+    fn top(self) -> Top<Self> {
+        if !is_junction(&self) {
+            return Top::Plain(Tree::Leaf(self));
+        }
+        match self {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+                Top::Plain(junction(op, *left, *right))
+            }
+            Expr::Not(inner) => Top::Plain(Tree::Not(Box::new(Tree::Leaf(*inner)))),
+            Expr::Alias(alias) => (*alias.expr).top(),
+            Expr::HigherOrderFunction(call) => {
+                let shape = Carrier::shape(call.args.first().and_then(Expr::as_literal));
+                let lambdas =
+                    call.args.iter().filter(|argument| matches!(argument, Expr::Lambda(_)));
+                // A call that a user wrote by hand may be malformed. Planning it reports that.
+                let Ok(tree) = Tree::from_shape(shape, lambdas.map(|_| ())) else {
+                    return Top::Plain(Tree::Leaf(Expr::HigherOrderFunction(call)));
+                };
+                let mut bodies = Carrier::bodies(call);
+                Top::Sealed(tree.map(&mut |()| bodies.next().unwrap_or_default()))
+            }
+            other => Top::Plain(Tree::Leaf(other)),
+        }
+    }
+
+    fn is_volatile(&self) -> bool {
+        contains(self, |node| node.is_volatile_node() && Carrier::of(node).is_none())
+    }
+}
+
+/// For a look at DataFusion's own operators that copies nothing. A carrier stays a leaf.
+impl Leaf for &Expr {
+    fn top(self) -> Top<Self> {
+        Top::Plain(match self {
+            _ if !is_junction(self) => Tree::Leaf(self),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => junction(*op, left, right),
+            Expr::Not(inner) => Tree::Not(Box::new(Tree::Leaf(inner))),
+            Expr::Alias(alias) => return alias.expr.as_ref().top(),
+            _ => Tree::Leaf(self),
+        })
+    }
+
+    fn is_volatile(&self) -> bool {
+        Leaf::is_volatile(*self)
+    }
+}
+
+fn junction<L>(op: Operator, left: L, right: L) -> Tree<L> {
+    let kind = if op == Operator::Or { Kind::Or } else { Kind::And };
+    Tree::Junction(kind, vec![Tree::Leaf(left), Tree::Leaf(right)])
+}
+
+/// Whether `expr` is an AND or OR, sealed or not, negated or not.
+pub(crate) fn is_junction(mut expr: &Expr) -> bool {
+    loop {
+        match expr {
+            Expr::Not(inner) => expr = inner,
+            Expr::Alias(alias) => expr = &alias.expr,
+            Expr::BinaryExpr(binary) => return matches!(binary.op, Operator::And | Operator::Or),
+            other => return Carrier::of(other).is_some_and(Carrier::is_junction),
+        }
+    }
+}
+
+pub(crate) fn contains(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+    expr.exists(|node| Ok(is_wanted(node))).unwrap_or_default()
+}
+
+/// Whether `node` is a call that only this extension understands.
+pub(crate) fn is_ours(node: &Expr) -> bool {
+    Carrier::of(node).is_some() || Marker::of_call(node).is_some()
+}
+
+/// DataFusion cannot plan one of these inside a lambda.
+pub(crate) fn is_async_call(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(call) if call.func.as_async().is_some())
+}
+
+impl Tree<Expr> {
+    /// The tree in DataFusion's own operators, which guard nothing.
+    #[recursive]
+    pub(crate) fn into_plain(self) -> Expr {
+        match self {
+            Tree::Leaf(leaf) => leaf,
+            Tree::Not(inner) => Expr::Not(Box::new(inner.into_plain())),
+            Tree::Junction(kind, arguments) => {
+                let join = if kind == Kind::Or { Expr::or } else { Expr::and };
+                join_all(arguments.into_iter().map(Self::into_plain).collect(), join)
+                    .unwrap_or(lit(kind != Kind::Or))
+            }
+        }
+    }
+
+    /// The tree as one expression, in a carrier if any of it needs a guard.
+    pub(crate) fn close(self, classifier: Classifier, schema: &DFSchema) -> Expr {
+        let (tree, is_safe) = self.with_safe_runs_plain(classifier, schema);
+        if is_safe
+            || matches!(tree, Tree::Leaf(_))
+            || tree.leaves().any(|leaf| contains(leaf, is_async_call))
+        {
+            return tree.into_plain();
+        }
+        Carrier::Junction.seal(tree)
+    }
+
+    /// Makes one plain leaf of each run of safe arguments, so that DataFusion can still simplify
+    /// it, for example into an IN list. Also says whether the whole tree is safe.
+    #[recursive]
+    fn with_safe_runs_plain(self, classifier: Classifier, schema: &DFSchema) -> (Self, bool) {
+        match self {
+            Tree::Leaf(leaf) => {
+                let is_safe = classifier.logical(&leaf, schema).is_safe();
+                (Tree::Leaf(leaf), is_safe)
+            }
+            Tree::Not(inner) => {
+                let (inner, is_safe) = inner.with_safe_runs_plain(classifier, schema);
+                (Tree::Not(Box::new(inner)), is_safe)
+            }
+            Tree::Junction(kind, arguments) => {
+                let (mut closed, mut run, mut is_safe) = (Vec::new(), Vec::new(), true);
+                let plain = |run: Vec<Self>| {
+                    (!run.is_empty()).then(|| Tree::Leaf(Tree::Junction(kind, run).into_plain()))
+                };
+                for argument in arguments {
+                    match argument.with_safe_runs_plain(classifier, schema) {
+                        (safe, true) => run.push(safe),
+                        (risky, false) => {
+                            closed.extend(plain(std::mem::take(&mut run)));
+                            closed.push(risky);
+                            is_safe = false;
+                        }
+                    }
+                }
+                closed.extend(plain(run));
+                (Tree::Junction(kind, closed), is_safe)
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! What all the rules have in common: ways to read and rebuild DataFusion's expressions and plans.
+
+pub(crate) mod logical;
+pub(crate) mod physical;
+pub(crate) mod plan;
+pub(crate) mod unseal;
+pub(crate) mod wrappers;

@@ -1,0 +1,38 @@
+//! Takes our functions out of an expression, for a reader that does not know them.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion_expr::{Case, Expr, lit};
+
+use crate::functions::{Carrier, Marker};
+use crate::tree::{Context, Tree};
+
+/// `expr` in DataFusion's own terms. It has the same value, but its guards are plain operators.
+pub(crate) fn unseal(expr: Expr) -> Result<Expr> {
+    let plain = expr.transform_up(|node| {
+        Ok(Transformed::yes(match (Carrier::of(&node), node) {
+            (Some(Carrier::Junction | Carrier::Held), node) => {
+                Tree::open(node, Context::Value).into_plain()
+            }
+            (Some(Carrier::Maybe), _) => lit(true),
+            (Some(Carrier::OrNull | Carrier::Coalesce), Expr::HigherOrderFunction(call)) => {
+                first_not_null(Carrier::bodies(call).collect())
+            }
+            (_, Expr::ScalarFunction(mut call)) if Marker::of(&call.func).is_some() => {
+                call.args.pop().unwrap_or_default()
+            }
+            (_, node) => return Ok(Transformed::no(node)),
+        }))
+    });
+    plain.data()
+}
+
+fn first_not_null(mut values: Vec<Expr>) -> Expr {
+    let last = values.pop().unwrap_or_default();
+    if values.is_empty() {
+        return last;
+    }
+    let branches =
+        values.into_iter().map(|value| (Box::new(value.clone().is_not_null()), Box::new(value)));
+    Expr::Case(Case::new(None, branches.collect(), Some(Box::new(last))))
+}

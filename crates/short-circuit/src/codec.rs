@@ -21,9 +21,9 @@ use datafusion_proto::physical_plan::{
 use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 
-use crate::compile::Fuser;
+use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
-use crate::eval::{ShortCircuitExpr, TolerantExpr};
+use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::exec::MaskedCallExec;
 use crate::tree::Tree;
 
@@ -32,7 +32,7 @@ const MAGIC: &[u8] = b"\0short_circuit";
 const VERSION: u8 = 1;
 
 const JUNCTION: u8 = 1;
-const MAYBE: u8 = 2;
+const PREFILTER: u8 = 2;
 const MASKED_CALL: u8 = 3;
 
 #[derive(Message)]
@@ -99,11 +99,11 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
         buf: &mut Vec<u8>,
         ctx: &PhysicalExprEncodeCtx<'_>,
     ) -> Result<()> {
-        if node.is::<TolerantExpr>() {
-            Body::default().write(MAYBE, buf);
-        } else if let Some(fused) = node.downcast_ref::<ShortCircuitExpr>() {
-            let (text, leaves) = fused.written()?.into_shape();
-            let settings = fused
+        if node.is::<PrefilterExpr>() {
+            Body::default().write(PREFILTER, buf);
+        } else if let Some(compiled) = node.downcast_ref::<ShortCircuitExpr>() {
+            let (text, leaves) = compiled.written()?.into_shape();
+            let settings = compiled
                 .options()
                 .entries()
                 .into_iter()
@@ -125,9 +125,9 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
     ) -> Result<PhysicalExprRef> {
         match Body::read(buf)? {
             None => self.0.try_decode_expr(buf, inputs, ctx),
-            Some((MAYBE, _)) => {
+            Some((PREFILTER, _)) => {
                 let [condition] = take_function_args("maybe", inputs)?;
-                Ok(Arc::new(TolerantExpr(Arc::clone(condition))))
+                Ok(Arc::new(PrefilterExpr(Arc::clone(condition))))
             }
             Some((JUNCTION, body)) => {
                 let mut config = ConfigOptions::default();
@@ -137,7 +137,7 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                 }
                 let tree =
                     Tree::from_shape(&body.text, ctx.decode_children_expressions(&body.exprs)?)?;
-                Fuser::new(&config, ctx.schema()).node(tree)
+                Compiler::new(&config, ctx.schema()).node(tree)
             }
             Some((kind, _)) => plan_err!("{kind} is no kind of short-circuit expression"),
         }

@@ -9,7 +9,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use crate::adapters::{Checkpointed, Finish, LeafCalls, Supervised};
-use crate::exec::{FuseFilters, FuseOperators};
+use crate::exec::{CompileFilters, CompileOperators};
 use crate::functions::{Carrier, Conditional, Marker};
 use crate::guard::Guard;
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
@@ -110,13 +110,13 @@ fn add_rules(builder: &mut SessionStateBuilder) {
     let appended = builder.physical_optimizer_rules().take().unwrap_or_default();
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.extend(appended);
-    if rules.iter().all(|rule| rule.name() != FuseOperators::NAME) {
+    if rules.iter().all(|rule| rule.name() != CompileOperators::NAME) {
         let stock = rules.drain(..);
         #[cfg(feature = "datafusion-55")]
         let stock = stock.map(crate::compat::namesakes::ByPosition::wrap);
         *rules = stock.map(Checkpointed::wrap).collect();
-        rules.insert(0, Arc::new(FuseOperators));
-        rules.push(Arc::new(FuseFilters));
+        rules.insert(0, Arc::new(CompileOperators));
+        rules.push(Arc::new(CompileFilters));
     }
 }
 

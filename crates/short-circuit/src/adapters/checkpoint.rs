@@ -26,7 +26,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
-use crate::eval::TolerantExpr;
+use crate::eval::PrefilterExpr;
 use crate::exec::projection::{has_risky_projection, is_risky};
 use crate::exec::scan::{file_scan, filters_rows};
 use crate::rewrite::wrappers::with_wrappers;
@@ -119,7 +119,7 @@ impl Checkpoint {
             .projection()
             .map_or(Ok(Arc::clone(&filter)), |projection| projection.unproject_expr(&filter))?;
         let can_fail = classifier.physical(&in_scan, source.table_schema().table_schema()).can_fail;
-        Ok(if can_fail { Arc::new(TolerantExpr(filter)) } else { filter })
+        Ok(if can_fail { Arc::new(PrefilterExpr(filter)) } else { filter })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Verdicts on function calls: DataFusion's built-ins, and the user's hints.
+//! The traits of function calls: DataFusion's built-ins, and the user's hints.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -29,7 +29,7 @@ fn implementation(function: &ScalarUDF) -> TypeId {
 }
 
 impl Classifier<'_> {
-    /// The verdict on a call, apart from its arguments.
+    /// The traits of a call, apart from its arguments.
     pub(super) fn call(self, function: &ScalarUDF, arguments: &[impl Operand]) -> Traits {
         if Marker::of(function).is_some() || function.inner().is::<Conditional>() {
             return Traits::CHEAP;

@@ -46,7 +46,7 @@ impl Operand for Typed<'_> {
 }
 
 impl Classifier<'_> {
-    /// The verdict on `expr` and all that it contains.
+    /// The traits of `expr` and all that it contains.
     #[recursive]
     pub(crate) fn logical(self, expr: &Expr, schema: &DFSchema) -> Traits {
         let mut traits = self.logical_node(expr, schema);
@@ -58,7 +58,7 @@ impl Classifier<'_> {
         traits.failing_if(traits.can_fail && !drops_errors)
     }
 
-    /// The verdict on the root of `expr` alone.
+    /// The traits of the root of `expr` alone.
     pub(crate) fn logical_node<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> Traits {
         let typed = |expr: &'e Expr| Typed(expr, schema);
         match expr {

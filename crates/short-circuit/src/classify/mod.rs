@@ -1,7 +1,7 @@
 //! The one classifier behind every rule: what an expression costs, whether it can fail,
 //! and what it must stay behind.
 //!
-//! [`logical`] and [`physical`] only describe their nodes. The verdicts are in [`operators`]
+//! [`logical`] and [`physical`] only describe their nodes. The judging is in [`operators`]
 //! and [`functions`], as allow-lists: whatever is not listed can fail.
 
 mod functions;

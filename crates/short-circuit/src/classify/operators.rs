@@ -1,4 +1,4 @@
-//! Verdicts on operators and casts, by type and literal.
+//! The traits of operators and casts, by type and literal.
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::ScalarValue;

@@ -12,7 +12,7 @@ use recursive::recursive;
 
 use super::Classifier;
 use super::operators::{self, Operand};
-use crate::eval::{ShortCircuitExpr, TolerantExpr};
+use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::functions::Carrier;
 use crate::learn::{Barrier, Traits};
 
@@ -33,12 +33,12 @@ impl Operand for Typed<'_> {
 }
 
 impl Classifier<'_> {
-    /// The verdict on `expr` and all that it contains.
+    /// The traits of `expr` and all that it contains.
     #[recursive]
     pub(crate) fn physical(self, expr: &PhysicalExprRef, schema: &Schema) -> Traits {
         let children = expr.children().into_iter().map(|child| self.physical(child, schema));
         let traits = self.physical_node(expr, schema) | children.collect();
-        let drops_errors = expr.is::<TolerantExpr>()
+        let drops_errors = expr.is::<PrefilterExpr>()
             || Carrier::of_physical(expr).is_some_and(Carrier::drops_errors);
         traits.failing_if(traits.can_fail && !drops_errors)
     }
@@ -59,8 +59,8 @@ impl Classifier<'_> {
             self.call(call.fun(), &call.args().iter().map(typed).collect::<Vec<_>>())
         } else if let Some(call) = expr.downcast_ref::<HigherOrderFunctionExpr>() {
             self.with_hints(call.name(), call.fun().signature().volatility, None)
-        } else if let Some(fused) = expr.downcast_ref::<ShortCircuitExpr>() {
-            fused.junction().traits()
+        } else if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
+            compiled.junction().traits()
         } else if expr.is_volatile_node() {
             Traits { barrier: Barrier::Volatile, ..Traits::UNKNOWN }
         } else {
@@ -83,6 +83,6 @@ fn is_free(expr: &PhysicalExprRef) -> bool {
         || expr.is::<LambdaVariable>()
         || expr.is::<ScalarSubqueryExpr>()
         || expr.is::<DynamicFilterPhysicalExpr>()
-        || expr.is::<TolerantExpr>()
+        || expr.is::<PrefilterExpr>()
         || Carrier::of_physical(expr).is_some()
 }

@@ -17,10 +17,10 @@ use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use log::debug;
 use recursive::recursive;
 
-use super::junction::Compiler;
+use super::junction::JunctionCompiler;
 use crate::classify::Classifier;
 use crate::config::Mode;
-use crate::eval::{Program, ShortCircuitExpr, TolerantExpr};
+use crate::eval::{PrefilterExpr, Program, ShortCircuitExpr};
 use crate::functions::{Carrier, Marker};
 use crate::learn::Traits;
 use crate::rewrite::physical::{PatternMatch, bodies, contains, is_junction};
@@ -28,14 +28,14 @@ use crate::tree::{Context, Kind, Tree};
 
 /// Rewrites expressions over one schema.
 #[derive(Clone, Copy)]
-pub(crate) struct Fuser<'a> {
+pub(crate) struct Compiler<'a> {
     pub config: &'a ConfigOptions,
     pub schema: &'a Schema,
     /// Of the schema's columns, where they are known.
     pub statistics: Option<&'a Statistics>,
 }
 
-impl<'a> Fuser<'a> {
+impl<'a> Compiler<'a> {
     pub(crate) fn new(config: &'a ConfigOptions, schema: &'a Schema) -> Self {
         Self { config, schema, statistics: None }
     }
@@ -48,21 +48,25 @@ impl<'a> Fuser<'a> {
         tree.leaves().map(|leaf| self.classifier().physical(leaf, self.schema)).collect()
     }
 
-    /// `expr` with its junctions fused, or the very same `Arc` if none is worth it.
+    /// `expr` with its junctions compiled, or the very same `Arc` if none is worth it.
     #[recursive]
-    pub(crate) fn fuse(self, expr: &PhysicalExprRef, context: Context) -> Result<PhysicalExprRef> {
+    pub(crate) fn compile(
+        self,
+        expr: &PhysicalExprRef,
+        context: Context,
+    ) -> Result<PhysicalExprRef> {
         if expr.is::<ShortCircuitExpr>() {
             return Ok(Arc::clone(expr));
         }
         if is_junction(expr) {
             let tree = Tree::open(Arc::clone(expr), context);
-            if !self.is_worth_fusing(&tree) {
-                debug!("declined to fuse {expr}: every argument is cheap and safe");
+            if !self.is_worth_compiling(&tree) {
+                debug!("declined to compile {expr}: every argument is cheap and safe");
             } else if tree
                 .leaves()
                 .any(|leaf| contains(leaf, |node| node.is::<DynamicFilterPhysicalExpr>()))
             {
-                debug!("declined to fuse {expr}: a dynamic filter must stay in sight");
+                debug!("declined to compile {expr}: a dynamic filter must stay in sight");
             } else {
                 return self.node(tree);
             }
@@ -80,11 +84,11 @@ impl<'a> Fuser<'a> {
         if PatternMatch::of(expr).is_some_and(|found| !found.pattern.is_plain()) {
             return self.node(Tree::Leaf(Arc::clone(expr)));
         }
-        self.fuse_within(expr)
+        self.compile_within(expr)
     }
 
     /// The same for a filter's predicate, where a lone call on a dictionary gains too.
-    pub(crate) fn fuse_predicate(self, predicate: &PhysicalExprRef) -> Result<PhysicalExprRef> {
+    pub(crate) fn compile_predicate(self, predicate: &PhysicalExprRef) -> Result<PhysicalExprRef> {
         let tree = Tree::Leaf(Arc::clone(predicate));
         if !is_junction(predicate)
             && self.reads_one_dictionary(predicate)
@@ -92,15 +96,15 @@ impl<'a> Fuser<'a> {
         {
             return self.node(tree);
         }
-        self.fuse(predicate, Context::Truth)
+        self.compile(predicate, Context::Truth)
     }
 
-    /// Fuses below the root of `expr`.
-    pub(crate) fn fuse_within(self, expr: &PhysicalExprRef) -> Result<PhysicalExprRef> {
-        if Carrier::of_physical(expr) == Some(Carrier::Maybe)
+    /// Compiles below the root of `expr`.
+    pub(crate) fn compile_within(self, expr: &PhysicalExprRef) -> Result<PhysicalExprRef> {
+        if Carrier::of_physical(expr) == Some(Carrier::Prefilter)
             && let Some(body) = bodies(expr).next()
         {
-            return Ok(Arc::new(TolerantExpr(self.fuse(&body, Context::Truth)?)));
+            return Ok(Arc::new(PrefilterExpr(self.compile(&body, Context::Truth)?)));
         }
         // Its variables are in no schema that we have.
         if expr.downcast_ref::<LambdaExpr>().is_some_and(|lambda| !lambda.params().is_empty()) {
@@ -110,30 +114,31 @@ impl<'a> Fuser<'a> {
         let branch_children = searched_case.map_or(0, |case| 2 * case.when_then_expr().len());
 
         let mut position = 0;
-        let fused = Arc::clone(expr).map_children(|child| {
+        let compiled = Arc::clone(expr).map_children(|child| {
             let is_when = position < branch_children && position % 2 == 0;
             position += 1;
-            let fused = self.fuse(&child, if is_when { Context::Truth } else { Context::Value })?;
-            Ok(Transformed::new_transformed(Arc::clone(&fused), !Arc::ptr_eq(&fused, &child)))
+            let compiled =
+                self.compile(&child, if is_when { Context::Truth } else { Context::Value })?;
+            Ok(Transformed::new_transformed(Arc::clone(&compiled), !Arc::ptr_eq(&compiled, &child)))
         })?;
-        if fused.transformed
+        if compiled.transformed
             && searched_case.is_some()
             && !expr.nullable(self.schema)?
-            && fused.data.nullable(self.schema)?
+            && compiled.data.nullable(self.schema)?
         {
             let config = Arc::new(self.config.clone());
             return Ok(Arc::new(ScalarFunctionExpr::try_new(
                 Marker::NotNull.function(),
-                vec![fused.data],
+                vec![compiled.data],
                 self.schema,
                 config,
             )?));
         }
-        Ok(fused.data)
+        Ok(compiled.data)
     }
 
     /// Stock DataFusion is as fast on a chain of comparisons, and has no bookkeeping.
-    pub(crate) fn is_worth_fusing(self, tree: &Tree<PhysicalExprRef>) -> bool {
+    pub(crate) fn is_worth_compiling(self, tree: &Tree<PhysicalExprRef>) -> bool {
         self.classifier().options.mode == Mode::ForceEnable || !self.traits(tree).is_trivial()
     }
 
@@ -166,7 +171,7 @@ impl<'a> Fuser<'a> {
                 inputs.exprs.iter().map(|input| input.downcast_ref::<Column>().map(Column::index));
             columns.collect::<Option<Vec<_>>>().map(|columns| all.clone().project(Some(&columns)))
         });
-        let compiler = Compiler(Fuser {
+        let compiler = JunctionCompiler(Compiler {
             config: self.config,
             schema: &input_schema,
             statistics: statistics.as_ref(),

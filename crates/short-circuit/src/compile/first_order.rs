@@ -9,7 +9,7 @@ use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{AnalysisContext, PhysicalExprRef, ScalarFunctionExpr, analyze};
 use recursive::recursive;
 
-use super::compiler::Fuser;
+use super::compiler::Compiler;
 use crate::learn::{Traits, cheap_first};
 use crate::tree::{Kind, Tree};
 
@@ -46,13 +46,13 @@ pub(super) fn first_order(
 
 /// The share of rows on which `tree` is true, if a hint or the column statistics tell.
 #[recursive]
-pub(super) fn share_true(tree: &Tree<PhysicalExprRef>, fuser: Fuser) -> Option<f64> {
+pub(super) fn share_true(tree: &Tree<PhysicalExprRef>, compiler: Compiler) -> Option<f64> {
     match tree {
-        Tree::Leaf(leaf) => hinted(leaf, fuser).or_else(|| estimated(leaf, fuser)),
-        Tree::Not(inner) => share_true(inner, fuser).map(|share| 1.0 - share),
+        Tree::Leaf(leaf) => hinted(leaf, compiler).or_else(|| estimated(leaf, compiler)),
+        Tree::Not(inner) => share_true(inner, compiler).map(|share| 1.0 - share),
         Tree::Junction(kind, arguments) => {
             let shares: Vec<Option<f64>> =
-                arguments.iter().map(|argument| share_true(argument, fuser)).collect();
+                arguments.iter().map(|argument| share_true(argument, compiler)).collect();
             shares.iter().any(Option::is_some).then(|| {
                 let shares = shares.iter().map(|share| share.unwrap_or(EVEN_ODDS));
                 match kind {
@@ -65,28 +65,28 @@ pub(super) fn share_true(tree: &Tree<PhysicalExprRef>, fuser: Fuser) -> Option<f
 }
 
 /// The hint of the outermost function that has one.
-fn hinted(leaf: &PhysicalExprRef, fuser: Fuser) -> Option<f64> {
+fn hinted(leaf: &PhysicalExprRef, compiler: Compiler) -> Option<f64> {
     if let Some(not) = leaf.downcast_ref::<NotExpr>() {
-        return hinted(not.arg(), fuser).map(|share| 1.0 - share);
+        return hinted(not.arg(), compiler).map(|share| 1.0 - share);
     }
     let mut share = None;
     let found = leaf.apply(|node| {
         let call = node.downcast_ref::<ScalarFunctionExpr>();
-        share = call.and_then(|call| fuser.classifier().options.hint(call.name())?.selectivity);
+        share = call.and_then(|call| compiler.classifier().options.hint(call.name())?.selectivity);
         Ok(if share.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });
     found.ok().and(share)
 }
 
 /// DataFusion's interval analysis, which assumes that values are spread evenly.
-fn estimated(leaf: &PhysicalExprRef, fuser: Fuser) -> Option<f64> {
-    let columns = &fuser.statistics?.column_statistics;
+fn estimated(leaf: &PhysicalExprRef, compiler: Compiler) -> Option<f64> {
+    let columns = &compiler.statistics?.column_statistics;
     let has_bounds = collect_columns(leaf).iter().all(|column| {
         columns.get(column.index()).is_some_and(|known| {
             known.min_value.get_value().is_some() && known.max_value.get_value().is_some()
         })
     });
-    let schema = Arc::new(fuser.schema.clone());
+    let schema = Arc::new(compiler.schema.clone());
     if !has_bounds || !check_support(leaf, &schema) {
         return None;
     }

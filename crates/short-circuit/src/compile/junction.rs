@@ -7,7 +7,7 @@ use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use recursive::recursive;
 
-use super::compiler::Fuser;
+use super::compiler::Compiler;
 use super::first_order::{first_order, share_true};
 use super::merge::{Merged, merge};
 use crate::classify::is_built_in;
@@ -20,9 +20,9 @@ use crate::tree::{Context, Kind, Tree};
 
 /// Compiles trees whose columns are a junction's inputs.
 #[derive(Clone, Copy)]
-pub(super) struct Compiler<'a>(pub Fuser<'a>);
+pub(super) struct JunctionCompiler<'a>(pub Compiler<'a>);
 
-impl Compiler<'_> {
+impl JunctionCompiler<'_> {
     #[recursive]
     pub(super) fn junction(
         self,
@@ -61,7 +61,7 @@ impl Compiler<'_> {
         match merged {
             Merged::Single(Tree::Leaf(leaf)) => self.leaves(vec![leaf]),
             Merged::Patterns(leaves) => self.leaves(leaves),
-            Merged::Single(tree) if !self.0.is_worth_fusing(&tree) => {
+            Merged::Single(tree) if !self.0.is_worth_compiling(&tree) => {
                 self.leaves(vec![tree.into_plain()])
             }
             Merged::Single(tree) => {
@@ -78,12 +78,12 @@ impl Compiler<'_> {
                 Ok(Argument { is_negated, ..nested(Kernel::Nested(Box::new(junction)), traits) })
             }
             Merged::Shared { value, members, schema } => {
-                let junction =
-                    Compiler(Fuser::new(self.0.config, &schema)).junction(kind, members)?;
+                let junction = JunctionCompiler(Compiler::new(self.0.config, &schema))
+                    .junction(kind, members)?;
                 let traits =
                     junction.traits() | self.0.classifier().physical(&value, self.0.schema);
                 let value =
-                    Projected::try_new(self.0.fuse(&value, Context::Value)?, self.0.schema)?;
+                    Projected::try_new(self.0.compile(&value, Context::Value)?, self.0.schema)?;
                 Ok(nested(Kernel::Shared(value, Box::new(junction)), traits))
             }
         }
@@ -91,14 +91,16 @@ impl Compiler<'_> {
 
     /// One leaf, or several pattern matches on one column.
     fn leaves(self, leaves: Vec<PhysicalExprRef>) -> Result<Argument> {
-        let Self(fuser) = self;
+        let Self(compiler) = self;
         let Some(first) = leaves.first() else {
             return internal_err!("an argument has no expression");
         };
-        let traits: Traits =
-            leaves.iter().map(|leaf| fuser.classifier().physical(leaf, fuser.schema)).collect();
+        let traits: Traits = leaves
+            .iter()
+            .map(|leaf| compiler.classifier().physical(leaf, compiler.schema))
+            .collect();
         let is_string = |subject: &PhysicalExprRef| {
-            subject.data_type(fuser.schema).is_ok_and(|t| PatternList::supports(&t))
+            subject.data_type(compiler.schema).is_ok_and(|t| PatternList::supports(&t))
         };
 
         let (expr, patterns, is_negated, written) = match PatternMatch::of(first)
@@ -107,28 +109,29 @@ impl Compiler<'_> {
             Some(found) => {
                 let patterns =
                     leaves.iter().filter_map(PatternMatch::of).map(|found| found.pattern);
-                let (subject, conversion) = without_conversion(found.subject, fuser);
+                let (subject, conversion) = without_conversion(found.subject, compiler);
                 (
-                    fuser.fuse(subject, Context::Value)?,
+                    compiler.compile(subject, Context::Value)?,
                     Some(PatternList::new(patterns.collect(), conversion)),
                     found.is_negated,
                     leaves.clone(),
                 )
             }
             None => {
-                let fused = fuser.fuse_within(first)?;
-                (Arc::clone(&fused), None, false, vec![fused])
+                let compiled = compiler.compile_within(first)?;
+                (Arc::clone(&compiled), None, false, vec![compiled])
             }
         };
 
         let by_value =
-            fuser.reads_one_dictionary(&expr) && !traits.is_trivial() && !traits.is_volatile();
+            compiler.reads_one_dictionary(&expr) && !traits.is_trivial() && !traits.is_volatile();
         let kernel = match (expr.downcast_ref::<Column>(), patterns) {
             (Some(column), Some(patterns)) if !by_value => {
                 Kernel::InPlace { column: column.index(), patterns }
             }
             (_, patterns) => {
-                let formula = Formula { expr: Projected::try_new(expr, fuser.schema)?, patterns };
+                let formula =
+                    Formula { expr: Projected::try_new(expr, compiler.schema)?, patterns };
                 if by_value {
                     Kernel::PerValue(formula, ValueCache::new(traits))
                 } else {
@@ -143,12 +146,12 @@ impl Compiler<'_> {
 /// Takes DataFusion's `lower` or `upper` off a string, for the matcher to apply as it reads.
 fn without_conversion<'e>(
     subject: &'e PhysicalExprRef,
-    fuser: Fuser,
+    compiler: Compiler,
 ) -> (&'e PhysicalExprRef, Option<Case>) {
     if let Some(call) = subject.downcast_ref::<ScalarFunctionExpr>()
         && let [string] = call.args()
         && is_built_in(call.fun())
-        && string.data_type(fuser.schema).is_ok_and(|t| PatternList::supports(&t))
+        && string.data_type(compiler.schema).is_ok_and(|t| PatternList::supports(&t))
     {
         match call.name() {
             "lower" => return (string, Some(Case::Lower)),

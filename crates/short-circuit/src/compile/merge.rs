@@ -10,9 +10,9 @@ use datafusion::common::{HashMap, Result};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, Column, LambdaExpr};
 
-use super::compiler::{Fuser, input_field};
+use super::compiler::{Compiler, input_field};
 use crate::config::Reorder;
-use crate::eval::TolerantExpr;
+use crate::eval::PrefilterExpr;
 use crate::learn::{Traits, cheap_first};
 use crate::rewrite::physical::{PatternMatch, contains, is_junction};
 use crate::tree::{Kind, Tree};
@@ -31,12 +31,16 @@ pub(super) enum Merged {
     },
 }
 
-pub(super) fn merge(kind: Kind, arguments: Vec<Argument>, fuser: Fuser) -> Result<Vec<Merged>> {
+pub(super) fn merge(
+    kind: Kind,
+    arguments: Vec<Argument>,
+    compiler: Compiler,
+) -> Result<Vec<Merged>> {
     let mut merger = Merger {
-        traits: arguments.iter().map(|argument| fuser.traits(argument)).collect(),
+        traits: arguments.iter().map(|argument| compiler.traits(argument)).collect(),
         occurrences: HashMap::new(),
         arguments: Vec::new(),
-        fuser,
+        compiler,
     };
     for (position, argument) in arguments.iter().enumerate() {
         merger.note_subexpressions(position, argument)?;
@@ -62,7 +66,7 @@ struct Merger<'a> {
     traits: Vec<Traits>,
     /// For each subexpression, the argument that each of its occurrences is in.
     occurrences: HashMap<PhysicalExprRef, Vec<usize>>,
-    fuser: Fuser<'a>,
+    compiler: Compiler<'a>,
 }
 
 impl Merger<'_> {
@@ -86,7 +90,8 @@ impl Merger<'_> {
     /// Whether the argument at `from`, or what is left of it, may run at `to` instead.
     fn may_move(&self, from: usize, to: usize, moved: Traits) -> bool {
         let mut passed = (to + 1..from).filter(|&i| self.arguments[i].is_some()).peekable();
-        let may_pass = moved.is_safe() && self.fuser.classifier().options.reorder != Reorder::Off;
+        let may_pass =
+            moved.is_safe() && self.compiler.classifier().options.reorder != Reorder::Off;
         passed.peek().is_none() || (may_pass && passed.all(|i| !self.traits[i].is_volatile()))
     }
 
@@ -96,10 +101,10 @@ impl Merger<'_> {
         else {
             return Ok(None);
         };
-        let field = input_field(&value, self.fuser.schema)?;
+        let field = input_field(&value, self.compiler.schema)?;
         let column: PhysicalExprRef =
-            Arc::new(Column::new(field.name(), self.fuser.schema.fields().len()));
-        let mut schema = SchemaBuilder::from(self.fuser.schema.fields());
+            Arc::new(Column::new(field.name(), self.compiler.schema.fields().len()));
+        let mut schema = SchemaBuilder::from(self.compiler.schema.fields());
         schema.push(field);
         let schema = schema.finish();
 
@@ -119,8 +124,11 @@ impl Merger<'_> {
                 };
                 leaf.transform_down(read_column).data()
             })?;
-            if self.may_move(position, first, Fuser::new(self.fuser.config, &schema).traits(&rest))
-            {
+            if self.may_move(
+                position,
+                first,
+                Compiler::new(self.compiler.config, &schema).traits(&rest),
+            ) {
                 self.arguments[position] = None;
                 members.push(rest);
             }
@@ -136,7 +144,7 @@ impl Merger<'_> {
                 Tree::Not(inner) => inner,
                 Tree::Junction(_, nested) => {
                     let traits: Vec<Traits> =
-                        nested.iter().map(|tree| self.fuser.traits(tree)).collect();
+                        nested.iter().map(|tree| self.compiler.traits(tree)).collect();
                     nested.first().filter(|_| cheap_first(&traits).first() == Some(&0))?
                 }
             };
@@ -148,17 +156,17 @@ impl Merger<'_> {
             if occurrences.contains(&position)
                 && occurrences.iter().filter(is_pending).nth(1).is_some()
             {
-                let traits = self.fuser.classifier().physical(node, self.fuser.schema);
+                let traits = self.compiler.classifier().physical(node, self.compiler.schema);
                 // A dictionary is cheaper still, by value.
                 if !traits.is_trivial()
                     && !traits.is_volatile()
-                    && !self.fuser.reads_one_dictionary(node)
+                    && !self.compiler.reads_one_dictionary(node)
                 {
                     return Some(Arc::clone(node));
                 }
             }
             let is_lazy = node.is::<CaseExpr>() || is_junction(node);
-            let eager = if node.is::<TolerantExpr>() {
+            let eager = if node.is::<PrefilterExpr>() {
                 0
             } else if is_lazy {
                 1

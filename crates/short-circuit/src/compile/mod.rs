@@ -7,4 +7,4 @@ mod merge;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use compiler::Fuser;
+pub(crate) use compiler::Compiler;

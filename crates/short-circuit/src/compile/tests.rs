@@ -1,4 +1,4 @@
-//! The fused evaluator against a row-at-a-time oracle.
+//! The compiled evaluator against a row-at-a-time oracle.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,7 +14,7 @@ use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::compiler::Fuser;
+use super::compiler::Compiler;
 use crate::config::{FunctionHint, Mode, Reorder, ShortCircuitOptions};
 use crate::tree::{Context, Kind, Tree};
 
@@ -99,8 +99,13 @@ fn oracle<'a>(
     }
 }
 
-/// Fuses `tree` under random settings, hints and timings, and so in a random order.
-fn fused(tree: &Tree<Leaf>, context: Context, schema: &Schema, rng: &mut Rng) -> PhysicalExprRef {
+/// Compiles `tree` under random settings, hints and timings, and so in a random order.
+fn compiled(
+    tree: &Tree<Leaf>,
+    context: Context,
+    schema: &Schema,
+    rng: &mut Rng,
+) -> PhysicalExprRef {
     let mut options = ShortCircuitOptions::default();
     options.mode = [Mode::Enable, Mode::ForceEnable][rng.usize(..2)];
     options.reorder =
@@ -129,7 +134,7 @@ fn fused(tree: &Tree<Leaf>, context: Context, schema: &Schema, rng: &mut Rng) ->
     });
     let mut config = ConfigOptions::default();
     config.extensions.insert(options);
-    Fuser::new(&config, schema).node(calls.unwrap().flatten(context)).unwrap()
+    Compiler::new(&config, schema).node(calls.unwrap().flatten(context)).unwrap()
 }
 
 fn call(name: &str, leaf: Leaf, schema: &Schema) -> Result<PhysicalExprRef> {
@@ -169,7 +174,8 @@ fn every_order_agrees_with_the_oracle() {
         let mut rng = Rng::with_seed(seed);
         let tree = random_tree(&mut rng, 3);
         let context = if rng.bool() { Context::Truth } else { Context::Value };
-        let variants: Vec<_> = (0..4).map(|_| fused(&tree, context, &schema, &mut rng)).collect();
+        let variants: Vec<_> =
+            (0..4).map(|_| compiled(&tree, context, &schema, &mut rng)).collect();
 
         for _ in 0..10 {
             let len = [0, 1, 63, 64, 65, 200, 300][rng.usize(..7)];

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::{Answer, Rows};
 use crate::learn::Traits;
 
-/// A verdict takes a byte per value to set up, which a few rows cannot earn back from a
+/// A truth takes a byte per value to set up, which a few rows cannot earn back from a
 /// dictionary many times their number.
 const MAX_VALUES_PER_ROW: usize = 64;
 
@@ -26,7 +26,7 @@ const ROWS_PER_VALUE_TO_TAKE_ALL: usize = 16;
 const MAX_REMEMBERED: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum Truth {
     Unknown,
     Wanted,
     True,
@@ -36,17 +36,17 @@ enum Verdict {
 
 /// What is known about one dictionary.
 #[derive(Debug)]
-struct Verdicts {
+struct Judged {
     /// Holding the values keeps their address from being reused by other values.
     values: ArrayRef,
     /// One for each value, and a last one for the NULL key.
-    verdicts: Vec<Verdict>,
+    truths: Vec<Truth>,
 }
 
-/// The verdicts of one argument, kept while its dictionaries stay the same.
+/// The truths of one argument, kept while its dictionaries stay the same.
 #[derive(Debug)]
 pub(crate) struct ValueCache {
-    remembered: Mutex<Vec<Verdicts>>,
+    remembered: Mutex<Vec<Judged>>,
     /// Whether nobody could tell that the argument saw a value that no row uses.
     may_see_unused: bool,
 }
@@ -82,20 +82,20 @@ impl ValueCache {
         )
     }
 
-    fn recall(&self, values: &ArrayRef, row_count: usize) -> Option<Verdicts> {
+    fn recall(&self, values: &ArrayRef, row_count: usize) -> Option<Judged> {
         let data = values.to_data();
         let mut remembered = self.remembered.lock();
         if let Some(i) = remembered.iter().position(|known| known.values.to_data().ptr_eq(&data)) {
             return Some(remembered.remove(i));
         }
         drop(remembered);
-        (values.len() <= row_count * MAX_VALUES_PER_ROW).then(|| Verdicts {
+        (values.len() <= row_count * MAX_VALUES_PER_ROW).then(|| Judged {
             values: Arc::clone(values),
-            verdicts: vec![Verdict::Unknown; values.len() + 1],
+            truths: vec![Truth::Unknown; values.len() + 1],
         })
     }
 
-    fn remember(&self, known: Verdicts) {
+    fn remember(&self, known: Judged) {
         let mut remembered = self.remembered.lock();
         // Values that nobody else holds will not come again.
         remembered.retain(|known| Arc::strong_count(&known.values) > 1);
@@ -106,7 +106,7 @@ impl ValueCache {
     }
 }
 
-impl Verdicts {
+impl Judged {
     fn answer<K: ArrowDictionaryKeyType>(
         &mut self,
         column: &DictionaryArray<K>,
@@ -120,8 +120,8 @@ impl Verdicts {
 
         let mut wanted = Vec::new();
         let mut want = |slot: usize| {
-            if self.verdicts[slot] == Verdict::Unknown {
-                self.verdicts[slot] = Verdict::Wanted;
+            if self.truths[slot] == Truth::Unknown {
+                self.truths[slot] = Truth::Wanted;
                 wanted.push(slot);
             }
         };
@@ -133,30 +133,29 @@ impl Verdicts {
         if !wanted.is_empty() {
             // The NULL key goes last, so that the other keys count up from zero.
             wanted.sort_unstable();
-            let verdicts = evaluate(self.dictionary_of::<K>(&wanted)?)?;
-            for (&slot, verdict) in wanted.iter().zip(&verdicts) {
-                self.verdicts[slot] = match verdict {
-                    Some(true) => Verdict::True,
-                    Some(false) => Verdict::False,
-                    None => Verdict::Null,
+            let truths = evaluate(self.dictionary_of::<K>(&wanted)?)?;
+            for (&slot, truth) in wanted.iter().zip(&truths) {
+                self.truths[slot] = match truth {
+                    Some(true) => Truth::True,
+                    Some(false) => Truth::False,
+                    None => Truth::Null,
                 };
             }
         }
 
-        let rows_with = |verdict| {
+        let rows_with = |truth| {
             // Looking every key up has no branches to mispredict.
             if keys.null_count() == 0 && rows.count() * 4 > rows.batch_len() {
-                let (keys, verdicts) = (&keys.values()[..], &self.verdicts[..]);
-                let has_verdict = |row: usize| verdicts[keys[row].as_usize()] == verdict;
-                return rows.and_bits(&BooleanBuffer::collect_bool(keys.len(), has_verdict));
+                let (keys, truths) = (&keys.values()[..], &self.truths[..]);
+                let has_truth = |row: usize| truths[keys[row].as_usize()] == truth;
+                return rows.and_bits(&BooleanBuffer::collect_bool(keys.len(), has_truth));
             }
-            rows.filter(|row| self.verdicts[slot(row)] == verdict)
+            rows.filter(|row| self.truths[slot(row)] == truth)
         };
-        let may_be_null =
-            self.verdicts.len() > rows.count() || self.verdicts.contains(&Verdict::Null);
+        let may_be_null = self.truths.len() > rows.count() || self.truths.contains(&Truth::Null);
         Ok(Answer {
-            is_true: rows_with(Verdict::True),
-            is_null: if may_be_null { rows_with(Verdict::Null) } else { rows.none() },
+            is_true: rows_with(Truth::True),
+            is_null: if may_be_null { rows_with(Truth::Null) } else { rows.none() },
         })
     }
 

@@ -8,16 +8,16 @@ mod expr;
 mod junction;
 mod pattern;
 mod prefetch;
+mod prefilter;
 mod probe;
 mod projected;
 mod rows;
-mod tolerant;
 
 pub(crate) use argument::{Argument, Formula, Kernel};
 pub(crate) use dictionary::ValueCache;
 pub(crate) use expr::{Program, ShortCircuitExpr};
 pub(crate) use junction::Junction;
 pub(crate) use pattern::{Case, Pattern, PatternList};
+pub(crate) use prefilter::{PrefilterExpr, null_on_error, prefilter};
 pub(crate) use projected::{Projected, gather};
 pub(crate) use rows::{Answer, Progress, Rows};
-pub(crate) use tolerant::{TolerantExpr, null_on_error, true_on_error};

@@ -20,7 +20,7 @@ use datafusion_physical_expr::expressions::{BinaryExpr, CaseExpr, Column, lit};
 use recursive::recursive;
 
 use super::masked_call_exec::MaskedCallExec;
-use crate::compile::Fuser;
+use crate::compile::Compiler;
 use crate::config::Reorder;
 use crate::learn::{Traits, cheap_first};
 use crate::rewrite::physical::{contains, is_junction};
@@ -47,7 +47,7 @@ pub(super) fn mask(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> 
     let mut has_mask = false;
     for call in calls_of(calls)? {
         let mut search = Search {
-            fuser: Fuser::new(config, &schema),
+            compiler: Compiler::new(config, &schema),
             column: masked.schema().fields().len(),
             first_call: calls.input().schema().fields().len(),
             paths: Vec::new(),
@@ -77,7 +77,7 @@ fn calls_of(operator: &AsyncFuncExec) -> Result<Vec<Arc<AsyncFuncExpr>>> {
 
 /// Finds the places that read one call's result.
 struct Search<'a> {
-    fuser: Fuser<'a>,
+    compiler: Compiler<'a>,
     /// The result's column. The calls' columns follow the input's, from `first_call` on.
     column: usize,
     first_call: usize,
@@ -143,9 +143,9 @@ impl Search<'_> {
             .any(|leaf| Self::reads(leaf, |i| i >= self.first_call))
         {
             true => Traits::UNKNOWN,
-            false => self.fuser.traits(argument),
+            false => self.compiler.traits(argument),
         };
-        let order = match self.fuser.classifier().options.reorder {
+        let order = match self.compiler.classifier().options.reorder {
             Reorder::Off => (0..arguments.len()).collect(),
             _ => cheap_first(&arguments.iter().map(traits).collect::<Vec<_>>()),
         };
@@ -162,7 +162,7 @@ impl Search<'_> {
         if kind == Kind::Where {
             return Ok(argument);
         }
-        let value = self.fuser.fuse(&argument.into_plain(), context)?;
+        let value = self.compiler.compile(&argument.into_plain(), context)?;
         Ok(Tree::Leaf(Arc::new(BinaryExpr::new(
             value,
             Operator::IsDistinctFrom,
@@ -187,8 +187,8 @@ impl Search<'_> {
             return Ok(None);
         }
         let paths = paths.into_iter().map(|path| Tree::Junction(Kind::Where, path));
-        self.fuser
-            .fuse(&Tree::Junction(Kind::Or, paths.collect()).into_plain(), Context::Truth)
+        self.compiler
+            .compile(&Tree::Junction(Kind::Or, paths.collect()).into_plain(), Context::Truth)
             .map(Some)
     }
 }

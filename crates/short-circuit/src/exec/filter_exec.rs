@@ -1,6 +1,6 @@
-//! A filter that runs a fused predicate and has the properties of the written one.
+//! A filter that runs a compiled predicate and has the properties of the written one.
 //!
-//! `FilterExec` learns from `a = 5` that `a` is constant, and by the time that we fuse, a sort on
+//! `FilterExec` learns from `a = 5` that `a` is constant, and by the time that we compile, a sort on
 //! `a` may have been removed on the strength of it. It can learn nothing from our node.
 
 use std::fmt::{self, Formatter};
@@ -17,12 +17,12 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion_physical_expr::PhysicalExprRef;
 
 #[derive(Debug)]
-pub(crate) struct FusedFilterExec {
+pub(crate) struct CompiledFilterExec {
     written: Arc<dyn ExecutionPlan>,
-    fused: FilterExec,
+    compiled: FilterExec,
 }
 
-impl FusedFilterExec {
+impl CompiledFilterExec {
     /// `written` is a `FilterExec`, and `predicate` means the same as its own.
     pub(super) fn try_new(
         written: Arc<dyn ExecutionPlan>,
@@ -31,20 +31,20 @@ impl FusedFilterExec {
         let Some(filter) = written.downcast_ref::<FilterExec>() else {
             return internal_err!("{} is not a filter", written.name());
         };
-        let fused = FilterExecBuilder::from(filter).with_predicate(predicate).build()?;
-        Ok(Self { written, fused })
+        let compiled = FilterExecBuilder::from(filter).with_predicate(predicate).build()?;
+        Ok(Self { written, compiled })
     }
 }
 
-impl DisplayAs for FusedFilterExec {
+impl DisplayAs for CompiledFilterExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
-        self.fused.fmt_as(format, f)
+        self.compiled.fmt_as(format, f)
     }
 }
 
-impl ExecutionPlan for FusedFilterExec {
+impl ExecutionPlan for CompiledFilterExec {
     fn name(&self) -> &str {
-        self.fused.name()
+        self.compiled.name()
     }
 
     /// Whoever looks for a `FilterExec` finds the written one, which guards without us.
@@ -57,7 +57,7 @@ impl ExecutionPlan for FusedFilterExec {
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.fused.children()
+        self.compiled.children()
     }
 
     fn with_new_children(
@@ -65,7 +65,7 @@ impl ExecutionPlan for FusedFilterExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let written = replace_children_if_necessary(Arc::clone(&self.written), children)?;
-        Ok(Arc::new(Self::try_new(written, Arc::clone(self.fused.predicate()))?))
+        Ok(Arc::new(Self::try_new(written, Arc::clone(self.compiled.predicate()))?))
     }
 
     fn apply_expressions(
@@ -84,11 +84,11 @@ impl ExecutionPlan for FusedFilterExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        self.fused.execute(partition, context)
+        self.compiled.execute(partition, context)
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.fused.metrics()
+        self.compiled.metrics()
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
@@ -113,7 +113,7 @@ impl ExecutionPlan for FusedFilterExec {
 
     fn with_fetch(&self, fetch: Option<usize>) -> Option<Arc<dyn ExecutionPlan>> {
         let limited =
-            Self::try_new(self.written.with_fetch(fetch)?, Arc::clone(self.fused.predicate()));
+            Self::try_new(self.written.with_fetch(fetch)?, Arc::clone(self.compiled.predicate()));
         limited.ok().map(|filter| Arc::new(filter) as _)
     }
 }

@@ -9,5 +9,5 @@ pub(crate) mod scan;
 
 #[cfg(feature = "proto")]
 pub(crate) use masked_call_exec::MaskedCallExec;
-pub(crate) use rules::{FuseFilters, FuseOperators};
+pub(crate) use rules::{CompileFilters, CompileOperators};
 pub use rules::{fuse_filters, shield};

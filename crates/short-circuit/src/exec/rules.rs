@@ -19,10 +19,10 @@ use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use log::debug;
 
-use super::filter_exec::FusedFilterExec;
+use super::filter_exec::CompiledFilterExec;
 use super::projection::has_risky_projection;
 use super::{async_calls, scan};
-use crate::compile::Fuser;
+use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::functions::Marker;
 use crate::rewrite::physical::{contains, is_junction};
@@ -30,27 +30,27 @@ use crate::tree::{Context, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// The first rule. It fuses in projections and joins, before a scan absorbs the former and
+/// The first rule. It compiles in projections and joins, before a scan absorbs the former and
 /// DataFusion lifts subexpressions out of the latter, and lays out filters for a Parquet scan.
 #[derive(Debug)]
-pub(crate) struct FuseOperators;
+pub(crate) struct CompileOperators;
 
-impl FuseOperators {
+impl CompileOperators {
     pub(crate) const NAME: &str = "ShortCircuitOperators";
 }
 
-/// The last rule. Filters are fused only now, when pushdown, pruning and the estimates of their
+/// The last rule. Filters are compiled only now, when pushdown, pruning and the estimates of their
 /// selectivity have all seen them as written.
 #[derive(Debug)]
-pub(crate) struct FuseFilters;
+pub(crate) struct CompileFilters;
 
-impl PhysicalOptimizerRule for FuseOperators {
+impl PhysicalOptimizerRule for CompileOperators {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         rewrite(plan, config, |plan| {
             if let Some(masked) = async_calls::mask(plan, config)? {
-                return Ok(Some(fuse_operator(&masked, config)?.unwrap_or(masked)));
+                return Ok(Some(compile_operator(&masked, config)?.unwrap_or(masked)));
             }
-            fuse_operator(plan, config)
+            compile_operator(plan, config)
         })
     }
 
@@ -63,7 +63,7 @@ impl PhysicalOptimizerRule for FuseOperators {
     }
 }
 
-impl PhysicalOptimizerRule for FuseFilters {
+impl PhysicalOptimizerRule for CompileFilters {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         fuse_filters(plan, config)
     }
@@ -92,9 +92,9 @@ pub fn fuse_filters(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     rewrite(plan, config, |plan| {
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-            fuse_filter(plan, filter, config)
+            compile_filter(plan, filter, config)
         } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-            with_nested_loop_filter(join, fuse_join_filter(join.filter(), config)?)
+            with_nested_loop_filter(join, compile_join_filter(join.filter(), config)?)
         } else {
             Ok(None)
         }
@@ -114,14 +114,14 @@ pub fn shield(
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let plan = FuseOperators.optimize(plan, config)?;
+    let plan = CompileOperators.optimize(plan, config)?;
     if !has_risky_projection(&plan, ShortCircuitOptions::of(config))? {
         return Ok(plan);
     }
     // No projection is swapped with our filter.
     rewrite(plan, config, |plan| {
         let Some(filter) = plan.downcast_ref::<FilterExec>() else { return Ok(None) };
-        Ok(Some(Arc::new(FusedFilterExec::try_new(
+        Ok(Some(Arc::new(CompiledFilterExec::try_new(
             Arc::clone(plan),
             Arc::clone(filter.predicate()),
         )?)))
@@ -140,9 +140,9 @@ fn rewrite(
         .data()
 }
 
-fn fuse_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+fn compile_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-        fuse_projection(projection, config)
+        compile_projection(projection, config)
     } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
         scan::lay_out(filter, config)
     } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
@@ -152,13 +152,13 @@ fn fuse_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
         )
     } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         if plan.boundedness().is_unbounded() {
-            debug!("declined to fuse a join's filter: a streaming join prunes by it");
+            debug!("declined to compile a join's filter: a streaming join prunes by it");
             return Ok(None);
         }
-        let filter = fuse_join_filter(join.filter(), config)?;
+        let filter = compile_join_filter(join.filter(), config)?;
         filter.map(|filter| join.builder().with_filter(Some(filter)).build_exec()).transpose()
     } else if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
-        let Some(filter) = fuse_join_filter(join.filter().as_ref(), config)? else {
+        let Some(filter) = compile_join_filter(join.filter().as_ref(), config)? else {
             return Ok(None);
         };
         Ok(Some(Arc::new(SortMergeJoinExec::try_new(
@@ -175,14 +175,14 @@ fn fuse_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     }
 }
 
-fn fuse_projection(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+fn compile_projection(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
     let schema = projection.input().schema();
     let mut exprs: Vec<ProjectionExpr> = projection.expr().to_vec();
     let mut has_changed = false;
     for ProjectionExpr { expr, .. } in &mut exprs {
-        let fused = Fuser::new(config, &schema).fuse(expr, Context::Value)?;
-        has_changed |= !Arc::ptr_eq(&fused, expr);
-        *expr = fused;
+        let compiled = Compiler::new(config, &schema).compile(expr, Context::Value)?;
+        has_changed |= !Arc::ptr_eq(&compiled, expr);
+        *expr = compiled;
     }
     if !has_changed {
         return Ok(None);
@@ -195,21 +195,26 @@ fn fuse_projection(projection: &ProjectionExec, config: &ConfigOptions) -> Resul
     )?)))
 }
 
-fn fuse_filter(plan: &Plan, filter: &FilterExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+fn compile_filter(
+    plan: &Plan,
+    filter: &FilterExec,
+    config: &ConfigOptions,
+) -> Result<Option<Plan>> {
     let schema = filter.input().schema();
-    let fuser = Fuser::new(config, &schema);
-    let statistics = match fuser.is_worth_fusing(&Tree::Leaf(Arc::clone(filter.predicate()))) {
+    let compiler = Compiler::new(config, &schema);
+    let statistics = match compiler.is_worth_compiling(&Tree::Leaf(Arc::clone(filter.predicate())))
+    {
         true => {
             StatisticsContext::new().compute(filter.input().as_ref(), &StatisticsArgs::new()).ok()
         }
         false => None,
     };
-    let fused = Fuser { statistics: statistics.as_deref(), ..fuser }
-        .fuse_predicate(&scan::without_page_filters(filter.predicate()))?;
-    if Arc::ptr_eq(&fused, filter.predicate()) {
+    let compiled = Compiler { statistics: statistics.as_deref(), ..compiler }
+        .compile_predicate(&scan::without_page_filters(filter.predicate()))?;
+    if Arc::ptr_eq(&compiled, filter.predicate()) {
         return Ok(None);
     }
-    Ok(Some(Arc::new(FusedFilterExec::try_new(Arc::clone(plan), fused)?)))
+    Ok(Some(Arc::new(CompiledFilterExec::try_new(Arc::clone(plan), compiled)?)))
 }
 
 fn with_expression(filter: &JoinFilter, expression: PhysicalExprRef) -> Option<JoinFilter> {
@@ -218,14 +223,14 @@ fn with_expression(filter: &JoinFilter, expression: PhysicalExprRef) -> Option<J
     })
 }
 
-fn fuse_join_filter(
+fn compile_join_filter(
     filter: Option<&JoinFilter>,
     config: &ConfigOptions,
 ) -> Result<Option<JoinFilter>> {
     let Some(filter) = filter else { return Ok(None) };
     Ok(with_expression(
         filter,
-        Fuser::new(config, filter.schema()).fuse_predicate(filter.expression())?,
+        Compiler::new(config, filter.schema()).compile_predicate(filter.expression())?,
     ))
 }
 
@@ -240,9 +245,9 @@ fn with_nested_loop_filter(
 /// DataFusion computes each one-sided part of a nested-loop filter for every input row, even from
 /// within a CASE or a lambda. This hides all but the safe parts, which do gain by it.
 fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Option<JoinFilter>> {
-    let fuser = Fuser::new(config, filter.schema());
+    let compiler = Compiler::new(config, filter.schema());
     let is_safe =
-        |expr: &PhysicalExprRef| fuser.classifier().physical(expr, fuser.schema).is_safe();
+        |expr: &PhysicalExprRef| compiler.classifier().physical(expr, compiler.schema).is_safe();
     let has_guard = |node: &PhysicalExprRef| {
         node.is::<LambdaExpr>() || ((node.is::<CaseExpr>() || is_junction(node)) && !is_safe(node))
     };
@@ -266,6 +271,6 @@ fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Optio
     };
     let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
     // The whole node is one-sided too, if its guards have gone to the other input.
-    let node = fuser.node_with_inputs(tree, &can_be_lifted)?.held();
+    let node = compiler.node_with_inputs(tree, &can_be_lifted)?.held();
     Ok(with_expression(filter, Arc::new(node)))
 }

@@ -17,9 +17,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal, lit};
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 
-use crate::compile::Fuser;
+use crate::compile::Compiler;
 use crate::config::Reorder;
-use crate::eval::TolerantExpr;
+use crate::eval::PrefilterExpr;
 use crate::functions::Carrier;
 use crate::rewrite::physical::{PatternMatch, contains};
 use crate::tree::{Context, Kind, Tree};
@@ -48,9 +48,9 @@ pub(crate) fn lay_out(
         return Ok(None);
     };
     let schema = filter.input().schema();
-    let fuser = Fuser::new(config, &schema);
+    let compiler = Compiler::new(config, &schema);
     let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
-    if conjuncts.iter().all(|conjunct| fuser.traits(conjunct).is_trivial()) {
+    if conjuncts.iter().all(|conjunct| compiler.traits(conjunct).is_trivial()) {
         return Ok(None);
     }
 
@@ -59,14 +59,14 @@ pub(crate) fn lay_out(
     let page_filters = conjuncts
         .iter()
         .filter(|_| conjuncts.len() > 1)
-        .filter_map(|conjunct| page_filter(conjunct, fuser));
+        .filter_map(|conjunct| page_filter(conjunct, compiler));
     let page_filters: Vec<_> = page_filters.collect();
     let parts: Vec<_> = if filters_rows(scan, config) {
-        stages(conjuncts, fuser)?
+        stages(conjuncts, compiler)?
     } else if is_sealed(filter.predicate()) {
         // Pruning can see into our node, and not into a carrier.
         let open = |part: &PhysicalExprRef| match is_sealed(part) {
-            true => fuser.fuse_predicate(part),
+            true => compiler.compile_predicate(part),
             false => Ok(Arc::clone(part)),
         };
         split_conjunction(filter.predicate()).into_iter().map(open).collect::<Result<_>>()?
@@ -79,17 +79,20 @@ pub(crate) fn lay_out(
 
 /// A conjunct that costs no more than decoding its column keeps a stage of its own. The others
 /// share the last stage, where they can still be reordered.
-fn stages(conjuncts: Vec<Tree<PhysicalExprRef>>, fuser: Fuser) -> Result<Vec<PhysicalExprRef>> {
+fn stages(
+    conjuncts: Vec<Tree<PhysicalExprRef>>,
+    compiler: Compiler,
+) -> Result<Vec<PhysicalExprRef>> {
     let is_light = |conjunct: &Tree<PhysicalExprRef>| {
-        fuser.traits(conjunct).is_trivial()
+        compiler.traits(conjunct).is_trivial()
             || matches!(conjunct, Tree::Leaf(leaf) if PatternMatch::of(leaf)
                 .is_some_and(|found| found.pattern.is_plain() && found.subject.is::<Column>()))
     };
-    let may_overtake = fuser.classifier().options.reorder != Reorder::Off;
+    let may_overtake = compiler.classifier().options.reorder != Reorder::Off;
     let (mut light, mut last) = (Vec::new(), Vec::new());
     // `reorder_filters` may run the last stage first, so it repeats the guards that it relies on.
     let needs_guards = |conjunct: &Tree<PhysicalExprRef>| {
-        let traits = fuser.traits(conjunct);
+        let traits = compiler.traits(conjunct);
         !traits.is_safe() || traits.user_defined
     };
     let guards_end = conjuncts.iter().rposition(needs_guards).unwrap_or(0);
@@ -103,23 +106,23 @@ fn stages(conjuncts: Vec<Tree<PhysicalExprRef>>, fuser: Fuser) -> Result<Vec<Phy
         }
     }
     if may_overtake {
-        light.sort_by_key(|conjunct| fuser.traits(conjunct).expensive);
+        light.sort_by_key(|conjunct| compiler.traits(conjunct).expensive);
     }
 
     let mut stages: Vec<PhysicalExprRef> =
         light.into_iter().map(|stage| stage.into_plain()).collect();
     if !last.is_empty() {
-        stages.push(fuser.node(Tree::Junction(Kind::Where, last))?);
+        stages.push(compiler.node(Tree::Junction(Kind::Where, last))?);
     }
     Ok(stages)
 }
 
 /// A copy of `CAST(column) < literal` for page pruning, which cannot use it among its guards.
-fn page_filter(conjunct: &Tree<PhysicalExprRef>, fuser: Fuser) -> Option<PhysicalExprRef> {
+fn page_filter(conjunct: &Tree<PhysicalExprRef>, compiler: Compiler) -> Option<PhysicalExprRef> {
     let Tree::Leaf(leaf) = conjunct else { return None };
-    let traits = fuser.traits(conjunct);
+    let traits = compiler.traits(conjunct);
     (is_cast_comparison(leaf) && traits.can_fail && !traits.expensive)
-        .then(|| Arc::new(TolerantExpr(Arc::clone(leaf))) as _)
+        .then(|| Arc::new(PrefilterExpr(Arc::clone(leaf))) as _)
 }
 
 fn is_cast_comparison(expr: &PhysicalExprRef) -> bool {
@@ -132,12 +135,12 @@ fn is_cast_comparison(expr: &PhysicalExprRef) -> bool {
 /// `predicate` without the copies that were only for the scan to prune by.
 pub(crate) fn without_page_filters(predicate: &PhysicalExprRef) -> PhysicalExprRef {
     let parts = split_conjunction(predicate);
-    if !parts.iter().any(|part| part.is::<TolerantExpr>()) {
+    if !parts.iter().any(|part| part.is::<PrefilterExpr>()) {
         return Arc::clone(predicate);
     }
     let conjuncts = Tree::open(Arc::clone(predicate), Context::Truth).into_conjuncts();
     let is_page_filter = |part: &PhysicalExprRef| {
-        part.downcast_ref::<TolerantExpr>()
+        part.downcast_ref::<PrefilterExpr>()
             .is_some_and(|copy| conjuncts.contains(&Tree::Leaf(Arc::clone(&copy.0))))
     };
     conjunction(parts.into_iter().filter(|part| !is_page_filter(part)).cloned())

@@ -28,7 +28,7 @@ pub(crate) enum Carrier {
     /// volatile, which keeps DataFusion from pushing it any further.
     Held,
     /// A condition that is TRUE on the rows that it fails on.
-    Maybe,
+    Prefilter,
     /// A value that is NULL on the rows that it fails on.
     OrNull,
     /// COALESCE that evaluates each argument once.
@@ -37,7 +37,7 @@ pub(crate) enum Carrier {
 
 impl Carrier {
     pub(crate) const ALL: [Self; 5] =
-        [Self::Junction, Self::Held, Self::Maybe, Self::OrNull, Self::Coalesce];
+        [Self::Junction, Self::Held, Self::Prefilter, Self::OrNull, Self::Coalesce];
 
     pub(crate) fn of(expr: &Expr) -> Option<Self> {
         let Expr::HigherOrderFunction(call) = expr else { return None };
@@ -56,7 +56,7 @@ impl Carrier {
         match self {
             Self::Junction => "short_circuit",
             Self::Held => "short_circuit_held",
-            Self::Maybe => "short_circuit_maybe",
+            Self::Prefilter => "short_circuit_maybe",
             Self::OrNull => "short_circuit_or_null",
             Self::Coalesce => "short_circuit_coalesce",
         }
@@ -67,7 +67,7 @@ impl Carrier {
     }
 
     pub(crate) fn drops_errors(self) -> bool {
-        matches!(self, Self::Maybe | Self::OrNull)
+        matches!(self, Self::Prefilter | Self::OrNull)
     }
 
     pub(crate) fn function(self) -> Arc<HigherOrderUDF> {
@@ -163,7 +163,7 @@ impl HigherOrderUDFImpl for CarrierFunction {
                 Tree::from_shape(Carrier::shape(args.scalar_arguments[0]), &bodies)?;
                 (DataType::Boolean, bodies.iter().any(|body| body.is_nullable()))
             }
-            (Carrier::Maybe, 0, [_]) => (DataType::Boolean, true),
+            (Carrier::Prefilter, 0, [_]) => (DataType::Boolean, true),
             (Carrier::OrNull, 0, [body]) => (body.data_type().clone(), true),
             (Carrier::Coalesce, 0, [first, ..]) => {
                 let typed = bodies.iter().find(|body| !body.data_type().is_null()).unwrap_or(first);

@@ -13,7 +13,7 @@ use datafusion_expr::{ColumnarValue, HigherOrderFunctionArgs, LambdaArgument, Va
 use recursive::recursive;
 
 use super::Carrier;
-use crate::eval::{Answer, Progress, Rows, gather, null_on_error, true_on_error};
+use crate::eval::{Answer, Progress, Rows, gather, null_on_error, prefilter};
 use crate::tree::Tree;
 
 pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ArrayRef> {
@@ -32,7 +32,7 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
             let tree = Tree::from_shape(Carrier::shape(shape), lambdas)?;
             Ok(Arc::new(answer(&tree, &Rows::all(len))?.into_array()))
         }
-        (Carrier::Maybe, [body]) => true_on_error(len, &|offset, len| on_slice(body, offset, len)),
+        (Carrier::Prefilter, [body]) => prefilter(len, &|offset, len| on_slice(body, offset, len)),
         (Carrier::OrNull, [body]) => {
             null_on_error(len, data_type, &|offset, len| on_slice(body, offset, len))
         }

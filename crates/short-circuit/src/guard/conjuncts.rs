@@ -28,7 +28,7 @@ pub(crate) enum Role {
     /// Risky, and its guards are in the operators below, so it stays where it is.
     Held,
     /// Goes where DataFusion takes it and guards nothing: a join key, or a
-    /// [twin](Conjuncts::twin).
+    /// [prefilter](Conjuncts::prefilter).
     Free,
     /// Cannot stand in a lambda, so it gets a filter of its own: a subquery that will become a
     /// join, or an async call.
@@ -78,10 +78,10 @@ impl Conjuncts<'_> {
 
     pub(crate) fn conjunct(self, expr: Expr) -> Conjunct {
         let traits = self.classifier.logical(&expr, self.schema);
-        // Inlining a projection can put a new risk into the plain parts of a twin.
-        let is_twin =
-            !traits.can_fail && contains(&expr, |node| Carrier::of(node) == Some(Carrier::Maybe));
-        let role = if is_twin {
+        // Inlining a projection can put a new risk into the plain parts of a prefilter.
+        let is_prefilter = !traits.can_fail
+            && contains(&expr, |node| Carrier::of(node) == Some(Carrier::Prefilter));
+        let role = if is_prefilter {
             Role::Free
         } else if contains(&expr, |node| becomes_join(node) || is_async_call(node)) {
             Role::Alone
@@ -97,7 +97,7 @@ impl Conjuncts<'_> {
 
     /// A weaker copy of a risky conjunct that is safe to run ahead of its guards: it keeps the
     /// rows that it cannot judge. It cuts rows early, and the original judges what is left.
-    pub(crate) fn twin(self, conjunct: &Conjunct) -> Option<Expr> {
+    pub(crate) fn prefilter(self, conjunct: &Conjunct) -> Option<Expr> {
         (conjunct.role == Role::Risky && !conjunct.traits.is_volatile())
             .then(|| self.weakened(Tree::open(conjunct.expr.clone(), Context::Truth)))
     }
@@ -113,17 +113,18 @@ impl Conjuncts<'_> {
         let expr = tree.close(self.classifier, self.schema);
         match self.classifier.logical(&expr, self.schema).is_safe() {
             true => expr,
-            false => Carrier::Maybe.call([expr]),
+            false => Carrier::Prefilter.call([expr]),
         }
     }
 
-    /// Drops repeats, and twins that have met their originals.
+    /// Drops repeats, and prefilters that have met their originals.
     pub(crate) fn deduplicated(self, conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
-        let twins: Vec<Expr> = match conjuncts.iter().any(|conjunct| conjunct.role == Role::Free) {
-            true => conjuncts.iter().filter_map(|conjunct| self.twin(conjunct)).collect(),
-            false => Vec::new(),
-        };
-        let mut seen: HashSet<&Expr> = twins.iter().collect();
+        let prefilters: Vec<Expr> =
+            match conjuncts.iter().any(|conjunct| conjunct.role == Role::Free) {
+                true => conjuncts.iter().filter_map(|conjunct| self.prefilter(conjunct)).collect(),
+                false => Vec::new(),
+            };
+        let mut seen: HashSet<&Expr> = prefilters.iter().collect();
         let is_new: Vec<bool> =
             conjuncts.iter().map(|c| c.traits.is_volatile() || seen.insert(&c.expr)).collect();
         drop(seen);

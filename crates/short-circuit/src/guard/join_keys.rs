@@ -136,8 +136,8 @@ impl JoinInputs {
             let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
             **operand = if remote.iter().any(is_opaque) {
                 // A row on which a guard fails keeps its key, so that the guard raises later.
-                let twins = local.map(|guard| filters.twin(&guard).unwrap_or(guard.expr));
-                or_null(only_when(conjunction(twins), value), filters)
+                let prefilters = local.map(|guard| filters.prefilter(&guard).unwrap_or(guard.expr));
+                or_null(only_when(conjunction(prefilters), value), filters)
             } else {
                 only_when(filters.close(local.collect()), value)
             };

@@ -13,7 +13,7 @@ pub(crate) enum Barrier {
     Volatile,
 }
 
-/// The verdict on an expression. `a | b` is the verdict on one that contains both.
+/// The traits of an expression. `a | b` describes one that contains both.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Traits {
     pub expensive: bool,

@@ -36,8 +36,8 @@ impl Leaf for PhysicalExprRef {
 }
 
 fn sealed(expr: &PhysicalExprRef) -> Option<Tree<PhysicalExprRef>> {
-    if let Some(fused) = expr.downcast_ref::<ShortCircuitExpr>() {
-        return fused.written().ok();
+    if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
+        return compiled.written().ok();
     }
     Carrier::of_physical(expr)?;
     let shape = expr.children().first()?.downcast_ref::<Literal>().map(Literal::value);

@@ -14,7 +14,7 @@ pub(crate) fn unseal(expr: Expr) -> Result<Expr> {
             (Some(Carrier::Junction | Carrier::Held), node) => {
                 Tree::open(node, Context::Value).into_plain()
             }
-            (Some(Carrier::Maybe), _) => lit(true),
+            (Some(Carrier::Prefilter), _) => lit(true),
             (Some(Carrier::OrNull | Carrier::Coalesce), Expr::HigherOrderFunction(call)) => {
                 first_not_null(Carrier::bodies(call).collect())
             }

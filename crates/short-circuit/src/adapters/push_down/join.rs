@@ -8,7 +8,7 @@ use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned}
 use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan, Projection};
 use log::debug;
 
-use super::{PushDown, Pushed, hold, remaining_of, safe_and_twins, verdict};
+use super::{PushDown, Pushed, hold, remaining_of, safe_and_prefilters, verdict};
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::guard::join_keys::JoinInputs;
 use crate::rewrite::logical::{contains, is_ours};
@@ -44,9 +44,10 @@ impl PushDown<'_> {
         let on_ahead = sink(&mut on, on_sides, &mut join, filters);
         let above_ahead = sink(&mut above, above_sides, &mut join, filters);
 
-        let twins: HashSet<Expr> =
-            on.iter().chain(&above).filter_map(|conjunct| filters.twin(conjunct)).collect();
-        let twins: HashSet<Expr> = twins.into_iter().flat_map(split_conjunction_owned).collect();
+        let prefilters: HashSet<Expr> =
+            on.iter().chain(&above).filter_map(|conjunct| filters.prefilter(conjunct)).collect();
+        let prefilters: HashSet<Expr> =
+            prefilters.into_iter().flat_map(split_conjunction_owned).collect();
         let output = Arc::clone(&join.schema);
         for conjunct in &mut above {
             verdict::add_below(&mut join, conjunct, self.config)?;
@@ -60,8 +61,9 @@ impl PushDown<'_> {
         let mut above = remaining_of(above, &above_ahead, &kept.into_iter().collect());
         let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
         if is_inner {
-            // A twin that got no further than its original is of no use.
-            let mut in_join: Vec<Expr> = in_join.filter(|expr| !twins.contains(expr)).collect();
+            // A prefilter that got no further than its original is of no use.
+            let mut in_join: Vec<Expr> =
+                in_join.filter(|expr| !prefilters.contains(expr)).collect();
             if let [only] = &above[..]
                 && only.role == Role::Risky
                 && can_stay_plain(&only.expr, is_alone, &join, filters)
@@ -124,7 +126,7 @@ fn sides_of(expr: &Expr, join: &Join) -> Sides {
 }
 
 /// Moves to each `open` side the risky conjuncts whose guards all read that side alone, and
-/// returns what DataFusion may push on top of that. Twins of the moved ones are among it, since
+/// returns what DataFusion may push on top of that. Prefilters of the moved ones are among it, since
 /// DataFusion may copy them across an equality.
 fn sink(
     conjuncts: &mut Vec<Conjunct>,
@@ -147,7 +149,7 @@ fn sink(
         if side == Some(0) && std::mem::take(&mut open[1]) {
             sunk[1].pop();
         }
-        ahead.extend(safe_and_twins(std::slice::from_ref(conjunct), filters));
+        ahead.extend(safe_and_prefilters(std::slice::from_ref(conjunct), filters));
         side.is_none()
     });
 

@@ -1,7 +1,7 @@
 //! One step of filter pushdown that keeps each risky conjunct behind its guards.
 //!
 //! Safe conjuncts go wherever DataFusion takes them. A risky one goes only as far as all its
-//! guards do. There it is *held*, and a [twin](Conjuncts::twin) goes on in its place.
+//! guards do. There it is *held*, and a [prefilter](Conjuncts::prefilter) goes on in its place.
 
 mod join;
 mod scan;
@@ -136,14 +136,16 @@ impl<'a> PushDown<'a> {
         // Physical pushdown goes through a projection where logical pushdown does not.
         let is_passable =
             is_guard || (matches!(node.as_ref(), LogicalPlan::Projection(_)) && has_guard(&node));
-        let ahead = safe_and_twins(&conjuncts, filters);
+        let ahead = safe_and_prefilters(&conjuncts, filters);
         let pushed = self.push(conjunction(ahead.iter().cloned()), node)?;
         let kept: HashSet<Expr> = pushed.kept.into_iter().collect();
-        let has_twin_ahead =
-            conjuncts.iter().filter_map(|c| filters.twin(c)).any(|twin| !kept.contains(&twin));
+        let has_prefilter_ahead = conjuncts
+            .iter()
+            .filter_map(|c| filters.prefilter(c))
+            .any(|prefilter| !kept.contains(&prefilter));
 
         let mut conjuncts = remaining_of(conjuncts, &ahead, &kept);
-        if is_passable || has_twin_ahead {
+        if is_passable || has_prefilter_ahead {
             hold(&mut conjuncts);
         }
         Ok(filters.filter(conjuncts, pushed.node))
@@ -160,8 +162,9 @@ fn has_arrived(plan: &LogicalPlan) -> bool {
 }
 
 /// What may go ahead of the guards, in written order.
-fn safe_and_twins(conjuncts: &[Conjunct], filters: Conjuncts) -> Vec<Expr> {
-    let ahead = |c: &Conjunct| if c.is_risky() { filters.twin(c) } else { Some(c.expr.clone()) };
+fn safe_and_prefilters(conjuncts: &[Conjunct], filters: Conjuncts) -> Vec<Expr> {
+    let ahead =
+        |c: &Conjunct| if c.is_risky() { filters.prefilter(c) } else { Some(c.expr.clone()) };
     conjuncts.iter().filter_map(ahead).collect()
 }
 

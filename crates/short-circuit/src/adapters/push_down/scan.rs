@@ -24,7 +24,7 @@ impl PushDown<'_> {
     ) -> Result<Arc<LogicalPlan>> {
         let provider = source_as_provider(&scan.source).ok();
         let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
-        // It prunes partitions with DataFusion's own evaluator, so it can run carriers and twins.
+        // It prunes partitions with DataFusion's own evaluator, so it can run carriers and prefilters.
         if listing.is_some_and(|table| !table.options().table_partition_cols.is_empty()) {
             return self.through(conjuncts, Arc::new(LogicalPlan::TableScan(scan)), filters);
         }

@@ -31,7 +31,7 @@ pub(super) fn add_below(
     }
     let name = new_column_name(&join.schema, config);
     let verdict =
-        Expr::Not(Box::new(Carrier::Maybe.call([expr.clone().is_not_true()]))).alias(&name);
+        Expr::Not(Box::new(Carrier::Prefilter.call([expr.clone().is_not_true()]))).alias(&name);
     if add_to_side(join, &verdict)? {
         let either = vec![
             Tree::Leaf(Column::from_name(name).into()),

@@ -15,18 +15,18 @@ use super::{Answer, Rows};
 
 /// Enough to isolate two bad rows in a batch of 8,192. Where there are more, the exact check
 /// is cheaper than the search.
-const MAYBE_SPLITS: usize = 32;
+const PREFILTER_SPLITS: usize = 32;
 
 /// Evaluates `len` rows from `offset` on.
 type EvaluateSlice<'a> = &'a dyn Fn(usize, usize) -> Result<ColumnarValue>;
 
 /// A condition on `len` rows, with TRUE for those that it cannot judge.
-pub(crate) fn true_on_error(len: usize, evaluate: EvaluateSlice) -> Result<ArrayRef> {
+pub(crate) fn prefilter(len: usize, evaluate: EvaluateSlice) -> Result<ArrayRef> {
     let as_boolean = |offset, len| {
         let answer = Answer::read(evaluate(offset, len)?, &Rows::all(len))?;
         Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
     };
-    bisect(len, MAYBE_SPLITS, &as_boolean, |len| Arc::new(BooleanArray::from(vec![true; len])))
+    bisect(len, PREFILTER_SPLITS, &as_boolean, |len| Arc::new(BooleanArray::from(vec![true; len])))
 }
 
 /// A value on `len` rows, with NULL for exactly those on which it fails.
@@ -64,16 +64,16 @@ fn bisect(
 
 /// A filter that keeps the rows on which it fails, for an exact check further up to judge.
 #[derive(Debug, Eq)]
-pub(crate) struct TolerantExpr(pub PhysicalExprRef);
+pub(crate) struct PrefilterExpr(pub PhysicalExprRef);
 
-impl PhysicalExpr for TolerantExpr {
+impl PhysicalExpr for PrefilterExpr {
     fn return_field(&self, _: &Schema) -> Result<FieldRef> {
         Ok(Arc::new(Field::new("maybe", DataType::Boolean, true)))
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let evaluate = |offset, len| self.0.evaluate(&batch.slice(offset, len));
-        true_on_error(batch.num_rows(), &evaluate).map(ColumnarValue::Array)
+        prefilter(batch.num_rows(), &evaluate).map(ColumnarValue::Array)
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {
@@ -100,20 +100,20 @@ impl PhysicalExpr for TolerantExpr {
     }
 }
 
-impl Display for TolerantExpr {
+impl Display for PrefilterExpr {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "maybe({})", self.0)
     }
 }
 
 // The derived comparison does not compile for `Arc<dyn PhysicalExpr>`.
-impl PartialEq for TolerantExpr {
+impl PartialEq for PrefilterExpr {
     fn eq(&self, other: &Self) -> bool {
         self.0.eq(&other.0)
     }
 }
 
-impl std::hash::Hash for TolerantExpr {
+impl std::hash::Hash for PrefilterExpr {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.0.hash(state);
     }

@@ -9,8 +9,7 @@ use recursive::recursive;
 
 use super::argument::Run;
 use super::probe::Probe;
-use super::rows::Progress;
-use super::{Answer, Argument, Rows};
+use super::{Answer, Argument, Progress, Rows};
 use crate::config::Clock;
 use crate::learn::{Barrier, Traits};
 use crate::learn::{Learner, Observation, Plan, Report};

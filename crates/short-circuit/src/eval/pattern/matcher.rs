@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use regex_syntax::hir::Hir;
 
-use super::automata::{Automata, for_ascii};
+use super::regex::{Automata, for_ascii};
 use super::search::{Plain, Search};
 use super::stretch::{Stretch, Strings};
 use super::{Case, Needle, Pattern};

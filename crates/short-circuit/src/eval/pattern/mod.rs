@@ -3,8 +3,8 @@
 //! Arrow's kernels compile their pattern for every batch. Behind a selective guard that is
 //! nearly all of their cost.
 
-mod automata;
 mod matcher;
+mod regex;
 mod search;
 mod stretch;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use memchr::memmem::Finder;
 
 use super::Needle;
-use super::automata::Searcher;
+use super::regex::Searcher;
 
 /// A test of one string, which may also be able to skip over many.
 pub(super) trait Search {

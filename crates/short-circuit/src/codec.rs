@@ -34,6 +34,8 @@ const VERSION: u8 = 1;
 const JUNCTION: u8 = 1;
 const PREFILTER: u8 = 2;
 const MASKED_CALL: u8 = 3;
+/// Written like a junction of one leaf. A reader that lacks this kind would take it for a condition.
+const VALUE: u8 = 4;
 
 #[derive(Message)]
 struct Body {
@@ -110,7 +112,7 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                 .flat_map(|entry| [entry.key, entry.value.unwrap_or_default()])
                 .collect();
             Body { text, exprs: ctx.encode_children_expressions(&leaves)?, settings }
-                .write(JUNCTION, buf);
+                .write(if compiled.is_junction() { JUNCTION } else { VALUE }, buf);
         } else {
             return self.0.try_encode_expr(node, buf, ctx);
         }
@@ -129,7 +131,7 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                 let [condition] = take_function_args("maybe", inputs)?;
                 Ok(Arc::new(PrefilterExpr(Arc::clone(condition))))
             }
-            Some((JUNCTION, body)) => {
+            Some((JUNCTION | VALUE, body)) => {
                 let mut config = ConfigOptions::default();
                 config.extensions.insert(ShortCircuitOptions::default());
                 for [key, value] in body.settings.as_chunks().0 {

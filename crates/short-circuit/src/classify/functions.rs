@@ -8,7 +8,7 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion_expr::{ScalarUDF, Volatility};
 
 use super::Classifier;
-use super::operators::Operand;
+use super::operators::{Operand, regex};
 use crate::config::Reorder;
 use crate::config::Safety;
 use crate::functions::{Conditional, Marker};
@@ -102,8 +102,12 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
             Traits::EXPENSIVE
                 .failing_if(!(1..arguments.len()).all(|i| integer(i).is_some_and(is_small)))
         }
-        "regexp_like" => Traits::EXPENSIVE
-            .failing_if(!matches!(arguments, [_, pattern] if pattern.is_valid_regex())),
+        "regexp_like" => match arguments {
+            [_, pattern] => Some(regex(pattern, None)),
+            [_, pattern, flags] => flags.text(|flags| Some(regex(pattern, Some(flags)))),
+            _ => None,
+        }
+        .unwrap_or(Traits::EXPENSIVE.failing_if(true)),
 
         // An argument dictates how much memory these take, so trying them is not harmless.
         "repeat" | "lpad" | "rpad" | "range" | "generate_series" | "array_repeat"

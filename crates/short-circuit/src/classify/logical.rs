@@ -92,7 +92,7 @@ impl Classifier<'_> {
             Expr::InList(e) => e.list.first().map_or(Traits::CHEAP, |first| {
                 operators::comparison(&typed(&e.expr), &typed(first))
             }),
-            Expr::Like(_) => Traits::EXPENSIVE,
+            Expr::Like(e) => operators::like(&typed(&e.pattern)),
             Expr::Cast(e) => operators::cast(&typed(&e.expr), e.field.data_type()),
             Expr::TryCast(e) => operators::try_cast(&typed(&e.expr), e.field.data_type()),
             Expr::ScalarFunction(call) => {

@@ -4,6 +4,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion_expr::Operator;
 
+use crate::eval::Pattern;
 use crate::learn::Traits;
 
 /// What the classifier may ask about an operand. Types are worked out only on demand.
@@ -23,15 +24,30 @@ pub(super) trait Operand {
         literal.cast_to(&DataType::Int64).ok()?.try_into().ok()
     }
 
-    fn is_valid_regex(&self) -> bool {
-        self.literal().is_some_and(|literal| {
-            let pattern = literal.try_as_str().flatten();
-            pattern.is_some_and(|pattern| regex_syntax::parse(pattern).is_ok())
-        })
+    /// What `read` makes of it, if it is a constant string.
+    fn text<T>(&self, read: impl FnOnce(&str) -> Option<T>) -> Option<T>
+    where
+        Self: Sized,
+    {
+        read(self.literal()?.try_as_str()??)
     }
 }
 
-pub(super) fn binary(left: &dyn Operand, op: Operator, right: &dyn Operand) -> Traits {
+/// A regex fails unless it is a constant that is valid, and small enough for the engine.
+pub(super) fn regex(regex: &impl Operand, flags: Option<&str>) -> Traits {
+    let pattern = regex.text(|regex| Pattern::regex(regex, flags));
+    Traits::EXPENSIVE.failing_if(pattern.is_none_or(|pattern| pattern.may_be_refused()))
+}
+
+/// A LIKE becomes a regex, which the engine may refuse too.
+pub(super) fn like(pattern: &impl Operand) -> Traits {
+    // It takes some ten thousand characters.
+    const SURE_TO_FIT: usize = 1000;
+    let long = pattern.text(|text| (text.len() > SURE_TO_FIT).then(|| Pattern::like(text, true)));
+    Traits::EXPENSIVE.failing_if(long.is_some_and(|pattern| pattern.may_be_refused()))
+}
+
+pub(super) fn binary(left: &dyn Operand, op: Operator, right: &impl Operand) -> Traits {
     use Operator::*;
     match op {
         And | Or | BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight => {
@@ -43,10 +59,10 @@ pub(super) fn binary(left: &dyn Operand, op: Operator, right: &dyn Operand) -> T
         Plus | Minus | Multiply | Divide | Modulo => {
             Traits::CHEAP.failing_if(!is_total_arithmetic(left, op, right))
         }
-        LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch | StringConcat => Traits::EXPENSIVE,
-        RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
-            Traits::EXPENSIVE.failing_if(!right.is_valid_regex())
-        }
+        StringConcat => Traits::EXPENSIVE,
+        LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch => like(right),
+        RegexMatch | RegexNotMatch => regex(right, None),
+        RegexIMatch | RegexNotIMatch => regex(right, Some("i")),
         _ => Traits::EXPENSIVE.failing_if(true),
     }
 }

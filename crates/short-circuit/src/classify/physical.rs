@@ -37,7 +37,17 @@ impl Classifier<'_> {
     #[recursive]
     pub(crate) fn physical(self, expr: &PhysicalExprRef, schema: &Schema) -> Traits {
         let children = expr.children().into_iter().map(|child| self.physical(child, schema));
-        let traits = self.physical_node(expr, schema) | children.collect();
+        self.physical_given(expr, children.collect(), schema)
+    }
+
+    /// The same, if those of its `children` are known.
+    pub(crate) fn physical_given(
+        self,
+        expr: &PhysicalExprRef,
+        children: Traits,
+        schema: &Schema,
+    ) -> Traits {
+        let traits = self.physical_node(expr, schema) | children;
         let drops_errors = expr.is::<PrefilterExpr>()
             || Carrier::of_physical(expr).is_some_and(Carrier::drops_errors);
         traits.failing_if(traits.can_fail && !drops_errors)
@@ -49,8 +59,8 @@ impl Classifier<'_> {
             Traits::CHEAP
         } else if let Some(e) = expr.downcast_ref::<BinaryExpr>() {
             operators::binary(&typed(e.left()), *e.op(), &typed(e.right()))
-        } else if expr.is::<LikeExpr>() {
-            Traits::EXPENSIVE
+        } else if let Some(e) = expr.downcast_ref::<LikeExpr>() {
+            operators::like(&typed(e.pattern()))
         } else if let Some(e) = expr.downcast_ref::<CastExpr>() {
             operators::cast(&typed(e.expr()), e.cast_type())
         } else if let Some(e) = expr.downcast_ref::<TryCastExpr>() {
@@ -60,7 +70,7 @@ impl Classifier<'_> {
         } else if let Some(call) = expr.downcast_ref::<HigherOrderFunctionExpr>() {
             self.with_hints(call.name(), call.fun().signature().volatility, None)
         } else if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
-            compiled.junction().traits()
+            compiled.traits()
         } else if expr.is_volatile_node() {
             Traits { barrier: Barrier::Volatile, ..Traits::UNKNOWN }
         } else {

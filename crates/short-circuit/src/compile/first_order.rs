@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion_physical_expr::expressions::NotExpr;
+use datafusion_physical_expr::expressions::{Column, NotExpr};
 use datafusion_physical_expr::intervals::utils::check_support;
 use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{AnalysisContext, PhysicalExprRef, ScalarFunctionExpr, analyze};
 use recursive::recursive;
 
-use super::compiler::Compiler;
+use super::Compiler;
+use super::graph::{Graph, Id};
 use crate::learn::{Traits, cheap_first};
+use crate::rewrite::physical::replace_columns;
 use crate::tree::{Kind, Tree};
 
 /// Taken for an argument of which nothing is known.
@@ -46,13 +48,16 @@ pub(super) fn first_order(
 
 /// The share of rows on which `tree` is true, if a hint or the column statistics tell.
 #[recursive]
-pub(super) fn share_true(tree: &Tree<PhysicalExprRef>, compiler: Compiler) -> Option<f64> {
+pub(super) fn share_true(tree: &Tree<Id>, graph: &Graph) -> Option<f64> {
     match tree {
-        Tree::Leaf(leaf) => hinted(leaf, compiler).or_else(|| estimated(leaf, compiler)),
-        Tree::Not(inner) => share_true(inner, compiler).map(|share| 1.0 - share),
+        Tree::Leaf(leaf) => {
+            let (leaf, compiler) = (&graph[*leaf].expr, graph.compiler);
+            hinted(leaf, compiler).or_else(|| estimated(leaf, compiler))
+        }
+        Tree::Not(inner) => share_true(inner, graph).map(|share| 1.0 - share),
         Tree::Junction(kind, arguments) => {
             let shares: Vec<Option<f64>> =
-                arguments.iter().map(|argument| share_true(argument, compiler)).collect();
+                arguments.iter().map(|argument| share_true(argument, graph)).collect();
             shares.iter().any(Option::is_some).then(|| {
                 let shares = shares.iter().map(|share| share.unwrap_or(EVEN_ODDS));
                 match kind {
@@ -80,17 +85,21 @@ fn hinted(leaf: &PhysicalExprRef, compiler: Compiler) -> Option<f64> {
 
 /// DataFusion's interval analysis, which assumes that values are spread evenly.
 fn estimated(leaf: &PhysicalExprRef, compiler: Compiler) -> Option<f64> {
-    let columns = &compiler.statistics?.column_statistics;
-    let has_bounds = collect_columns(leaf).iter().all(|column| {
-        columns.get(column.index()).is_some_and(|known| {
-            known.min_value.get_value().is_some() && known.max_value.get_value().is_some()
-        })
+    let statistics = &compiler.statistics?.column_statistics;
+    let columns: Vec<usize> = collect_columns(leaf).iter().map(Column::index).collect();
+    let bounded = columns.iter().map(|&column| {
+        let known = statistics.get(column)?;
+        known.min_value.get_value().and(known.max_value.get_value()).map(|_| known.clone())
     });
-    let schema = Arc::new(compiler.schema.clone());
-    if !has_bounds || !check_support(leaf, &schema) {
-        return None;
-    }
-    analyze(leaf, AnalysisContext::try_from_statistics(&schema, columns).ok()?, &schema)
-        .ok()?
-        .selectivity
+    let bounded: Vec<_> = bounded.collect::<Option<_>>()?;
+
+    // The analysis works on every column that it is shown.
+    let schema = Arc::new(compiler.schema.project(&columns).ok()?);
+    let leaf = replace_columns(Arc::clone(leaf), |column| {
+        let position = columns.iter().position(|&index| index == column.index());
+        Arc::new(Column::new(column.name(), position.unwrap_or_default()))
+    });
+    let leaf = leaf.ok().filter(|leaf| check_support(leaf, &schema))?;
+    let context = AnalysisContext::try_from_statistics(&schema, &bounded).ok()?;
+    analyze(&leaf, context, &schema).ok()?.selectivity
 }

@@ -1,176 +1,195 @@
 //! Chooses how each argument of a junction is computed.
 
-use std::sync::Arc;
-
-use datafusion::common::{Result, internal_err};
-use datafusion_physical_expr::expressions::Column;
-use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+use datafusion::common::Result;
 use recursive::recursive;
 
-use super::compiler::Compiler;
+use super::builder::Builder;
 use super::first_order::{first_order, share_true};
-use super::merge::{Merged, merge};
-use crate::classify::is_built_in;
+use super::graph::{Form, Id, StringTest};
+use super::merge::{Likeness, by_subject, groups};
 use crate::config::{Mode, Reorder};
-use crate::eval::{Argument, Case, Formula, Junction, Kernel, PatternList, Projected, ValueCache};
-use crate::learn::{Barrier, Traits};
-use crate::learn::{Learner, Masking, Profile};
-use crate::rewrite::physical::PatternMatch;
+use crate::eval::{Argument, Junction, Kernel, Rule, Test, ValueCache};
+use crate::learn::{Barrier, Learner, Masking, Profile};
 use crate::tree::{Context, Kind, Tree};
 
-/// Compiles trees whose columns are a junction's inputs.
-#[derive(Clone, Copy)]
-pub(super) struct JunctionCompiler<'a>(pub Compiler<'a>);
+/// Going by dictionary value takes a look at every row for each argument. With more tests than
+/// these on the column, one pass for all of them takes less.
+const MAX_TESTS_BY_VALUE: usize = 16;
 
-impl JunctionCompiler<'_> {
+impl Builder<'_> {
+    /// A node as a condition, for one of its readers.
+    pub(super) fn condition(&mut self, id: Id, context: Context) -> Result<Argument> {
+        match &self.graph[id].form {
+            Form::Junction(tree) if !self.survey.is_shared(id) => self.argument(tree, context),
+            _ => self.argument(&Tree::Leaf(id), context),
+        }
+    }
+
+    /// An operator's only condition. It is a junction even if it has one argument, for its figures.
+    pub(super) fn timed_condition(&mut self, id: Id, context: Context) -> Result<Argument> {
+        let graph = self.graph;
+        let kernel = match &graph[id].form {
+            Form::Junction(tree) => self.nested(tree, context)?,
+            _ => self.nested(&Tree::Leaf(id), context)?,
+        };
+        Ok(Argument { kernel, traits: graph[id].traits })
+    }
+
     #[recursive]
-    pub(super) fn junction(
-        self,
-        kind: Kind,
-        written: Vec<Tree<PhysicalExprRef>>,
-    ) -> Result<Junction> {
-        let (mut arguments, mut shares) = (Vec::new(), Vec::new());
-        for merged in merge(kind, written, self.0)? {
-            shares.push(match &merged {
-                Merged::Single(tree) => share_true(tree, self.0),
-                _ => None,
-            });
-            arguments.push(self.argument(kind, merged)?);
+    pub(super) fn argument(&mut self, tree: &Tree<Id>, context: Context) -> Result<Argument> {
+        let traits = self.graph.traits(tree);
+        let is_plain =
+            !self.graph.compiler.is_worth_a_junction(traits) && self.is_all_datafusion(tree);
+        let kernel = match tree {
+            Tree::Leaf(leaf) if self.survey.test(*leaf).is_some() => self.rule(tree, context)?,
+            Tree::Leaf(_) => self.expression(tree)?,
+            _ if is_plain => self.expression(tree)?,
+            _ if self.is_rule(tree) => self.rule(tree, context)?,
+            _ => self.nested(tree, context)?,
+        };
+        Ok(Argument { kernel, traits })
+    }
+
+    fn nested(&mut self, tree: &Tree<Id>, context: Context) -> Result<Kernel> {
+        let (is_negated, inner, context) = match tree {
+            Tree::Not(inner) => (true, inner.as_ref(), Context::Value),
+            other => (false, other, context),
+        };
+        let junction = match inner {
+            Tree::Junction(kind, arguments) => {
+                self.junction(*kind, arguments, kind.inner_context(context))?
+            }
+            lone => self.junction(Kind::And, std::slice::from_ref(lone), context)?,
+        };
+        Ok(Kernel::Nested { junction: Box::new(junction), is_negated })
+    }
+
+    fn junction(&mut self, kind: Kind, written: &[Tree<Id>], context: Context) -> Result<Junction> {
+        let (graph, compiler) = (self.graph, self.graph.compiler);
+        let likeness = |argument: &Tree<Id>| match self.is_rule(argument) {
+            true => Some(Likeness::Rules),
+            false => by_subject(argument, kind, self.survey),
+        };
+        let (mut arguments, mut profiles, mut shares) = (Vec::new(), Vec::new(), Vec::new());
+        for (_, members) in groups(written, graph, likeness) {
+            let argument = if let [only] = members[..] {
+                shares.push(share_true(only, graph));
+                self.argument(only, context)?
+            } else {
+                let all = Tree::Junction(kind, members.into_iter().cloned().collect());
+                shares.push(None);
+                Argument { kernel: self.rule(&all, context)?, traits: graph.traits(&all) }
+            };
+            profiles.push(Profile { traits: argument.traits, masking: self.masking(&argument) });
+            arguments.push(argument);
         }
 
-        let options = self.0.classifier().options;
-        let profiles: Vec<Profile> = arguments
-            .iter()
-            .map(|a| Profile { traits: a.traits, masking: masking(a, options.mode) })
-            .collect();
-        let order = match options.reorder {
+        let order = match compiler.options.reorder {
             Reorder::Off => (0..arguments.len()).collect(),
-            _ => first_order(
-                kind,
-                &profiles.iter().map(|profile| profile.traits).collect::<Vec<_>>(),
-                &shares,
-            ),
+            _ => {
+                first_order(kind, &arguments.iter().map(|a| a.traits).collect::<Vec<_>>(), &shares)
+            }
         };
-        let learner = Learner::new(profiles, order, options.reorder >= Reorder::Adaptive);
-        Ok(Junction::new(kind, arguments, learner, options.clock().clone()))
+        let learner = Learner::new(profiles, order, compiler.options.reorder >= Reorder::Adaptive);
+        Ok(Junction::new(kind, arguments, learner))
     }
 
-    fn argument(self, kind: Kind, merged: Merged) -> Result<Argument> {
-        let nested =
-            |kernel, traits| Argument { kernel, is_negated: false, traits, written: Vec::new() };
-        match merged {
-            Merged::Single(Tree::Leaf(leaf)) => self.leaves(vec![leaf]),
-            Merged::Patterns(leaves) => self.leaves(leaves),
-            Merged::Single(tree) if !self.0.is_worth_compiling(&tree) => {
-                self.leaves(vec![tree.into_plain()])
-            }
-            Merged::Single(tree) => {
-                let (is_negated, kind, arguments) = match tree {
-                    Tree::Junction(kind, arguments) => (false, kind, arguments),
-                    Tree::Not(inner) => match *inner {
-                        Tree::Junction(kind, arguments) => (true, kind, arguments),
-                        lone => (true, Kind::And, vec![lone]),
-                    },
-                    lone => (false, Kind::And, vec![lone]),
-                };
-                let junction = self.junction(kind, arguments)?;
-                let traits = junction.traits();
-                Ok(Argument { is_negated, ..nested(Kernel::Nested(Box::new(junction)), traits) })
-            }
-            Merged::Shared { value, members, schema } => {
-                let junction = JunctionCompiler(Compiler::new(self.0.config, &schema))
-                    .junction(kind, members)?;
-                let traits =
-                    junction.traits() | self.0.classifier().physical(&value, self.0.schema);
-                let value =
-                    Projected::try_new(self.0.compile(&value, Context::Value)?, self.0.schema)?;
-                Ok(nested(Kernel::Shared(value, Box::new(junction)), traits))
-            }
-        }
-    }
-
-    /// One leaf, or several pattern matches on one column.
-    fn leaves(self, leaves: Vec<PhysicalExprRef>) -> Result<Argument> {
-        let Self(compiler) = self;
-        let Some(first) = leaves.first() else {
-            return internal_err!("an argument has no expression");
-        };
-        let traits: Traits = leaves
-            .iter()
-            .map(|leaf| compiler.classifier().physical(leaf, compiler.schema))
-            .collect();
-        let is_string = |subject: &PhysicalExprRef| {
-            subject.data_type(compiler.schema).is_ok_and(|t| PatternList::supports(&t))
-        };
-
-        let (expr, patterns, is_negated, written) = match PatternMatch::of(first)
-            .filter(|found| leaves.len() > 1 || is_string(found.subject))
+    fn masking(&self, argument: &Argument) -> Masking {
+        let traits = argument.traits;
+        // Unmasked, a formula would have a shared value computed for rows that nobody needs.
+        let can_run_unmasked = matches!(&argument.kernel, Kernel::Expression(formula)
+            if formula.slots.iter().all(|&slot| self.is_input(slot)));
+        if self.graph.compiler.options.mode == Mode::ForceEnable
+            || !can_run_unmasked
+            || traits.barrier != Barrier::None
         {
-            Some(found) => {
-                let patterns =
-                    leaves.iter().filter_map(PatternMatch::of).map(|found| found.pattern);
-                let (subject, conversion) = without_conversion(found.subject, compiler);
-                (
-                    compiler.compile(subject, Context::Value)?,
-                    Some(PatternList::new(patterns.collect(), conversion)),
-                    found.is_negated,
-                    leaves.clone(),
-                )
-            }
-            None => {
-                let compiled = compiler.compile_within(first)?;
-                (Arc::clone(&compiled), None, false, vec![compiled])
-            }
-        };
-
-        let by_value =
-            compiler.reads_one_dictionary(&expr) && !traits.is_trivial() && !traits.is_volatile();
-        let kernel = match (expr.downcast_ref::<Column>(), patterns) {
-            (Some(column), Some(patterns)) if !by_value => {
-                Kernel::InPlace { column: column.index(), patterns }
-            }
-            (_, patterns) => {
-                let formula =
-                    Formula { expr: Projected::try_new(expr, compiler.schema)?, patterns };
-                if by_value {
-                    Kernel::PerValue(formula, ValueCache::new(traits))
-                } else {
-                    Kernel::Expression(formula)
-                }
-            }
-        };
-        Ok(Argument { kernel, is_negated, traits, written })
-    }
-}
-
-/// Takes DataFusion's `lower` or `upper` off a string, for the matcher to apply as it reads.
-fn without_conversion<'e>(
-    subject: &'e PhysicalExprRef,
-    compiler: Compiler,
-) -> (&'e PhysicalExprRef, Option<Case>) {
-    if let Some(call) = subject.downcast_ref::<ScalarFunctionExpr>()
-        && let [string] = call.args()
-        && is_built_in(call.fun())
-        && string.data_type(compiler.schema).is_ok_and(|t| PatternList::supports(&t))
-    {
-        match call.name() {
-            "lower" => return (string, Some(Case::Lower)),
-            "upper" => return (string, Some(Case::Upper)),
-            _ => {}
+            return Masking::Always;
+        }
+        // A user can see which rows a function gets, so there the hint counts and not the timings.
+        match (traits.user_defined, traits.expensive, traits.can_fail) {
+            (true, true, _) => Masking::Always,
+            (true, false, false) => Masking::Never,
+            _ => Masking::WhenItPays,
         }
     }
-    (subject, None)
-}
 
-fn masking(argument: &Argument, mode: Mode) -> Masking {
-    let traits = argument.traits;
-    if mode == Mode::ForceEnable || !argument.gathers() || traits.barrier != Barrier::None {
-        return Masking::Always;
+    fn expression(&mut self, tree: &Tree<Id>) -> Result<Kernel> {
+        let formula = self.formula(tree)?;
+        self.by_value(Kernel::Expression(formula), tree)
     }
-    // A user can see which rows a function gets, so there the hint counts and not the timings.
-    match (traits.user_defined, traits.expensive, traits.can_fail) {
-        (true, true, _) => Masking::Always,
-        (true, false, false) => Masking::Never,
-        _ => Masking::WhenItPays,
+
+    /// `kernel`, run once for each value if `tree` reads only a dictionary.
+    fn by_value(&mut self, kernel: Kernel, tree: &Tree<Id>) -> Result<Kernel> {
+        let traits = self.graph.traits(tree);
+        let is_worth_it = |&input: &Id| {
+            !traits.is_trivial()
+                && !traits.is_volatile()
+                && self.survey.tests_of(input) <= MAX_TESTS_BY_VALUE.max(tree.leaves().count())
+        };
+        let Some(input) = self.graph.only_dictionary(tree).filter(is_worth_it) else {
+            return Ok(kernel);
+        };
+        let (slot, cache) = (self.slot(input)?, ValueCache::default());
+        Ok(Kernel::PerValue { slot, kernel: Box::new(kernel), cache })
+    }
+
+    /// Whether `tree` belongs to a rule set, and has nothing but patterns and plain comparisons.
+    fn is_rule(&self, tree: &Tree<Id>) -> bool {
+        let is_test = |&leaf: &Id| self.survey.test(leaf).is_some();
+        let fits = |&leaf: &Id| {
+            let traits = self.graph[leaf].traits;
+            if is_test(&leaf) {
+                traits.is_safe() && !traits.user_defined
+            } else {
+                traits.is_trivial()
+            }
+        };
+        self.survey.is_rule_set && tree.leaves().all(fits) && tree.leaves().any(is_test)
+    }
+
+    fn rule(&mut self, tree: &Tree<Id>, context: Context) -> Result<Kernel> {
+        let (_, tests) = self.tests(tree)?;
+        let context =
+            if matches!(tree, Tree::Junction(Kind::Where, _)) { Context::Truth } else { context };
+        self.by_value(Kernel::Rule(Rule { tree: tests, context }, self.graph.written(tree)), tree)
+    }
+
+    /// Also gives the effort of the costliest, by which a rule's arguments are ordered.
+    #[recursive]
+    fn tests(&mut self, tree: &Tree<Id>) -> Result<(u8, Tree<Test>)> {
+        let (graph, survey) = (self.graph, self.survey);
+        if !tree.leaves().any(|&leaf| survey.test(leaf).is_some()) {
+            return Ok((0, Tree::Leaf(Test::Plain(self.formula(tree)?))));
+        }
+        let (kind, arguments) = match tree {
+            Tree::Leaf(_) => return self.patterns(&[tree]),
+            Tree::Not(inner) => {
+                return self
+                    .tests(inner)
+                    .map(|(effort, inner)| (effort, Tree::Not(Box::new(inner))));
+            }
+            Tree::Junction(kind, arguments) => (*kind, arguments),
+        };
+        let groups = groups(arguments, graph, |argument| by_subject(argument, kind, survey));
+        let parts = groups.into_iter().map(|(likeness, members)| match likeness {
+            Some(_) => self.patterns(&members),
+            None => self.tests(members[0]),
+        });
+        let mut parts = parts.collect::<Result<Vec<_>>>()?;
+        if graph.compiler.options.reorder != Reorder::Off && graph.traits(tree).is_safe() {
+            parts.sort_by_key(|&(effort, _)| effort);
+        }
+        let effort = parts.iter().map(|&(effort, _)| effort).max().unwrap_or(0);
+        Ok((effort, Tree::Junction(kind, parts.into_iter().map(|(_, part)| part).collect())))
+    }
+
+    /// One test for `leaves`, which have the same subject and are all negated or none.
+    fn patterns(&mut self, leaves: &[&Tree<Id>]) -> Result<(u8, Tree<Test>)> {
+        let leaves = leaves.iter().flat_map(|tree| tree.leaves());
+        let tests: Vec<&StringTest> = leaves.filter_map(|&leaf| self.survey.test(leaf)).collect();
+        let effort = tests.iter().flat_map(|test| &test.patterns).map(|p| p.effort() + 1).max();
+        let (pass, patterns) = self.pass_for(tests[0].subject, &tests)?;
+        let any = Tree::Leaf(Test::Patterns { pass, patterns });
+        Ok((effort.unwrap_or(0), if tests[0].is_negated { Tree::Not(Box::new(any)) } else { any }))
     }
 }

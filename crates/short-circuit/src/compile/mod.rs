@@ -1,10 +1,25 @@
 //! Expressions in, a program for the evaluator out.
+//!
+//! | Step | Module | Result |
+//! | --- | --- | --- |
+//! | Read | [`graph`], [`spellings`] | One node for each distinct subexpression of the operator |
+//! | Count | [`survey`] | Which nodes are shared, and which are better off with us |
+//! | Build | [`builder`], [`junction`] | Slots, passes, and a kernel for each argument |
+//!
+//! An expression that would gain nothing stays as it is.
 
+mod builder;
 mod compiler;
 mod first_order;
+mod graph;
+mod handed_over;
 mod junction;
 mod merge;
+mod operator;
+pub(crate) mod spellings;
+mod survey;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use compiler::Compiler;
+pub(crate) use operator::Root;

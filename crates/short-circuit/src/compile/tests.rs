@@ -14,7 +14,7 @@ use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::compiler::Compiler;
+use super::Compiler;
 use crate::config::{FunctionHint, Mode, Reorder, ShortCircuitOptions};
 use crate::tree::{Context, Kind, Tree};
 

@@ -8,9 +8,10 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::ColumnarValue;
+use recursive::recursive;
 
 use super::Rows;
-use crate::tree::Kind;
+use crate::tree::{Kind, Tree};
 
 /// A Boolean value for some rows. Those in neither set are FALSE, or were not asked about.
 #[derive(Debug, Clone)]
@@ -47,6 +48,30 @@ impl Answer {
                 Self { is_true: is_true.and(&is_valid), is_null: rows.without(&is_valid) }
             }
         })
+    }
+
+    /// The answer of `tree` on `rows`, with its leaves evaluated in their written order.
+    #[recursive]
+    pub(crate) fn in_order<L>(
+        tree: &Tree<L>,
+        rows: &Rows,
+        evaluate: &mut dyn FnMut(&L, &Rows) -> Result<ColumnarValue>,
+    ) -> Result<Self> {
+        match tree {
+            Tree::Leaf(leaf) => Self::read(evaluate(leaf, rows)?, rows),
+            Tree::Not(inner) => Ok(Self::in_order(inner, rows, evaluate)?.negated(rows)),
+            Tree::Junction(kind, arguments) => {
+                let mut progress = Progress::new(*kind, rows);
+                for argument in arguments {
+                    if progress.undecided().is_empty() {
+                        break;
+                    }
+                    let answer = Self::in_order(argument, progress.undecided(), evaluate)?;
+                    progress.fold(answer, progress.undecided().count());
+                }
+                Ok(progress.finish())
+            }
+        }
     }
 
     fn is_false(&self, rows: &Rows) -> Rows {

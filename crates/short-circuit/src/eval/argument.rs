@@ -1,134 +1,91 @@
 //! One argument of a junction, and the ways to run it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::ArrayRef;
 use datafusion::common::Result;
-use datafusion::physical_expr_common::utils::scatter;
-use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExprRef;
 
-use super::dictionary::ValueCache;
-use super::{Answer, Junction, PatternList, Projected, Rows};
-use crate::config::Clock;
+use super::{Answer, Formula, Frame, Junction, Rows, Rule, ValueCache};
 use crate::learn::Traits;
+use crate::tree::Tree;
 
 /// How an argument is computed. Chosen once, when the plan is made.
 #[derive(Debug)]
 pub(crate) enum Kernel {
     /// A DataFusion expression, on the gathered rows or on the whole batch.
     Expression(Formula),
-    /// The same over one dictionary column, once per value in use.
-    PerValue(Formula, ValueCache),
-    /// Patterns on a string column, which needs no gathering.
-    InPlace { column: usize, patterns: PatternList },
+    /// Patterns, which read their strings where they lie. The tree is for EXPLAIN.
+    Rule(Rule, Tree<PhysicalExprRef>),
     /// A junction of its own, which starts from the outer one's undecided rows.
-    Nested(Box<Junction>),
-    /// Arguments with a subexpression in common. It is computed first, as one more input.
-    Shared(Projected, Box<Junction>),
+    Nested { junction: Box<Junction>, is_negated: bool },
+    /// Another kernel that reads only the dictionary in `slot`, on one row for each value.
+    PerValue { slot: usize, kernel: Box<Kernel>, cache: ValueCache },
 }
 
-/// A Boolean expression, or a string expression and the patterns to match it against.
-#[derive(Debug)]
-pub(crate) struct Formula {
-    pub expr: Projected,
-    pub patterns: Option<PatternList>,
-}
-
-impl Formula {
-    fn evaluate(&self, columns: Vec<ArrayRef>, len: usize) -> Result<ColumnarValue> {
-        let value = self.expr.evaluate(columns, len)?;
-        let Some(patterns) = &self.patterns else { return Ok(value) };
-        let answer = patterns.answer(&value.into_array(len)?, &Rows::all(len))?;
-        Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
-    }
-}
-
+/// A condition: an argument of a junction, a WHEN, or a whole Boolean expression.
 #[derive(Debug)]
 pub(crate) struct Argument {
     pub kernel: Kernel,
-    pub is_negated: bool,
     pub traits: Traits,
-    /// What EXPLAIN prints, for a kernel that is no junction: the expressions that it stands for.
-    pub written: Vec<PhysicalExprRef>,
 }
 
 /// An argument's answer, and what it took.
-pub(crate) struct Run {
+pub(super) struct Run {
     pub answer: Answer,
     /// The rows that the argument saw.
     pub rows: usize,
+    /// Without the work that it shares with others.
     pub elapsed: Duration,
+    /// Its part of that work.
+    pub charged: Duration,
     /// The part of `elapsed` that went into gathering, if anything was gathered.
     pub gathering: Option<Duration>,
 }
 
 impl Argument {
-    /// Whether running on the whole batch is an alternative to gathering.
-    pub(crate) fn gathers(&self) -> bool {
-        matches!(self.kernel, Kernel::Expression(_))
+    /// Answers on `rows`, of which there must be some.
+    pub(super) fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
+        self.kernel.answer(frame, rows)
     }
 
-    /// Answers on `rows`, of which there must be some. Unless `masked`, it may look at the others.
-    pub(crate) fn run(
-        &self,
-        inputs: &[ArrayRef],
-        rows: &Rows,
-        masked: bool,
-        clock: &Clock,
-    ) -> Result<Run> {
-        self.compile_patterns();
+    /// The same, timed. Unless `masked`, it may look at the other rows.
+    pub(super) fn run(&self, frame: &mut Frame, rows: &Rows, masked: bool) -> Result<Run> {
+        let (clock, before) = (frame.clock(), frame.memo.ledger);
         let start = clock.now();
-        let (mut seen, mut gathering) = (rows.count(), None);
-        let mut by_row = |formula: &Formula, shown: &Rows| {
-            let columns = formula.expr.gather(inputs, shown)?;
-            gathering = (!shown.is_all()).then(|| clock.since(start));
-            seen = shown.count();
-            Answer::read(formula.evaluate(columns, shown.count())?, rows)
-        };
-
-        let answer = match &self.kernel {
-            Kernel::Expression(formula) if masked => by_row(formula, rows)?,
-            Kernel::Expression(formula) => by_row(formula, &Rows::all(rows.batch_len()))?,
-            Kernel::PerValue(formula, cache) => {
-                let column = &inputs[formula.expr.columns()[0]];
-                let per_value = cache.answer(column, rows, &|values| {
-                    let all = Rows::all(values.len());
-                    Ok(Answer::read(formula.evaluate(vec![values], all.count())?, &all)?
-                        .into_array())
-                });
-                match per_value {
-                    Ok(Some(answer)) => answer,
-                    // The error that counts is the one that the real rows give.
-                    Ok(None) | Err(_) => by_row(formula, rows)?,
-                }
+        let (answer, seen, gathering) = match &self.kernel {
+            Kernel::Expression(formula) => {
+                let all = (!masked).then(|| Rows::all(rows.batch_len()));
+                let shown = all.as_ref().unwrap_or(rows);
+                let columns = frame.read(&formula.slots, shown)?;
+                let gathering = (!shown.is_all())
+                    .then(|| frame.memo.ledger.own_time(before, clock.since(start)));
+                (
+                    Answer::read(formula.apply(columns, shown.count())?, rows)?,
+                    shown.count(),
+                    gathering,
+                )
             }
-            Kernel::InPlace { column, patterns } => patterns.answer(&inputs[*column], rows)?,
-            Kernel::Nested(junction) => junction.evaluate(inputs, rows)?,
-            Kernel::Shared(expr, junction) => {
-                let mut value = expr
-                    .evaluate(expr.gather(inputs, rows)?, rows.count())?
-                    .into_array(rows.count())?;
-                if !rows.is_all() {
-                    value = scatter(&rows.to_mask(), &value)?;
-                }
-                junction.evaluate(&[inputs, &[value]].concat(), rows)?
-            }
+            other => (other.answer(frame, rows)?, rows.count(), None),
         };
-        let answer = if self.is_negated { answer.negated(rows) } else { answer };
-        Ok(Run { answer, rows: seen, elapsed: clock.since(start), gathering })
+        let ledger = frame.memo.ledger;
+        let elapsed = ledger.own_time(before, clock.since(start));
+        Ok(Run { answer, rows: seen, elapsed, charged: ledger.charged_since(before), gathering })
     }
+}
 
-    /// Compiling happens once, so it is kept out of the timings.
-    fn compile_patterns(&self) {
-        match &self.kernel {
-            Kernel::InPlace { patterns, .. }
-            | Kernel::Expression(Formula { patterns: Some(patterns), .. })
-            | Kernel::PerValue(Formula { patterns: Some(patterns), .. }, _) => {
-                patterns.compile();
+impl Kernel {
+    fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
+        match self {
+            Self::Expression(formula) => Answer::read(formula.evaluate(frame, rows)?, rows),
+            Self::Rule(rule, _) => rule.answer(frame, rows),
+            Self::Nested { junction, is_negated } => {
+                let answer = junction.evaluate(frame, rows)?;
+                Ok(if *is_negated { answer.negated(rows) } else { answer })
             }
-            _ => {}
+            Self::PerValue { slot, kernel, cache } => match frame.whole(*slot, rows)? {
+                Some(column) => cache.answer(&column, rows, &mut |rows| kernel.answer(frame, rows)),
+                None => kernel.answer(frame, rows),
+            },
         }
     }
 }

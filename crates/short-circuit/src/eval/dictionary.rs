@@ -2,28 +2,27 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, BooleanArray, DictionaryArray, PrimitiveArray, UInt64Array,
-    downcast_dictionary_array,
-};
+use arrow::array::{Array, ArrayRef, DictionaryArray, downcast_dictionary_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::take;
 use arrow::datatypes::{ArrowDictionaryKeyType, ArrowNativeType};
-use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::common::{Result, internal_err};
 use parking_lot::Mutex;
 
 use super::{Answer, Rows};
-use crate::learn::Traits;
 
-/// A truth takes a byte per value to set up, which a few rows cannot earn back from a
-/// dictionary many times their number.
+/// Keeping track of a value costs a tenth of a quick function's call. It pays only if the value
+/// comes again: in this batch, or because its dictionary does.
+const MIN_ROWS_PER_VALUE: usize = 2;
+
+/// It takes a byte per value to set up, which a few rows cannot earn back from a dictionary many
+/// times their number.
 const MAX_VALUES_PER_ROW: usize = 64;
-
-/// With this many rows for each value, judging them all costs less than finding those in use.
-const ROWS_PER_VALUE_TO_TAKE_ALL: usize = 16;
 
 /// Each partition reads its own dictionary. This bounds the memory kept alive for them.
 const MAX_REMEMBERED: usize = 16;
+
+/// Answers on some rows of the batch.
+type Evaluate<'a> = &'a mut dyn FnMut(&Rows) -> Result<Answer>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Truth {
@@ -39,60 +38,58 @@ enum Truth {
 struct Judged {
     /// Holding the values keeps their address from being reused by other values.
     values: ArrayRef,
-    /// One for each value, and a last one for the NULL key.
+    /// One for each value, and a last one for the NULL key. Empty until it pays to keep track.
     truths: Vec<Truth>,
+    unknown_values: usize,
 }
 
-/// The truths of one argument, kept while its dictionaries stay the same.
-#[derive(Debug)]
+/// The answers of one argument, kept while its dictionaries stay the same.
+#[derive(Debug, Default)]
 pub(crate) struct ValueCache {
     remembered: Mutex<Vec<Judged>>,
-    /// Whether nobody could tell that the argument saw a value that no row uses.
-    may_see_unused: bool,
 }
 
 impl ValueCache {
-    pub(crate) fn new(traits: Traits) -> Self {
-        Self {
-            remembered: Mutex::default(),
-            may_see_unused: traits.is_safe() && !traits.user_defined,
-        }
-    }
-
-    /// Answers on `rows`, calling `evaluate` on a small dictionary array of the values not yet
-    /// judged. `None` if going row by row is cheaper.
-    pub(crate) fn answer(
+    /// Answers on `rows`. Where that pays, `evaluate` sees one row for each value not yet judged.
+    pub(super) fn answer(
         &self,
         column: &dyn Array,
         rows: &Rows,
-        evaluate: &dyn Fn(ArrayRef) -> Result<BooleanArray>,
-    ) -> Result<Option<Answer>> {
+        evaluate: Evaluate,
+    ) -> Result<Answer> {
         downcast_dictionary_array!(
             column => {
-                let Some(mut known) = self.recall(column.values(), rows.count()) else {
-                    return Ok(None);
+                let (mut known, is_new) = self.recall(column.values());
+                let (values, count) = (known.values.len(), rows.count());
+                let pays = match is_new {
+                    true => values * MIN_ROWS_PER_VALUE <= column.len(),
+                    false => values <= count * MAX_VALUES_PER_ROW,
                 };
-                let takes_all = self.may_see_unused
-                    && column.values().len() * ROWS_PER_VALUE_TO_TAKE_ALL <= rows.count();
-                let answer = known.answer(column, rows, takes_all, evaluate)?;
+                if known.truths.is_empty() && pays {
+                    known.truths = vec![Truth::Unknown; values + 1];
+                }
+                let answer = match known.truths.is_empty() {
+                    true => evaluate(rows)?,
+                    false => known.answer(column, rows, evaluate)?,
+                };
                 self.remember(known);
-                Ok(Some(answer))
+                Ok(answer)
             }
             other => internal_err!("{other} is not a dictionary"),
         )
     }
 
-    fn recall(&self, values: &ArrayRef, row_count: usize) -> Option<Judged> {
+    /// Also says whether these values are new.
+    fn recall(&self, values: &ArrayRef) -> (Judged, bool) {
         let data = values.to_data();
         let mut remembered = self.remembered.lock();
-        if let Some(i) = remembered.iter().position(|known| known.values.to_data().ptr_eq(&data)) {
-            return Some(remembered.remove(i));
+        match remembered.iter().position(|known| known.values.to_data().ptr_eq(&data)) {
+            Some(i) => (remembered.remove(i), false),
+            None => {
+                let (values, unknown_values) = (Arc::clone(values), values.len());
+                (Judged { values, truths: Vec::new(), unknown_values }, true)
+            }
         }
-        drop(remembered);
-        (values.len() <= row_count * MAX_VALUES_PER_ROW).then(|| Judged {
-            values: Arc::clone(values),
-            truths: vec![Truth::Unknown; values.len() + 1],
-        })
     }
 
     fn remember(&self, known: Judged) {
@@ -111,36 +108,30 @@ impl Judged {
         &mut self,
         column: &DictionaryArray<K>,
         rows: &Rows,
-        takes_all: bool,
-        evaluate: &dyn Fn(ArrayRef) -> Result<BooleanArray>,
+        evaluate: Evaluate,
     ) -> Result<Answer> {
         let (keys, null_slot) = (column.keys(), self.values.len());
         let slot =
             |row: usize| if keys.is_null(row) { null_slot } else { keys.value(row).as_usize() };
 
-        let mut wanted = Vec::new();
-        let mut want = |slot: usize| {
-            if self.truths[slot] == Truth::Unknown {
-                self.truths[slot] = Truth::Wanted;
-                wanted.push(slot);
+        let mut wanted = rows.none();
+        let mut wants_null = keys.null_count() > 0 && self.truths[null_slot] == Truth::Unknown;
+        for row in rows.iter() {
+            if self.unknown_values == 0 && !wants_null {
+                break;
             }
-        };
-        if takes_all {
-            (0..null_slot + usize::from(keys.null_count() > 0)).for_each(want);
-        } else {
-            rows.for_each(|row| want(slot(row)));
+            if self.truths[slot(row)] == Truth::Unknown {
+                self.truths[slot(row)] = Truth::Wanted;
+                wanted.insert(row);
+                wants_null &= keys.is_valid(row);
+                self.unknown_values -= usize::from(keys.is_valid(row));
+            }
         }
         if !wanted.is_empty() {
-            // The NULL key goes last, so that the other keys count up from zero.
-            wanted.sort_unstable();
-            let truths = evaluate(self.dictionary_of::<K>(&wanted)?)?;
-            for (&slot, truth) in wanted.iter().zip(&truths) {
-                self.truths[slot] = match truth {
-                    Some(true) => Truth::True,
-                    Some(false) => Truth::False,
-                    None => Truth::Null,
-                };
-            }
+            let Answer { is_true, is_null } = evaluate(&wanted)?;
+            wanted.for_each(|row| self.truths[slot(row)] = Truth::False);
+            is_true.for_each(|row| self.truths[slot(row)] = Truth::True);
+            is_null.for_each(|row| self.truths[slot(row)] = Truth::Null);
         }
 
         let rows_with = |truth| {
@@ -157,23 +148,5 @@ impl Judged {
             is_true: rows_with(Truth::True),
             is_null: if may_be_null { rows_with(Truth::Null) } else { rows.none() },
         })
-    }
-
-    /// One row for each of `slots`, in a dictionary that holds no other value.
-    fn dictionary_of<K: ArrowDictionaryKeyType>(&self, slots: &[usize]) -> Result<ArrayRef> {
-        let in_values = slots.iter().filter(|&&slot| slot < self.values.len());
-        let values = take(
-            &self.values,
-            &UInt64Array::from_iter_values(in_values.map(|&slot| slot as u64)),
-            None,
-        )?;
-        let keys = (0..slots.len()).map(|i| match i < values.len() {
-            true => K::Native::from_usize(i)
-                .map(Some)
-                .ok_or_else(|| internal_datafusion_err!("key overflow")),
-            false => Ok(None),
-        });
-        let keys: PrimitiveArray<K> = keys.collect::<Result<_>>()?;
-        Ok(Arc::new(DictionaryArray::try_new(keys, values)?))
     }
 }

@@ -1,49 +1,47 @@
-//! The `PhysicalExpr` that puts a [`Junction`] into a plan.
+//! The `PhysicalExpr` that puts one output of a [`Program`] into a plan.
 
 use std::fmt::{self, Display, Formatter};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use arrow::array::{RecordBatch, new_empty_array};
+use arrow::datatypes::{FieldRef, Schema};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
+use datafusion_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion_expr::{ColumnarValue, Operator};
-use datafusion_physical_expr::expressions::{BinaryExpr, Column, NotExpr, lit};
+use datafusion_physical_expr::expressions::{BinaryExpr, NotExpr, lit};
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use recursive::recursive;
 
-use super::{Junction, Rows};
+use super::{Answer, Output, Program, Rows, Source};
+use crate::learn::Traits;
 use crate::tree::{Kind, Tree, join_all};
 
-/// A tree of AND and OR that evaluates its arguments lazily.
+/// An expression that evaluates its parts lazily, and shares them with the others of its operator.
 ///
 /// Its children are the columns that it reads, not its arguments. So no rule can lift an argument
 /// out from behind its guard, and the copies that DataFusion makes when it renumbers columns (one
 /// for each Parquet file) share the compiled patterns and the statistics.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct ShortCircuitExpr {
     inputs: Vec<PhysicalExprRef>,
     program: Arc<Program>,
+    output: usize,
     is_held: bool,
 }
 
-/// The part that all copies share. Its expressions read the inputs, by position.
-#[derive(Debug)]
-pub(crate) struct Program {
-    pub written: Tree<PhysicalExprRef>,
-    pub junction: Junction,
-    pub input_schema: SchemaRef,
-    pub is_nullable: bool,
-    /// What it was planned under, for the receiver of a serialised plan.
-    #[cfg(feature = "proto")]
-    pub options: crate::config::ShortCircuitOptions,
-}
-
 impl ShortCircuitExpr {
-    pub(crate) fn new(inputs: Vec<PhysicalExprRef>, program: Program) -> Self {
-        Self { inputs, program: Arc::new(program), is_held: false }
+    /// One for each output of `program`.
+    pub(crate) fn all_of(program: Program) -> Vec<Self> {
+        let program = Arc::new(program);
+        let of = |output| {
+            let mut expr =
+                Self { inputs: Vec::new(), program: Arc::clone(&program), output, is_held: false };
+            expr.inputs = expr.compiled_inputs().cloned().collect();
+            expr
+        };
+        (0..program.outputs.len()).map(of).collect()
     }
 
     /// The same node, claiming to be volatile, so that DataFusion does not move it.
@@ -51,8 +49,21 @@ impl ShortCircuitExpr {
         Self { is_held: true, ..self }
     }
 
-    pub(crate) fn junction(&self) -> &Junction {
-        &self.program.junction
+    fn output(&self) -> &Output {
+        &self.program.outputs[self.output]
+    }
+
+    pub(crate) fn traits(&self) -> Traits {
+        self.output().traits
+    }
+
+    /// Whether it stands for an AND or OR, and not for a value with those inside.
+    pub(crate) fn is_junction(&self) -> bool {
+        !matches!(self.output().written, Tree::Leaf(_))
+    }
+
+    pub(crate) fn shares_work_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.program, &other.program)
     }
 
     #[cfg(feature = "proto")]
@@ -60,17 +71,62 @@ impl ShortCircuitExpr {
         &self.program.options
     }
 
-    /// The tree that this was made from, over the operator's own columns.
+    /// The inputs as they were when it was compiled.
+    fn compiled_inputs(&self) -> impl Iterator<Item = &PhysicalExprRef> {
+        self.output().inputs.iter().filter_map(|&slot| match &self.program.slots[slot].source {
+            Source::Input(input) => Some(input),
+            _ => None,
+        })
+    }
+
+    fn input_position(&self, node: &PhysicalExprRef) -> Option<usize> {
+        self.compiled_inputs().position(|input| input.eq(node))
+    }
+
+    /// The tree that this was made from, over the operator's present columns.
     pub(crate) fn written(&self) -> Result<Tree<PhysicalExprRef>> {
-        self.program.written.clone().try_map(&mut |leaf| {
-            let substituted = leaf.transform_up(|node| {
-                Ok(match node.downcast_ref::<Column>() {
-                    Some(input) => Transformed::yes(Arc::clone(&self.inputs[input.index()])),
+        let written = self.output().written.clone();
+        if self.compiled_inputs().eq(&self.inputs) {
+            return Ok(written);
+        }
+        written.try_map(&mut |leaf| {
+            let substituted = leaf.transform_down(|node| {
+                Ok(match self.input_position(&node).map(|i| Arc::clone(&self.inputs[i])) {
+                    Some(input) => Transformed::new(input, true, TreeNodeRecursion::Jump),
                     None => Transformed::no(node),
                 })
             });
             substituted.data()
         })
+    }
+
+    /// Evaluates the written form, with each input in its place.
+    ///
+    /// A scan may turn a column into a cast that fails on some rows. The program was compiled
+    /// without knowing that, and reads the column ahead of a guard that looked needless.
+    #[cold]
+    fn evaluate_as_written(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let tree = self.written()?;
+        if let Tree::Leaf(leaf) = &tree {
+            return leaf.evaluate(batch);
+        }
+        let answer = Answer::in_order(&tree, &Rows::all(batch.num_rows()), &mut |leaf, rows| {
+            leaf.evaluate_selection(batch, &rows.to_mask())
+        })?;
+        Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
+    }
+
+    #[recursive]
+    fn properties_of(
+        &self,
+        node: &PhysicalExprRef,
+        inputs: &[ExprProperties],
+    ) -> Result<ExprProperties> {
+        if let Some(input) = self.input_position(node).and_then(|i| inputs.get(i)) {
+            return Ok(input.clone());
+        }
+        let children = node.children().into_iter().map(|child| self.properties_of(child, inputs));
+        node.get_properties(&children.collect::<Result<Vec<_>>>()?)
     }
 }
 
@@ -94,23 +150,20 @@ impl Tree<PhysicalExprRef> {
 impl PhysicalExpr for ShortCircuitExpr {
     // The default would name the field after the live statistics.
     fn return_field(&self, _: &Schema) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new("short_circuit", DataType::Boolean, self.program.is_nullable)))
+        Ok(Arc::clone(&self.output().field))
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let inputs =
-            self.inputs.iter().zip(self.program.input_schema.fields()).map(|(input, field)| {
-                let array = input.evaluate(batch)?.into_array(batch.num_rows())?;
-                // A scan may put a literal of a related type in place of a column.
-                Ok(if array.data_type() == field.data_type() {
-                    array
-                } else {
-                    cast(&array, field.data_type())?
-                })
-            });
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let answer = self.junction().evaluate(&inputs, &Rows::all(batch.num_rows()))?;
-        Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
+        let Output { value, field, .. } = self.output();
+        if batch.num_rows() == 0 {
+            return Ok(new_empty_array(field.data_type()).into());
+        }
+        self.program.in_frame(batch, (self.output, &self.inputs), |frame| {
+            match value.evaluate(frame, &Rows::all(batch.num_rows())) {
+                Err(_) if frame.memo.has_failed_input => self.evaluate_as_written(batch),
+                result => result,
+            }
+        })
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {
@@ -125,7 +178,7 @@ impl PhysicalExpr for ShortCircuitExpr {
                 inputs.len()
             );
         }
-        Ok(Arc::new(Self { inputs, program: Arc::clone(&self.program), is_held: self.is_held }))
+        Ok(Arc::new(Self { inputs, program: Arc::clone(&self.program), ..*self }))
     }
 
     fn fmt_sql(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -137,20 +190,37 @@ impl PhysicalExpr for ShortCircuitExpr {
         Ok(Some(self.written()?.into_plain()))
     }
 
+    /// A call such as `date_trunc` keeps the order of its input, shared or not.
+    fn get_properties(&self, inputs: &[ExprProperties]) -> Result<ExprProperties> {
+        let has_order =
+            inputs.iter().any(|input| input.sort_properties != SortProperties::Unordered);
+        match &self.output().written {
+            Tree::Leaf(leaf) if has_order => self.properties_of(leaf, inputs),
+            _ => Ok(ExprProperties::new_unknown()),
+        }
+    }
+
     fn is_volatile_node(&self) -> bool {
-        self.is_held || self.junction().traits().is_volatile()
+        self.is_held || self.traits().is_volatile()
     }
 }
 
 impl Display for ShortCircuitExpr {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        Display::fmt(self.junction(), f)
+        self.program.fmt_output(self.output(), f)
+    }
+}
+
+// The derived one would print the whole program for each of its outputs.
+impl fmt::Debug for ShortCircuitExpr {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "ShortCircuitExpr({self})")
     }
 }
 
 impl PartialEq for ShortCircuitExpr {
     fn eq(&self, other: &Self) -> bool {
-        self.inputs == other.inputs && self.program.written == other.program.written
+        self.inputs == other.inputs && self.output().written == other.output().written
     }
 }
 
@@ -159,6 +229,6 @@ impl Eq for ShortCircuitExpr {}
 impl Hash for ShortCircuitExpr {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.inputs.hash(state);
-        self.program.written.hash(state);
+        self.output().written.hash(state);
     }
 }

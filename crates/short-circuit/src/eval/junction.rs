@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::ArrayRef;
 use datafusion::common::{DataFusionError, Result};
 use recursive::recursive;
 
+use super::answer::Progress;
 use super::argument::Run;
+use super::meter::Meter;
 use super::probe::Probe;
-use super::{Answer, Argument, Progress, Rows};
-use crate::config::Clock;
+use super::{Answer, Argument, Frame, Rows};
 use crate::learn::{Barrier, Traits};
 use crate::learn::{Learner, Observation, Plan, Report};
 use crate::tree::Kind;
@@ -26,63 +26,51 @@ pub(crate) struct Junction {
     pub(super) arguments: Vec<Argument>,
     pub(super) totals: Vec<Totals>,
     pub(super) learner: Learner,
-    clock: Clock,
+    /// Whether nobody could tell if a batch were split: no function of the user's sees the rows,
+    /// and no error depends on which rows share a call.
+    may_split_a_batch: bool,
 }
 
 /// What an argument has done so far, in all partitions, for EXPLAIN ANALYZE.
 #[derive(Debug, Default)]
 pub(super) struct Totals {
-    pub evaluated: AtomicU64,
+    pub evaluated: Meter,
     pub decided: AtomicU64,
-    pub nanos: AtomicU64,
 }
 
 /// An argument that has yet to answer, after one has failed.
 struct Pending {
     index: usize,
+    has_failed: bool,
     /// Its last error, and the number of undecided rows that it was masked to.
     failure: Option<(DataFusionError, usize)>,
 }
 
 impl Junction {
-    pub(crate) fn new(
-        kind: Kind,
-        arguments: Vec<Argument>,
-        learner: Learner,
-        clock: Clock,
-    ) -> Self {
+    pub(crate) fn new(kind: Kind, arguments: Vec<Argument>, learner: Learner) -> Self {
         let totals = arguments.iter().map(|_| Totals::default()).collect();
-        Self { kind, arguments, totals, learner, clock }
+        let traits: Traits = arguments.iter().map(|argument| argument.traits).collect();
+        let may_split_a_batch = traits.is_safe() && !traits.user_defined;
+        Self { kind, arguments, totals, learner, may_split_a_batch }
     }
 
-    pub(crate) fn traits(&self) -> Traits {
-        self.arguments.iter().map(|argument| argument.traits).collect()
-    }
-
-    /// Answers on `rows` of the batch whose columns are `inputs`.
+    /// Answers on `rows`.
     #[recursive]
-    pub(crate) fn evaluate(&self, inputs: &[ArrayRef], rows: &Rows) -> Result<Answer> {
+    pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         let plan = self.learner.plan();
-        if !(plan.is_a_guess && rows.count() >= 4 * PILOT_ROWS && self.may_split_a_batch()) {
-            return self.follow(&plan, inputs, rows);
+        if !(plan.is_a_guess && rows.count() >= 4 * PILOT_ROWS && self.may_split_a_batch) {
+            return self.follow(&plan, frame, rows);
         }
         let pilot = rows.sample(PILOT_ROWS, 0);
-        let first = self.follow(&plan, inputs, &pilot)?;
-        let rest = self.follow(&self.learner.plan(), inputs, &rows.without(&pilot))?;
+        let first = self.follow(&plan, frame, &pilot)?;
+        let rest = self.follow(&self.learner.plan(), frame, &rows.without(&pilot))?;
         Ok(Answer {
             is_true: first.is_true.or(&rest.is_true),
             is_null: first.is_null.or(&rest.is_null),
         })
     }
 
-    /// Whether nobody could tell: no function of the user's sees the rows, and no error depends on
-    /// which rows share a call.
-    fn may_split_a_batch(&self) -> bool {
-        let traits = self.traits();
-        traits.is_safe() && !traits.user_defined
-    }
-
-    fn follow(&self, plan: &Arc<Plan>, inputs: &[ArrayRef], rows: &Rows) -> Result<Answer> {
+    fn follow(&self, plan: &Arc<Plan>, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         let mut progress = Progress::new(self.kind, rows);
         let mut probe = Probe::new(plan, self.kind);
         let mut observations = Vec::with_capacity(plan.order.len());
@@ -94,12 +82,17 @@ impl Junction {
                 continue;
             }
             let masked = plan.masks(index, shown.count(), shown.batch_len());
-            let run = match self.arguments[index].run(inputs, &shown, masked, &self.clock) {
+            let run = match self.arguments[index].run(frame, &shown, masked) {
                 Ok(run) => run,
                 Err(error) => {
                     let was_exact = shown.count() == undecided && (masked || shown.is_all());
                     let failure = was_exact.then_some((error, undecided));
-                    return self.recover(inputs, progress, &plan.order[place..], failure);
+                    let remaining = &plan.order[place..];
+                    self.learner.record_failure(index);
+                    self.recover(frame, &mut progress, remaining, failure, &mut observations)?;
+                    // Its contests were cut short.
+                    probe = Probe::new(plan, self.kind);
+                    break;
                 }
             };
             probe.score(index, &run.answer);
@@ -114,34 +107,34 @@ impl Junction {
     }
 
     fn fold(&self, index: usize, run: Run, asked: usize, progress: &mut Progress) -> Observation {
-        let Run { answer, rows: evaluated, elapsed, gathering } = run;
+        let Run { answer, rows: evaluated, elapsed, charged, gathering } = run;
         let undecided = progress.undecided().count();
         let decided = progress.fold(answer, asked);
         let totals = &self.totals[index];
-        totals.evaluated.fetch_add(evaluated as u64, Relaxed);
+        totals.evaluated.add(evaluated, elapsed);
         totals.decided.fetch_add(decided as u64, Relaxed);
-        totals.nanos.fetch_add(elapsed.as_nanos() as u64, Relaxed);
-        Observation { index, undecided, decided, evaluated, elapsed, gathering }
+        Observation { index, undecided, decided, evaluated, elapsed: elapsed + charged, gathering }
     }
 
     /// Finishes a batch on which `remaining[0]` has failed.
     ///
-    /// A failed argument waits while the others run, and is retried on the rows that they leave.
-    /// The earliest one that remains sees no row that it would not see as written, so this fails
-    /// only if the written order does. Fewer rows never turn a success into a failure, so the
-    /// outcome is the same from every starting order.
+    /// A failed argument waits while the others run, in the learned order, and is retried on the
+    /// rows that they leave. The earliest one that remains sees no row that it would not see as
+    /// written, so this fails only if the written order does. Fewer rows never turn a success into
+    /// a failure, so the outcome is the same from every starting order.
     #[cold]
     fn recover(
         &self,
-        inputs: &[ArrayRef],
-        mut progress: Progress,
+        frame: &mut Frame,
+        progress: &mut Progress,
         remaining: &[usize],
         mut failure: Option<(DataFusionError, usize)>,
-    ) -> Result<Answer> {
-        self.learner.record_failure(remaining[0]);
-        let mut pending: Vec<Pending> =
-            remaining.iter().map(|&index| Pending { index, failure: failure.take() }).collect();
-        pending.sort_by_key(|argument| argument.index);
+        observations: &mut Vec<Observation>,
+    ) -> Result<()> {
+        let pending =
+            |&index: &usize| Pending { index, has_failed: false, failure: failure.take() };
+        let mut pending: Vec<Pending> = remaining.iter().map(pending).collect();
+        pending[0].has_failed = true;
 
         while !pending.is_empty() && !progress.undecided().is_empty() {
             let undecided = progress.undecided().count();
@@ -149,32 +142,45 @@ impl Junction {
                 break;
             };
             let index = pending[next].index;
-            match self.arguments[index].run(inputs, progress.undecided(), true, &self.clock) {
+            match self.arguments[index].run(frame, progress.undecided(), true) {
                 Ok(run) => {
-                    self.fold(index, run, undecided, &mut progress);
+                    observations.push(self.fold(index, run, undecided, progress));
                     pending.remove(next);
                 }
-                Err(error) => pending[next].failure = Some((error, undecided)),
+                Err(error) => {
+                    self.learner.record_failure(index);
+                    pending[next] =
+                        Pending { index, has_failed: true, failure: Some((error, undecided)) };
+                }
             }
         }
+        pending.sort_by_key(|argument| argument.index);
         match pending.into_iter().find_map(|argument| argument.failure) {
             Some((error, _)) if !progress.undecided().is_empty() => Err(error),
-            _ => Ok(progress.finish()),
+            _ => Ok(()),
         }
     }
 
-    /// The earliest pending argument that may run and has not failed on these very rows.
+    /// The first pending argument that may run and has not failed on these very rows.
     fn next_to_try(&self, pending: &[Pending], undecided: usize) -> Option<usize> {
-        for (position, argument) in pending.iter().enumerate() {
-            let barrier = self.arguments[argument.index].traits.barrier;
-            let has_failed = argument.failure.as_ref().is_some_and(|(_, rows)| *rows == undecided);
-            if !has_failed && (barrier == Barrier::None || position == 0) {
-                return Some(position);
-            }
-            if barrier == Barrier::Volatile {
-                break;
-            }
-        }
-        None
+        let barrier = |argument: &Pending| self.arguments[argument.index].traits.barrier;
+        let is_stuck = |a: &Pending| a.failure.as_ref().is_some_and(|(_, rows)| *rows == undecided);
+        let earliest_of = |is_wanted: &dyn Fn(&Pending) -> bool| {
+            pending.iter().filter(|a| is_wanted(a)).map(|argument| argument.index).min()
+        };
+        let earliest = earliest_of(&|_| true);
+        let earliest_volatile = earliest_of(&|argument| barrier(argument) == Barrier::Volatile);
+        let may_run = |argument: &Pending| {
+            !is_stuck(argument)
+                && (Some(argument.index) == earliest
+                    || (barrier(argument) == Barrier::None
+                        && earliest_volatile.is_none_or(|volatile| argument.index < volatile)))
+        };
+        // One that has failed is not tried again before those of its guards that can run.
+        let earliest_that_may_run = earliest_of(&may_run);
+        pending.iter().position(|argument| {
+            may_run(argument)
+                && (!argument.has_failed || Some(argument.index) == earliest_that_may_run)
+        })
     }
 }

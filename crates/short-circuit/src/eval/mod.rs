@@ -1,4 +1,11 @@
 //! The evaluator. It knows batches and expressions, and nothing of plans.
+//!
+//! All the expressions of an operator make one [`Program`]. Everything in it is computed on
+//! demand, for the [`Rows`] that its reader asks about, so no work outruns a guard. What several
+//! readers need is computed once, and kept for the batch in a [`Frame`]:
+//!
+//! - a [`Slot`] holds an input or a subexpression, for the rows that have needed it so far;
+//! - a [`Pass`] holds what is known of all the patterns on one column.
 
 mod answer;
 mod argument;
@@ -7,19 +14,30 @@ mod dictionary;
 mod explain;
 mod expr;
 mod formula;
+mod frame;
 mod junction;
+mod meter;
 mod pattern;
+mod pieces;
 mod prefetch;
 mod prefilter;
 mod probe;
+mod program;
 mod rows;
+mod rule;
+mod value;
 
-pub(crate) use answer::{Answer, Progress};
-pub(crate) use argument::{Argument, Formula, Kernel};
+pub(crate) use answer::Answer;
+pub(crate) use argument::{Argument, Kernel};
 pub(crate) use dictionary::ValueCache;
-pub(crate) use expr::{Program, ShortCircuitExpr};
-pub(crate) use formula::{Projected, gather};
+pub(crate) use expr::ShortCircuitExpr;
+pub(crate) use formula::Formula;
+use frame::Frame;
 pub(crate) use junction::Junction;
-pub(crate) use pattern::{Case, Pattern, PatternList};
+pub(crate) use pattern::{Budget, COMPARISONS_PER_PASS, Case, Pattern, PatternSet, Place};
+pub(crate) use pieces::{Gather, first_not_null};
 pub(crate) use prefilter::{PrefilterExpr, null_on_error, prefilter};
+pub(crate) use program::{Output, Pass, Program, Slot, Source};
 pub(crate) use rows::Rows;
+pub(crate) use rule::{Rule, Test};
+pub(crate) use value::Value;

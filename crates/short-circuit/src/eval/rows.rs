@@ -1,6 +1,6 @@
 //! Sets of a batch's rows, a word at a time.
 
-use arrow::array::BooleanArray;
+use arrow::array::{Array, BooleanArray};
 use arrow::buffer::{BooleanBuffer, Buffer};
 
 use super::deposit::deposit;
@@ -57,7 +57,7 @@ impl Rows {
         if self.is_all() {
             return other.clone();
         }
-        self.combine(&other.words, |a, b| a & b)
+        self.and_words(&other.words)
     }
 
     pub(crate) fn or(&self, other: &Self) -> Self {
@@ -70,6 +70,37 @@ impl Rows {
 
     pub(crate) fn without(&self, other: &Self) -> Self {
         if other.is_empty() { self.clone() } else { self.combine(&other.words, |a, b| a & !b) }
+    }
+
+    pub(super) fn is_within(&self, other: &Self) -> bool {
+        other.is_all()
+            || (self.count <= other.count
+                && self.words.iter().zip(&other.words).fold(0, |extra, (a, b)| extra | (a & !b))
+                    == 0)
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, row: usize) -> bool {
+        self.words.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, row: usize) {
+        if self.words.is_empty() {
+            self.words = vec![0; self.batch_len.div_ceil(64)];
+        }
+        self.count += usize::from(!self.contains(row));
+        self.words[row / 64] |= 1 << (row % 64);
+    }
+
+    /// The rows whose bit is set in `words`.
+    pub(super) fn and_words(&self, words: &[u64]) -> Self {
+        self.combine(words, |a, b| a & b)
+    }
+
+    /// The rows in which `column` has a value.
+    pub(super) fn not_null(&self, column: &dyn Array) -> Self {
+        column.nulls().map_or_else(|| self.clone(), |nulls| self.and_bits(nulls.inner()))
     }
 
     /// The rows whose bit is set in `bits`, which has one bit per row of the batch.
@@ -99,7 +130,12 @@ impl Rows {
 
     #[inline]
     pub(crate) fn for_each(&self, visit: impl FnMut(usize)) {
-        self.words().flat_map(Word::rows).for_each(visit);
+        self.iter().for_each(visit);
+    }
+
+    #[inline]
+    pub(super) fn iter(&self) -> impl Iterator<Item = usize> {
+        self.words().flat_map(Word::rows)
     }
 
     fn words(&self) -> impl Iterator<Item = Word> {

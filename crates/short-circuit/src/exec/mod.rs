@@ -1,7 +1,9 @@
 //! Our operators, and the physical rules that install programs in operators.
 
 mod async_calls;
-mod filter_exec;
+mod compiled_exec;
+mod filtered_aggregates;
+mod hand_over;
 mod masked_call_exec;
 pub(crate) mod projection;
 mod rules;

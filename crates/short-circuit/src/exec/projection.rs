@@ -1,16 +1,129 @@
-//! Projections that must stay above their filters.
+//! Compiles a projection, together with the one below it if the two are halves of one operator.
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::expressions::{CaseExpr, Column, LambdaVariable};
 
 use crate::classify::Classifier;
+use crate::compile::Compiler;
+use crate::compile::spellings::PatternMatch;
 use crate::config::ShortCircuitOptions;
+use crate::eval::ShortCircuitExpr;
+use crate::rewrite::physical::{contains, is_junction, replace_columns};
+use crate::rewrite::plan::COLUMN_PREFIX;
+use crate::tree::Context;
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+/// How the names of the columns that DataFusion adds for common subexpressions begin.
+const COMMON_EXPR_PREFIX: &str = "__common_expr";
+
+/// Putting a value into each of its readers may multiply the size of the expressions by this much.
+/// Without a limit, stacked views would make that exponential.
+const MAX_GROWTH: usize = 32;
+
+pub(super) fn compile(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let written: Vec<&PhysicalExprRef> = projection.expr().iter().map(|item| &item.expr).collect();
+    let schema = projection.input().schema();
+    let compiled = Compiler::new(config, &schema).compile_all(&written, Context::Value)?;
+    if compiled.iter().zip(written).all(|(compiled, written)| Arc::ptr_eq(compiled, written)) {
+        return Ok(None);
+    }
+    with_items(projection, compiled, Arc::clone(projection.input())).map(Some)
+}
+
+/// Whether its expressions belong to several programs, as they do after decoding.
+pub(super) fn is_split(projection: &ProjectionExec) -> bool {
+    let mut compiled =
+        projection.expr().iter().filter_map(|item| item.expr.downcast_ref::<ShortCircuitExpr>());
+    compiled.next().is_some_and(|first| compiled.any(|other| !first.shares_work_with(other)))
+}
+
+/// `projection` with the same names, and other expressions over another input.
+pub(super) fn with_items(
+    projection: &ProjectionExec,
+    exprs: Vec<PhysicalExprRef>,
+    input: Plan,
+) -> Result<Plan> {
+    let items = exprs
+        .into_iter()
+        .zip(projection.expr())
+        .map(|(expr, old)| ProjectionExpr::new(expr, &old.alias));
+    Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(items, input, &projection.schema())?))
+}
+
+/// Takes back the values that were moved out of `upper`, so that one program has them all.
+///
+/// ```text
+/// Projection: c > 'a' AND id = 1, c > 'b' AND id = 2      Projection: md5(s) > 'a' AND id = 1,
+///   Projection: md5(s) AS c, id                       ->               md5(s) > 'b' AND id = 2
+/// ```
+///
+/// On the left `md5` runs for every row. On the right it runs once for those with id 1 or 2.
+pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let Some(lower) = upper.input().downcast_ref::<ProjectionExec>() else { return Ok(None) };
+    let (schema, classifier) = (lower.input().schema(), Classifier::of(config));
+    let traits = |item: &ProjectionExpr| classifier.physical(&item.expr, &schema);
+    let is_moved = |item: &ProjectionExpr| {
+        [COMMON_EXPR_PREFIX, COLUMN_PREFIX].iter().any(|prefix| item.alias.starts_with(prefix))
+            && traits(item).expensive
+    };
+    let all = || upper.expr().iter().chain(lower.expr());
+    if !lower.expr().iter().any(is_moved)
+        || lower.expr().iter().any(|item| traits(item).is_volatile())
+        || all().any(|item| has_lambda_variables(&item.expr))
+    {
+        return Ok(None);
+    }
+
+    let sizes: Vec<usize> = lower.expr().iter().map(|item| size(&item.expr, &[])).collect();
+    let joined_size: usize = upper.expr().iter().map(|item| size(&item.expr, &sizes)).sum();
+    if joined_size > MAX_GROWTH * all().map(|item| size(&item.expr, &[])).sum::<usize>() {
+        return Ok(None);
+    }
+    let inline = |item: &ProjectionExpr| {
+        replace_columns(Arc::clone(&item.expr), |column| {
+            Arc::clone(&lower.expr()[column.index()].expr)
+        })
+    };
+    let joined = upper.expr().iter().map(inline).collect::<Result<Vec<_>>>()?;
+
+    // Without a mask or a pass, DataFusion's arrangement is as good.
+    let is_ours = |node: &PhysicalExprRef| {
+        is_junction(node)
+            || node.is::<CaseExpr>()
+            || PatternMatch::of(node, &schema).is_some_and(|test| !test.is_comparison)
+    };
+    let keeps_nullability = joined.iter().zip(upper.schema().fields()).all(|(expr, field)| {
+        expr.nullable(&schema).is_ok_and(|is_nullable| is_nullable == field.is_nullable())
+    });
+    if !keeps_nullability || !joined.iter().any(|expr| contains(expr, is_ours)) {
+        return Ok(None);
+    }
+    with_items(upper, joined, Arc::clone(lower.input())).map(Some)
+}
+
+/// They are numbered after the columns, so an expression that has some cannot change its input.
+pub(super) fn has_lambda_variables(expr: &PhysicalExprRef) -> bool {
+    contains(expr, |node| node.is::<LambdaVariable>())
+}
+
+/// The nodes of `expr`, if each column stood for as many as `column_sizes` says.
+fn size(expr: &PhysicalExprRef, column_sizes: &[usize]) -> usize {
+    let mut size = 0;
+    let _infallible = expr.apply(|node| {
+        let column = node.downcast_ref::<Column>();
+        size += column.and_then(|column| column_sizes.get(column.index())).unwrap_or(&1);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    size
+}
 
 pub(crate) fn has_risky_projection(plan: &Plan, options: &ShortCircuitOptions) -> Result<bool> {
     plan.exists(|node| {
@@ -18,10 +131,11 @@ pub(crate) fn has_risky_projection(plan: &Plan, options: &ShortCircuitOptions) -
     })
 }
 
+/// Whether it must stay above a filter: below, it could fail, or do its costly work on more rows.
 pub(crate) fn is_risky(projection: &ProjectionExec, options: &ShortCircuitOptions) -> bool {
     let schema = projection.input().schema();
-    projection
-        .expr()
-        .iter()
-        .any(|column| !Classifier { options }.physical(&column.expr, &schema).is_safe())
+    projection.expr().iter().any(|item| {
+        let traits = Classifier { options }.physical(&item.expr, &schema);
+        !traits.is_safe() || traits.expensive
+    })
 }

@@ -6,22 +6,23 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinSide, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
 };
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, LambdaVariable};
 use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use log::debug;
 
-use super::filter_exec::CompiledFilterExec;
+use super::compiled_exec::{CompiledExec, input_statistics};
+use super::hand_over::hand_over;
 use super::projection::has_risky_projection;
-use super::{async_calls, scan};
+use super::{async_calls, filtered_aggregates, projection, scan};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::functions::Marker;
@@ -46,6 +47,9 @@ pub(crate) struct CompileFilters;
 
 impl PhysicalOptimizerRule for CompileOperators {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let plan = rewrite(plan, config, |plan| {
+            plan.downcast_ref().map_or(Ok(None), |upper| projection::rejoin(upper, config))
+        })?;
         rewrite(plan, config, |plan| {
             if let Some(masked) = async_calls::mask(plan, config)? {
                 return Ok(Some(compile_operator(&masked, config)?.unwrap_or(masked)));
@@ -90,9 +94,16 @@ pub fn fuse_filters(
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = rewrite(plan, config, |plan| {
+        plan.downcast_ref().map_or(Ok(None), |projection| hand_over(projection, config))
+    })?;
     rewrite(plan, config, |plan| {
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             compile_filter(plan, filter, config)
+        } else if let Some(projection) = plan.downcast_ref().filter(|p| projection::is_split(p)) {
+            projection::compile(projection, config)
+        } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+            filtered_aggregates::compile(plan, aggregate, config)
         } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
             with_nested_loop_filter(join, compile_join_filter(join.filter(), config)?)
         } else {
@@ -121,10 +132,7 @@ pub fn shield(
     // No projection is swapped with our filter.
     rewrite(plan, config, |plan| {
         let Some(filter) = plan.downcast_ref::<FilterExec>() else { return Ok(None) };
-        Ok(Some(Arc::new(CompiledFilterExec::try_new(
-            Arc::clone(plan),
-            Arc::clone(filter.predicate()),
-        )?)))
+        Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), Arc::clone(filter.predicate()))?)))
     })
 }
 
@@ -142,7 +150,7 @@ fn rewrite(
 
 fn compile_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-        compile_projection(projection, config)
+        projection::compile(projection, config)
     } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
         scan::lay_out(filter, config)
     } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
@@ -175,26 +183,6 @@ fn compile_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>>
     }
 }
 
-fn compile_projection(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
-    let schema = projection.input().schema();
-    let mut exprs: Vec<ProjectionExpr> = projection.expr().to_vec();
-    let mut has_changed = false;
-    for ProjectionExpr { expr, .. } in &mut exprs {
-        let compiled = Compiler::new(config, &schema).compile(expr, Context::Value)?;
-        has_changed |= !Arc::ptr_eq(&compiled, expr);
-        *expr = compiled;
-    }
-    if !has_changed {
-        return Ok(None);
-    }
-    let input = Arc::clone(projection.input());
-    Ok(Some(Arc::new(ProjectionExec::try_new_with_schema_metadata(
-        exprs,
-        input,
-        &projection.schema(),
-    )?)))
-}
-
 fn compile_filter(
     plan: &Plan,
     filter: &FilterExec,
@@ -202,19 +190,15 @@ fn compile_filter(
 ) -> Result<Option<Plan>> {
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
-    let statistics = match compiler.is_worth_compiling(&Tree::Leaf(Arc::clone(filter.predicate())))
-    {
-        true => {
-            StatisticsContext::new().compute(filter.input().as_ref(), &StatisticsArgs::new()).ok()
-        }
-        false => None,
-    };
+    let traits = compiler.classifier().physical(filter.predicate(), &schema);
+    let statistics =
+        compiler.is_worth_a_junction(traits).then(|| input_statistics(filter)).flatten();
     let compiled = Compiler { statistics: statistics.as_deref(), ..compiler }
-        .compile_predicate(&scan::without_page_filters(filter.predicate()))?;
+        .compile(&scan::without_page_filters(filter.predicate()), Context::Truth)?;
     if Arc::ptr_eq(&compiled, filter.predicate()) {
         return Ok(None);
     }
-    Ok(Some(Arc::new(CompiledFilterExec::try_new(Arc::clone(plan), compiled)?)))
+    Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), compiled)?)))
 }
 
 fn with_expression(filter: &JoinFilter, expression: PhysicalExprRef) -> Option<JoinFilter> {
@@ -230,7 +214,7 @@ fn compile_join_filter(
     let Some(filter) = filter else { return Ok(None) };
     Ok(with_expression(
         filter,
-        Compiler::new(config, filter.schema()).compile_predicate(filter.expression())?,
+        Compiler::new(config, filter.schema()).compile(filter.expression(), Context::Truth)?,
     ))
 }
 

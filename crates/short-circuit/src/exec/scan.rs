@@ -18,10 +18,11 @@ use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, Litera
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 
 use crate::compile::Compiler;
+use crate::compile::spellings::PatternMatch;
 use crate::config::Reorder;
 use crate::eval::PrefilterExpr;
 use crate::functions::Carrier;
-use crate::rewrite::physical::{PatternMatch, contains};
+use crate::rewrite::physical::contains;
 use crate::tree::{Context, Kind, Tree};
 
 pub(crate) fn file_scan(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
@@ -66,7 +67,7 @@ pub(crate) fn lay_out(
     } else if is_sealed(filter.predicate()) {
         // Pruning can see into our node, and not into a carrier.
         let open = |part: &PhysicalExprRef| match is_sealed(part) {
-            true => compiler.compile_predicate(part),
+            true => compiler.compile(part, Context::Truth),
             false => Ok(Arc::clone(part)),
         };
         split_conjunction(filter.predicate()).into_iter().map(open).collect::<Result<_>>()?
@@ -85,8 +86,8 @@ fn stages(
 ) -> Result<Vec<PhysicalExprRef>> {
     let is_light = |conjunct: &Tree<PhysicalExprRef>| {
         compiler.traits(conjunct).is_trivial()
-            || matches!(conjunct, Tree::Leaf(leaf) if PatternMatch::of(leaf)
-                .is_some_and(|found| found.pattern.is_plain() && found.subject.is::<Column>()))
+            || matches!(conjunct, Tree::Leaf(leaf) if PatternMatch::of(leaf, compiler.schema)
+                .is_some_and(|found| found.patterns[0].is_plain() && found.subject.is::<Column>()))
     };
     let may_overtake = compiler.classifier().options.reorder != Reorder::Off;
     let (mut light, mut last) = (Vec::new(), Vec::new());

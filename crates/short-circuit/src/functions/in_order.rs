@@ -5,15 +5,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, NullArray, new_empty_array};
-use arrow::compute::{cast, interleave};
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, NullArray, new_empty_array};
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, HigherOrderFunctionArgs, LambdaArgument, ValueOrLambda};
-use recursive::recursive;
 
 use super::Carrier;
-use crate::eval::{Answer, Progress, Rows, gather, null_on_error, prefilter};
+use crate::eval::{Answer, Gather, Rows, first_not_null, null_on_error, prefilter};
 use crate::tree::Tree;
 
 pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ArrayRef> {
@@ -30,63 +27,26 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
         _ if len == 0 => Ok(new_empty_array(data_type)),
         (Carrier::Junction | Carrier::Held, _) => {
             let tree = Tree::from_shape(Carrier::shape(shape), lambdas)?;
-            Ok(Arc::new(answer(&tree, &Rows::all(len))?.into_array()))
+            let answer =
+                Answer::in_order(&tree, &Rows::all(len), &mut |body, rows| on_rows(body, rows))?;
+            Ok(Arc::new(answer.into_array()))
         }
         (Carrier::Prefilter, [body]) => prefilter(len, &|offset, len| on_slice(body, offset, len)),
         (Carrier::OrNull, [body]) => {
             null_on_error(len, data_type, &|offset, len| on_slice(body, offset, len))
         }
-        (Carrier::Coalesce, _) => coalesce(&lambdas, len, data_type),
+        (Carrier::Coalesce, _) => {
+            first_not_null(&lambdas, &Rows::all(len), data_type, |body, rows| on_rows(body, rows))
+        }
         _ => internal_err!("{carrier:?} does not take {} arguments", lambdas.len()),
     }
 }
 
-#[recursive]
-fn answer(tree: &Tree<&LambdaArgument>, rows: &Rows) -> Result<Answer> {
-    match tree {
-        Tree::Leaf(body) => Answer::read(on_rows(body, rows)?, rows),
-        Tree::Not(inner) => Ok(answer(inner, rows)?.negated(rows)),
-        Tree::Junction(kind, arguments) => {
-            let mut progress = Progress::new(*kind, rows);
-            for argument in arguments {
-                if progress.undecided().is_empty() {
-                    break;
-                }
-                progress
-                    .fold(answer(argument, progress.undecided())?, progress.undecided().count());
-            }
-            Ok(progress.finish())
-        }
-    }
-}
-
-fn coalesce(bodies: &[&LambdaArgument], len: usize, data_type: &DataType) -> Result<ArrayRef> {
-    let mut still_null = Rows::all(len);
-    let mut values: Vec<ArrayRef> = Vec::new();
-    // For each row, the argument that last spoke for it and the row's position there.
-    let mut sources = vec![(0, 0); len];
-    for body in bodies {
-        let value = cast(&on_rows(body, &still_null)?.into_array(still_null.count())?, data_type)?;
-        let nulls = value.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-        if nulls.is_none() && still_null.is_all() {
-            return Ok(value);
-        }
-        let mut position = 0;
-        still_null = still_null.filter(|row| {
-            sources[row] = (values.len(), position);
-            position += 1;
-            nulls.as_ref().is_some_and(|nulls| nulls.is_null(position - 1))
-        });
-        values.push(value);
-        if still_null.is_empty() {
-            break;
-        }
-    }
-    Ok(interleave(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &sources)?)
-}
-
 fn on_rows(body: &LambdaArgument, rows: &Rows) -> Result<ColumnarValue> {
-    evaluate(body, rows.count(), |captures| gather(captures.iter(), rows))
+    evaluate(body, rows.count(), |captures| {
+        let mut gather = Gather::new(rows, captures.len());
+        captures.iter().map(|column| gather.of(column)).collect()
+    })
 }
 
 fn on_slice(body: &LambdaArgument, offset: usize, len: usize) -> Result<ColumnarValue> {

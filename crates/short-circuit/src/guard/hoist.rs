@@ -5,11 +5,12 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, Result};
+use datafusion::common::{Column, DFSchemaRef, HashMap, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr::AggregateFunctionParams;
 use datafusion_expr::{Expr, LogicalPlan, Operator, Projection};
 
+use super::in_common::{has_work, has_work_in_common};
 use super::join_keys::only_when;
 use crate::classify::Classifier;
 use crate::config::Mode;
@@ -18,25 +19,70 @@ use crate::rewrite::logical::{contains, is_async_call, is_junction};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, new_column_name};
 use crate::tree::{Context, Kind, Tree};
 
-/// Whether the physical rule would do better with `expr` than the operator that holds it.
-fn is_worth_hoisting(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
-    use Operator::*;
-    contains(expr, |node| match node {
-        Expr::BinaryExpr(e)
-            if matches!(e.op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch) =>
-        {
-            true
-        }
-        Expr::Like(like) => like.case_insensitive,
-        // DataFusion cannot always tell that rows sorted by these are in their order.
-        Expr::AggregateFunction(call) if has_masked_keys(&call.params) => true,
-        _ if Carrier::of(node) == Some(Carrier::Coalesce) => true,
-        _ => {
-            is_junction(node)
-                && (classifier.options.mode == Mode::ForceEnable
-                    || !classifier.logical(node, schema).is_trivial())
-        }
-    })
+/// Judges the operands of one operator.
+struct Operands<'a> {
+    classifier: Classifier<'a>,
+    schema: DFSchemaRef,
+    /// If so, they all belong in one projection, and so in one program.
+    have_work_in_common: bool,
+}
+
+impl<'a> Operands<'a> {
+    /// `None` for an operator that nothing is moved out of.
+    fn of(plan: &LogicalPlan, classifier: Classifier<'a>) -> Option<Self> {
+        matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_))
+            .then(|| Self {
+                classifier,
+                schema: input_schema(plan),
+                have_work_in_common: has_work_in_common(plan, classifier),
+            })
+    }
+
+    /// Whether the physical rule would do better with `expr` than the operator that holds it.
+    fn is_worth_hoisting(&self, expr: &Expr) -> bool {
+        use Operator::*;
+        let gains_alone = |node: &Expr| match node {
+            Expr::BinaryExpr(e)
+                if matches!(e.op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch) =>
+            {
+                true
+            }
+            Expr::Like(like) => like.case_insensitive,
+            // DataFusion cannot always tell that rows sorted by these are in their order.
+            Expr::AggregateFunction(call) if has_masked_keys(&call.params) => true,
+            _ if Carrier::of(node) == Some(Carrier::Coalesce) => true,
+            _ => {
+                is_junction(node)
+                    && (self.classifier.options.mode == Mode::ForceEnable
+                        || !self.classifier.logical(node, &self.schema).is_trivial())
+            }
+        };
+        (self.have_work_in_common && has_work(expr, self.classifier, &self.schema))
+            || contains(expr, gains_alone)
+    }
+
+    fn needs_mask(&self, argument: &Expr, filter: &Expr) -> bool {
+        let traits = self.classifier.logical(argument, &self.schema);
+        // Some aggregates insist on a constant, such as a percentile.
+        (argument.any_column_refs() || traits.is_volatile())
+            && (!traits.is_safe() || self.is_worth_hoisting(argument))
+            && only_when(Some(filter.clone()), argument.clone()) != *argument
+    }
+
+    fn has_arguments_to_mask(&self, expr: &Expr) -> bool {
+        let (filter, arguments, keys) = match expr {
+            Expr::Alias(alias) => return self.has_arguments_to_mask(&alias.expr),
+            Expr::AggregateFunction(call) => {
+                (&call.params.filter, &call.params.args, &call.params.order_by[..])
+            }
+            Expr::WindowFunction(call) => (&call.params.filter, &call.params.args, &[][..]),
+            _ => return false,
+        };
+        let mut guarded = arguments.iter().chain(keys.iter().map(|key| &key.expr));
+        filter
+            .as_ref()
+            .is_some_and(|filter| guarded.any(|argument| self.needs_mask(argument, filter)))
+    }
 }
 
 fn has_masked_keys(call: &AggregateFunctionParams) -> bool {
@@ -44,8 +90,8 @@ fn has_masked_keys(call: &AggregateFunctionParams) -> bool {
 }
 
 pub(crate) fn has_junctions_to_hoist(plan: &LogicalPlan, classifier: Classifier) -> bool {
-    matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_))
-        && any_expression(plan, |expr| is_worth_hoisting(expr, classifier, &input_schema(plan)))
+    Operands::of(plan, classifier)
+        .is_some_and(|operands| any_expression(plan, |expr| operands.is_worth_hoisting(expr)))
 }
 
 pub(crate) fn hoist_junctions(
@@ -53,8 +99,8 @@ pub(crate) fn hoist_junctions(
     classifier: Classifier,
     config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
+    let Some(operands) = Operands::of(&plan, classifier) else { return Ok(plan) };
     hoist(plan, config, |expr, below| {
-        let schema = Arc::clone(&below.schema);
         let mut expr = expr.unalias_nested().data;
         if let Expr::AggregateFunction(call) = &mut expr
             && has_masked_keys(&call.params)
@@ -64,13 +110,13 @@ pub(crate) fn hoist_junctions(
                 *key = below.column_for(std::mem::take(key));
             }
         }
-        let mut operand = |operand: Expr| match is_worth_hoisting(&operand, classifier, &schema) {
+        let mut operand = |operand: Expr| match operands.is_worth_hoisting(&operand) {
             true => below.column_for(operand),
             false => operand,
         };
         if let Some((filter, _)) = filtered_arguments(&mut expr)
             && is_junction(filter)
-            && is_worth_hoisting(filter, classifier, &schema)
+            && operands.is_worth_hoisting(filter)
         {
             *filter = as_condition(std::mem::take(filter));
         }
@@ -107,27 +153,15 @@ fn filtered_arguments(expr: &mut Expr) -> Option<(&mut Expr, Vec<&mut Expr>)> {
     }
 }
 
-fn needs_mask(argument: &Expr, filter: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
-    let traits = classifier.logical(argument, schema);
-    // Some aggregates insist on a constant, such as a percentile.
-    (argument.any_column_refs() || traits.is_volatile())
-        && (!traits.is_safe() || is_worth_hoisting(argument, classifier, schema))
-        && only_when(Some(filter.clone()), argument.clone()) != *argument
-}
-
-pub(crate) fn has_arguments_to_mask(
-    expr: &Expr,
-    classifier: Classifier,
-    schema: &DFSchema,
-) -> bool {
+pub(crate) fn has_arguments_to_mask(plan: &LogicalPlan, classifier: Classifier) -> bool {
     let has_filter = |node: &Expr| match node {
         Expr::AggregateFunction(call) => call.params.filter.is_some(),
         Expr::WindowFunction(call) => call.params.filter.is_some(),
         _ => false,
     };
-    contains(expr, has_filter)
-        && filtered_arguments(&mut expr.clone()).is_some_and(|(filter, arguments)| {
-            arguments.iter().any(|argument| needs_mask(argument, filter, classifier, schema))
+    any_expression(plan, |expr| contains(expr, has_filter))
+        && Operands::of(plan, classifier).is_some_and(|operands| {
+            any_expression(plan, |expr| operands.has_arguments_to_mask(expr))
         })
 }
 
@@ -138,13 +172,13 @@ pub(crate) fn mask_filtered_arguments(
     classifier: Classifier,
     config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
-    let schema = input_schema(&plan);
-    if !any_expression(&plan, |expr| has_arguments_to_mask(expr, classifier, &schema)) {
+    let is_needed = has_arguments_to_mask(&plan, classifier);
+    let Some(operands) = is_needed.then(|| Operands::of(&plan, classifier)).flatten() else {
         return Ok(plan);
-    }
+    };
     hoist(plan, config, |mut expr, below| {
         if let Some((filter, mut arguments)) = filtered_arguments(&mut expr) {
-            arguments.retain(|argument| needs_mask(argument, filter, classifier, &schema));
+            arguments.retain(|argument| operands.needs_mask(argument, filter));
             if !arguments.is_empty() && !matches!(filter, Expr::Column(_)) {
                 *filter = below.column_for(std::mem::take(filter));
             }
@@ -159,19 +193,22 @@ pub(crate) fn mask_filtered_arguments(
 /// The projection that is being built under a node.
 struct Below<'a> {
     schema: DFSchemaRef,
-    added: Vec<(Expr, String)>,
+    added: Vec<Expr>,
+    /// The names of those that may serve again.
+    names: HashMap<Expr, String>,
     config: &'a dyn OptimizerConfig,
 }
 
 impl Below<'_> {
     fn column_for(&mut self, expr: Expr) -> Expr {
-        if let Some((_, name)) =
-            self.added.iter().find(|(known, _)| *known == expr && !expr.is_volatile())
-        {
+        if let Some(name) = self.names.get(&expr) {
             return Column::from_name(name).into();
         }
         let name = new_column_name(&self.schema, self.config);
-        self.added.push((expr, name.clone()));
+        if !expr.is_volatile() {
+            self.names.insert(expr.clone(), name.clone());
+        }
+        self.added.push(expr.alias(&name));
         Column::from_name(name).into()
     }
 }
@@ -182,14 +219,14 @@ fn hoist(
     mut rewrite: impl FnMut(Expr, &mut Below) -> Result<Expr>,
 ) -> Result<LogicalPlan> {
     let output = Arc::clone(plan.schema());
-    let mut below = Below { schema: input_schema(&plan), added: Vec::new(), config };
+    let mut below =
+        Below { schema: input_schema(&plan), added: Vec::new(), names: HashMap::new(), config };
     let plan = map_keeping_names(plan, |expr| rewrite(expr, &mut below))?;
     if below.added.is_empty() {
         return Ok(plan);
     }
 
-    let added = below.added.into_iter().map(|(expr, name)| expr.alias(name));
-    let exprs: Vec<Expr> = below.schema.iter().map(Expr::from).chain(added).collect();
+    let exprs: Vec<Expr> = below.schema.iter().map(Expr::from).chain(below.added).collect();
     let project = |input| {
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(
             exprs.clone(),

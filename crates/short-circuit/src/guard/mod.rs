@@ -7,6 +7,7 @@ mod correlated;
 mod dictionaries;
 pub(crate) mod dml;
 pub(crate) mod hoist;
+mod in_common;
 pub(crate) mod join_keys;
 mod rule;
 mod seal;

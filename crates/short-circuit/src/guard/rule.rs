@@ -65,9 +65,8 @@ fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
     {
         return false;
     }
-    any_expression(plan, |expr| {
-        is_concerned(expr, classifier, &schema) || has_arguments_to_mask(expr, classifier, &schema)
-    })
+    any_expression(plan, |expr| is_concerned(expr, classifier, &schema))
+        || has_arguments_to_mask(plan, classifier)
 }
 
 /// Whether an earlier pass has sealed all there is to seal. Over a join there may be new keys, and

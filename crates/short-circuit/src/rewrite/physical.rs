@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::expressions::{BinaryExpr, LambdaExpr, LikeExpr, Literal, NotExpr};
+use datafusion_physical_expr::expressions::{BinaryExpr, Column, LambdaExpr, Literal, NotExpr};
 
-use crate::eval::{Pattern, ShortCircuitExpr};
+use crate::eval::ShortCircuitExpr;
 use crate::functions::Carrier;
 use crate::tree::{Kind, Leaf, Top, Tree};
 
@@ -59,7 +60,7 @@ pub(crate) fn is_junction(mut expr: &PhysicalExprRef) -> bool {
     match expr.downcast_ref::<BinaryExpr>() {
         Some(binary) => matches!(binary.op(), Operator::And | Operator::Or),
         None => {
-            expr.is::<ShortCircuitExpr>()
+            expr.downcast_ref().is_some_and(ShortCircuitExpr::is_junction)
                 || Carrier::of_physical(expr).is_some_and(Carrier::is_junction)
         }
     }
@@ -72,44 +73,13 @@ pub(crate) fn contains(
     expr.exists(|node| Ok(is_wanted(node))).unwrap_or_default()
 }
 
-/// A LIKE, ILIKE or regex match against a constant.
-pub(crate) struct PatternMatch<'a> {
-    pub subject: &'a PhysicalExprRef,
-    pub pattern: Pattern,
-    pub is_negated: bool,
-}
-
-impl<'a> PatternMatch<'a> {
-    pub(crate) fn of(expr: &'a PhysicalExprRef) -> Option<Self> {
-        use Operator::*;
-        let (subject, text, is_like, ignores_case, is_negated) = match expr
-            .downcast_ref::<LikeExpr>()
-        {
-            Some(like) => {
-                (like.expr(), like.pattern(), true, like.case_insensitive(), like.negated())
-            }
-            None => {
-                let binary = expr.downcast_ref::<BinaryExpr>()?;
-                let op = binary.op();
-                let is_like = matches!(op, LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch);
-                if !is_like
-                    && !matches!(op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)
-                {
-                    return None;
-                }
-                let ignores_case =
-                    matches!(op, ILikeMatch | NotILikeMatch | RegexIMatch | RegexNotIMatch);
-                let is_negated =
-                    matches!(op, NotLikeMatch | NotILikeMatch | RegexNotMatch | RegexNotIMatch);
-                (binary.left(), binary.right(), is_like, ignores_case, is_negated)
-            }
-        };
-        let text = text.downcast_ref::<Literal>()?.value().try_as_str()??;
-        let pattern = match is_like {
-            true => Pattern::like(text, ignores_case),
-            // An invalid regex is left to Arrow, for DataFusion's own error.
-            false => regex_syntax::parse(text).ok().map(|_| Pattern::regex(text, ignores_case))?,
-        };
-        Some(Self { subject, pattern, is_negated })
-    }
+/// `expr` with another expression in place of each column.
+pub(crate) fn replace_columns(
+    expr: PhysicalExprRef,
+    replacement: impl Fn(&Column) -> PhysicalExprRef,
+) -> Result<PhysicalExprRef> {
+    let replaced = expr.transform_up(|node| {
+        Ok(node.downcast_ref().map(&replacement).map_or(Transformed::no(node), Transformed::yes))
+    });
+    replaced.data()
 }

@@ -1,58 +1,133 @@
-//! The `regex` crate's engine, set up for many short strings.
+//! The `regex` crate's engine, set up for many short strings and held to a budget.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::Result;
 use parking_lot::Mutex;
 use regex_automata::meta::{Cache, Regex};
+use regex_automata::nfa::thompson::WhichCaptures;
 use regex_automata::util::prefilter::Prefilter;
 use regex_automata::{Input, MatchKind};
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look};
 
-/// Compiled regexes. A string matches if any of them does.
+use super::Pattern;
+use super::size::automaton_bytes;
+
+/// For all of one operator's regexes and their scratch space. Some 400 regexes of a browser table
+/// take a third of it on two threads.
+const BUDGET_BYTES: usize = 48 << 20;
+
+/// What the engine holds for a regex or a cache beyond what it reports.
+const UNREPORTED_BYTES: usize = 4 << 10;
+
+/// An ASCII copy of a regex is worth a test of each string if it saves this much of the automaton.
+/// Unicode's `\w` has some 800 ranges, and takes a quarter of a millisecond to compile each time
+/// that it is repeated.
+const MIN_BYTES_SAVED: usize = 4 << 10;
+
+/// The memory that regexes may still keep between batches. One that does not fit is compiled again
+/// for each batch that needs it, as all are in Arrow.
 #[derive(Debug)]
-pub(super) struct Automata {
-    /// One for the whole list, unless together the patterns exceed the engine's size limit.
-    regexes: Vec<Regex>,
+pub(crate) struct Budget(AtomicUsize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new(BUDGET_BYTES)
+    }
+}
+
+impl Budget {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self(AtomicUsize::new(bytes))
+    }
+
+    fn try_take(&self, bytes: usize) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Relaxed);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Automaton {
+    regex: Regex,
     /// Finds the literals that a match must start with.
     pub starts: Option<Prefilter>,
-    /// Taken once per batch. `regex::Regex` takes its scratch space once per string, behind a lock
-    /// for every thread but one.
-    spare_caches: Mutex<Vec<Vec<Cache>>>,
+    /// It is right only for ASCII strings.
+    pub is_for_ascii: bool,
+    /// Scratch space, with its size, is taken once per batch. `regex::Regex` takes it once per
+    /// string, behind a lock for every thread but one. `None` unless the automaton is kept.
+    spare_caches: Option<Mutex<Vec<(Cache, usize)>>>,
 }
 
-impl Automata {
-    pub(super) fn compile(patterns: &[Hir]) -> Result<Self, String> {
-        let builder = Regex::builder();
-        let regexes = match builder.build_many_from_hir(patterns) {
-            Ok(regex) => vec![regex],
-            Err(_) => {
-                let each = |pattern| builder.build_from_hir(pattern).map_err(|e| e.to_string());
-                patterns.iter().map(each).collect::<Result<_, _>>()?
-            }
-        };
+impl Automaton {
+    pub(super) fn compile(pattern: &Pattern, may_be_for_ascii: bool) -> Result<Self> {
+        let whole = pattern.parse()?;
+        // Whether the engine refuses a pattern should not depend on the data.
+        let may_be_refused = pattern.may_be_refused();
+        let narrow = (may_be_for_ascii && !may_be_refused)
+            .then(|| narrowed(&whole))
+            .filter(|narrow| automaton_bytes(narrow) + MIN_BYTES_SAVED < automaton_bytes(&whole));
+        let parsed = narrow.as_ref().unwrap_or(&whole);
+
+        let captures = if may_be_refused { WhichCaptures::All } else { WhichCaptures::Implicit };
+        let regex = Regex::builder()
+            .configure(Regex::config().which_captures(captures))
+            .build_from_hir(parsed)
+            .map_err(|cause| pattern.refusal(&cause))?;
+
         // An anchored search reads only a few bytes of a string that does not match.
-        let is_anchored = |pattern: &Hir| {
-            pattern.properties().look_set_prefix().contains(Look::Start)
-                || pattern.properties().look_set_suffix().contains(Look::End)
-        };
-        let starts = match patterns.iter().all(is_anchored) {
-            true => None,
-            false => Prefilter::from_hirs_prefix(MatchKind::LeftmostFirst, patterns),
-        };
-        let starts = starts.filter(Prefilter::is_fast);
-        Ok(Self { regexes, starts, spare_caches: Mutex::default() })
+        let is_anchored = parsed.properties().look_set_prefix().contains(Look::Start)
+            || parsed.properties().look_set_suffix().contains(Look::End);
+        let starts = (!is_anchored)
+            .then(|| Prefilter::from_hir_prefix(MatchKind::LeftmostFirst, parsed))
+            .flatten()
+            .filter(Prefilter::is_fast);
+        Ok(Self { regex, starts, is_for_ascii: narrow.is_some(), spare_caches: None })
     }
 
-    pub(super) fn searcher(&self) -> Searcher<'_> {
-        let spare = self.spare_caches.lock().pop();
-        let caches =
-            spare.unwrap_or_else(|| self.regexes.iter().map(Regex::create_cache).collect());
-        Searcher { automata: self, caches }
+    /// Puts the automaton in `place`, if the budget allows.
+    pub(super) fn keep_in(mut self, place: &OnceLock<Arc<Self>>, budget: &Budget) -> Arc<Self> {
+        let bytes = self.regex.memory_usage()
+            + self.starts.as_ref().map_or(0, Prefilter::memory_usage)
+            + UNREPORTED_BYTES;
+        if !budget.try_take(bytes) {
+            return Arc::new(self);
+        }
+        self.spare_caches = Some(Mutex::default());
+        let ours = Arc::new(self);
+        let kept = Arc::clone(place.get_or_init(|| Arc::clone(&ours)));
+        if !Arc::ptr_eq(&kept, &ours) {
+            budget.give_back(bytes);
+        }
+        kept
+    }
+
+    /// Lends `search` the automaton with scratch space.
+    pub(super) fn with_searcher<T>(
+        &self,
+        budget: &Budget,
+        search: impl FnOnce(Searcher) -> T,
+    ) -> T {
+        let spare = self.spare_caches.as_ref().and_then(|spares| spares.lock().pop());
+        let (mut cache, bytes) = spare.unwrap_or_else(|| (self.regex.create_cache(), 0));
+        budget.give_back(bytes);
+        let result = search(Searcher { automaton: self, cache: &mut cache });
+
+        let bytes = cache.memory_usage() + UNREPORTED_BYTES;
+        if let Some(spares) = self.spare_caches.as_ref().filter(|_| budget.try_take(bytes)) {
+            spares.lock().push((cache, bytes));
+        }
+        result
     }
 }
 
-/// [`Automata`] with scratch space, which it gives back when dropped.
 pub(super) struct Searcher<'a> {
-    pub automata: &'a Automata,
-    caches: Vec<Cache>,
+    pub automaton: &'a Automaton,
+    cache: &'a mut Cache,
 }
 
 impl Searcher<'_> {
@@ -60,48 +135,23 @@ impl Searcher<'_> {
     #[inline]
     pub(super) fn is_match_from(&mut self, string: &[u8], from: usize) -> bool {
         let input = Input::new(string).range(from..).earliest(true);
-        let mut engines = self.automata.regexes.iter().zip(&mut self.caches);
-        engines.any(|(regex, cache)| regex.search_half_with(cache, &input).is_some())
+        self.automaton.regex.search_half_with(self.cache, &input).is_some()
     }
 }
 
-impl Drop for Searcher<'_> {
-    fn drop(&mut self) {
-        self.automata.spare_caches.lock().push(std::mem::take(&mut self.caches));
-    }
-}
-
-/// Patterns that match the same ASCII strings, if they are much quicker to compile. Unicode's `\w`
-/// has some 800 ranges, and takes a quarter of a millisecond each time that it is repeated.
-pub(super) fn for_ascii(patterns: &[Hir]) -> Option<Vec<Hir>> {
-    // Far above this the engine refuses a pattern, and that should not depend on the data.
-    const MAX_RANGES: usize = 40_000;
-    const MIN_RANGES: usize = 50;
-
-    let mut ranges = 0;
-    let patterns = patterns.iter().map(|pattern| narrowed(pattern, 1, &mut ranges)).collect();
-    (MIN_RANGES..=MAX_RANGES).contains(&ranges).then_some(patterns)
-}
-
-/// Cuts each class down to ASCII, and counts the ranges that this saves in `copies` of `pattern`.
-/// The parser limits the depth.
-fn narrowed(pattern: &Hir, copies: usize, saved: &mut usize) -> Hir {
-    let mut all = |parts: &[Hir]| parts.iter().map(|part| narrowed(part, copies, saved)).collect();
-    match pattern.kind() {
+/// A regex that matches the same ASCII strings. The parser limits the depth.
+fn narrowed(regex: &Hir) -> Hir {
+    let all = |parts: &[Hir]| parts.iter().map(narrowed).collect();
+    match regex.kind() {
         HirKind::Class(Class::Unicode(class)) => {
             let mut ascii = ClassUnicode::new([ClassUnicodeRange::new('\0', '\x7f')]);
             ascii.intersect(class);
-            let ranges = class.ranges().len() - ascii.ranges().len();
-            *saved = saved.saturating_add(ranges.saturating_mul(copies));
             Hir::class(Class::Unicode(ascii))
         }
-        HirKind::Repetition(repeat) => {
-            let times = repeat.max.unwrap_or(repeat.min).max(1) as usize;
-            Hir::repetition(repeat.with(narrowed(&repeat.sub, copies.saturating_mul(times), saved)))
-        }
-        HirKind::Capture(group) => narrowed(&group.sub, copies, saved),
+        HirKind::Repetition(repeat) => Hir::repetition(repeat.with(narrowed(&repeat.sub))),
+        HirKind::Capture(group) => narrowed(&group.sub),
         HirKind::Concat(parts) => Hir::concat(all(parts)),
         HirKind::Alternation(parts) => Hir::alternation(all(parts)),
-        _ => pattern.clone(),
+        _ => regex.clone(),
     }
 }

@@ -1,12 +1,14 @@
-//! What `memchr`, `aho-corasick` and `regex` can each do for a list of patterns.
+//! Runs one search over many strings.
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use memchr::memmem::Finder;
 
-use super::Needle;
+use super::Case;
 use super::regex::Searcher;
+use super::stretch::{Stretch, Strings};
+use crate::eval::Rows;
+use crate::eval::rows::Word;
 
 /// A test of one string, which may also be able to skip over many.
 pub(super) trait Search {
@@ -26,69 +28,6 @@ pub(super) trait Search {
     }
 }
 
-/// A search for plain strings.
-#[derive(Debug)]
-pub(super) enum Plain {
-    Anchored(Anchored),
-    Contains(Box<Finder<'static>>),
-    ContainsAny(AhoCorasick),
-}
-
-#[derive(Debug)]
-pub(super) enum Anchored {
-    Equals(Vec<u8>),
-    StartsWith(Vec<u8>),
-    EndsWith(Vec<u8>),
-}
-
-impl Plain {
-    /// Needles that ignore case are lowered.
-    pub(super) fn new(needles: &[&Needle]) -> Option<Self> {
-        let bytes = |needle: &&Needle| match needle.ignores_case {
-            true => needle.text.to_ascii_lowercase().into_bytes(),
-            false => needle.text.clone().into_bytes(),
-        };
-        match needles {
-            [] => None,
-            [needle] => Some(match (needle.at_start, needle.at_end) {
-                (true, true) => Self::Anchored(Anchored::Equals(bytes(needle))),
-                (true, false) => Self::Anchored(Anchored::StartsWith(bytes(needle))),
-                (false, true) => Self::Anchored(Anchored::EndsWith(bytes(needle))),
-                (false, false) => {
-                    Self::Contains(Box::new(Finder::new(&bytes(needle)).into_owned()))
-                }
-            }),
-            // With an empty needle, the match that `aho-corasick` reports may not be the leftmost.
-            _ if needles.iter().any(|n| n.at_start || n.at_end || n.text.is_empty()) => None,
-            // Only the leftmost kinds get the vectorised prefilter.
-            _ => AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostFirst)
-                .build(needles.iter().map(bytes))
-                .ok()
-                .map(Self::ContainsAny),
-        }
-    }
-}
-
-impl Search for &Anchored {
-    #[inline]
-    fn is_match(&mut self, string: &[u8]) -> bool {
-        match self {
-            Anchored::Equals(needle) => string == needle,
-            Anchored::StartsWith(needle) => string.starts_with(needle),
-            Anchored::EndsWith(needle) => string.ends_with(needle),
-        }
-    }
-
-    fn can_skip(&self) -> bool {
-        false
-    }
-
-    fn next_hit(&self, _: &[u8]) -> Option<Range<usize>> {
-        None
-    }
-}
-
 impl Search for &Finder<'_> {
     #[inline]
     fn is_match(&mut self, string: &[u8]) -> bool {
@@ -101,18 +40,6 @@ impl Search for &Finder<'_> {
     }
 }
 
-impl Search for &AhoCorasick {
-    #[inline]
-    fn is_match(&mut self, string: &[u8]) -> bool {
-        AhoCorasick::is_match(self, string)
-    }
-
-    #[inline]
-    fn next_hit(&self, bytes: &[u8]) -> Option<Range<usize>> {
-        self.find(bytes).map(|hit| hit.range())
-    }
-}
-
 impl Search for Searcher<'_> {
     #[inline]
     fn is_match(&mut self, string: &[u8]) -> bool {
@@ -120,16 +47,100 @@ impl Search for Searcher<'_> {
     }
 
     fn can_skip(&self) -> bool {
-        self.automata.starts.is_some()
+        self.automaton.starts.is_some()
     }
 
     #[inline]
     fn next_hit(&self, bytes: &[u8]) -> Option<Range<usize>> {
-        self.automata.starts.as_ref()?.find(bytes, (0..bytes.len()).into()).map(Range::from)
+        self.automaton.starts.as_ref()?.find(bytes, (0..bytes.len()).into()).map(Range::from)
     }
 
     #[inline]
     fn confirms(&mut self, string: &[u8], hit: Range<usize>) -> bool {
         self.is_match_from(string, hit.start)
     }
+}
+
+/// Those of `rows` that match, for a search that wants ASCII strings, in `case` if one is given.
+/// The rows that it does not judge go to `others`: those beyond ASCII, or `longest` bytes.
+pub(super) fn among_ascii<'a>(
+    mut search: impl Search,
+    strings: impl Strings<'a>,
+    rows: &Rows,
+    (case, longest): (Option<Case>, usize),
+    others: &mut Rows,
+) -> Rows {
+    let mut scratch = Vec::new();
+    rows.filter_words(|word| {
+        let stretch = Stretch::of(strings, word).filter(|stretch| stretch.bytes.is_ascii());
+        let (found, rest) = stretch.map_or((word.none(), word), |stretch| {
+            let bytes = in_case(case, stretch.bytes, &mut scratch);
+            (in_stretch(&mut search, strings, &stretch, bytes), word.without(stretch.rows))
+        });
+        found.or(rest.filter(|row| {
+            let string = strings.value(row).as_bytes();
+            if string.len() > longest || !string.is_ascii() {
+                others.insert(row);
+                return false;
+            }
+            search.is_match(in_case(case, string, &mut scratch))
+        }))
+    })
+}
+
+#[inline]
+fn in_case<'b>(case: Option<Case>, ascii: &'b [u8], scratch: &'b mut Vec<u8>) -> &'b [u8] {
+    scratch.clear();
+    match case {
+        Some(Case::Lower) => scratch.extend(ascii.iter().map(u8::to_ascii_lowercase)),
+        Some(Case::Upper) => scratch.extend(ascii.iter().map(u8::to_ascii_uppercase)),
+        None => return ascii,
+    }
+    scratch
+}
+
+/// Those of `rows` that match, for a search that takes any string as it is.
+pub(super) fn as_they_are<'a>(
+    mut search: impl Search,
+    strings: impl Strings<'a>,
+    rows: &Rows,
+) -> Rows {
+    // Each hit ends a search, so among many matches a stretch only adds to the work.
+    let mut are_matches_rare = true;
+    rows.filter_words(|word| {
+        let may_skip = are_matches_rare && search.can_skip();
+        let stretch = may_skip.then(|| Stretch::of(strings, word)).flatten();
+        let (found, rest) = stretch.map_or((word.none(), word), |stretch| {
+            let found = in_stretch(&mut search, strings, &stretch, stretch.bytes);
+            (found, word.without(stretch.rows))
+        });
+        let found = found.or(rest.filter(|row| search.is_match(strings.value(row).as_bytes())));
+        are_matches_rare = found.count() * 2 < word.count();
+        found
+    })
+}
+
+/// The rows of `stretch` that match. `bytes` is its own, or a copy in another case.
+#[inline]
+fn in_stretch<'a>(
+    search: &mut impl Search,
+    strings: impl Strings<'a>,
+    stretch: &Stretch<'a>,
+    bytes: &[u8],
+) -> Word {
+    if !search.can_skip() {
+        return stretch.rows.filter(|row| search.is_match(&bytes[stretch.place(strings, row)]));
+    }
+    let mut hit = search.next_hit(bytes);
+    stretch.rows.filter(|row| {
+        let place = stretch.place(strings, row);
+        if hit.as_ref().is_some_and(|hit| hit.start < place.start) {
+            let next = search.next_hit(&bytes[place.start..]);
+            hit = next.map(|hit| place.start + hit.start..place.start + hit.end);
+        }
+        hit.as_ref().is_some_and(|hit| {
+            let within = hit.start - place.start..hit.end - place.start;
+            hit.start <= place.end && search.confirms(&bytes[place], within)
+        })
+    })
 }

@@ -26,6 +26,23 @@ pub(super) trait Strings<'a>: ArrayAccessor<Item = &'a str> + Copy {
     fn buffer(self, index: usize) -> &'a [u8];
 }
 
+/// Evaluates `$body` with `$strings` as the [`Strings`] that it is.
+macro_rules! with_strings {
+    ($strings:ident => $body:expr) => {{
+        use arrow::array::AsArray;
+        if let Some($strings) = $strings.as_string_view_opt() {
+            $body
+        } else if let Some($strings) = $strings.as_string_opt::<i32>() {
+            $body
+        } else if let Some($strings) = $strings.as_string_opt::<i64>() {
+            $body
+        } else {
+            datafusion::common::internal_err!("a pattern cannot match {}", $strings.data_type())
+        }
+    }};
+}
+pub(super) use with_strings;
+
 impl<'a, O: OffsetSizeTrait> Strings<'a> for &'a GenericStringArray<O> {
     #[inline]
     fn place(self, row: usize) -> Option<(usize, Range<usize>)> {

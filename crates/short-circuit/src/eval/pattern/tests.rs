@@ -7,18 +7,24 @@ use arrow::array::{
     StringViewBuilder, UInt32Array,
 };
 use arrow::compute::kernels::comparison::{ilike, like, regexp_is_match_scalar};
-use arrow::compute::{cast, or, take};
+use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use datafusion::functions::string::{lower, upper};
 use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use fastrand::Rng;
 
-use super::{Case, Pattern, PatternList};
+use super::{Budget, Case, Findings, Pattern, PatternSet};
+use crate::config::Clock;
 use crate::eval::Rows;
+use crate::eval::meter::Ledger;
 
 /// Letters whose case folding leaves ASCII or changes length, and all that is special in a pattern.
-const PIECES: [&str; 24] = [
+const PIECES: [&str; 28] = [
+    "Σ",
+    "é",
+    "É",
+    "–",
     "a",
     "a",
     "b",
@@ -45,9 +51,39 @@ const PIECES: [&str; 24] = [
     "a long run of plain text",
 ];
 
-const REGEX_PIECES: [&str; 24] = [
-    "ab", "aba", "long run", r"\W", r"\d{0,2}", r"\B", "a", "b", "k", "S", "σ", ".", ".*", "a+",
-    "^", "$", "|", "[a-k]", r"\w", r"\b", "(?m)", "(?s)", "(?-i)", "(ab)?",
+const REGEX_PIECES: [&str; 32] = [
+    "(aba|kS|É)",
+    "[Ss]",
+    "[ßK–]",
+    "(ab|)",
+    "(?:bk){2,}",
+    "(?-u:[ab])",
+    ".{0,9}",
+    "plain",
+    "ab",
+    "aba",
+    "long run",
+    r"\W",
+    r"\d{0,2}",
+    r"\B",
+    "a",
+    "b",
+    "k",
+    "S",
+    "σ",
+    ".",
+    ".*",
+    "a+",
+    "^",
+    "$",
+    "|",
+    "[a-k]",
+    r"\w",
+    r"\b",
+    "(?m)",
+    "(?s)",
+    "(?-i)",
+    "(ab)?",
 ];
 
 fn text(rng: &mut Rng, pieces: &[&str], most: usize) -> String {
@@ -65,7 +101,7 @@ fn random_pattern(
     if style == 3 {
         let regex = text(rng, &REGEX_PIECES, 4);
         let expected = regexp_is_match_scalar(strings, &regex, ignores_case.then_some("i"));
-        return (Pattern::regex(&regex, ignores_case), expected.unwrap());
+        return (Pattern::regex(&regex, ignores_case.then_some("i")).unwrap(), expected.unwrap());
     }
     let [before, after] = [(); 2].map(|()| if rng.u8(..4) > 0 { "%" } else { "" });
     let pattern = format!("{before}{}{after}", text(rng, pieces, 3));
@@ -80,7 +116,7 @@ fn scattered_views(strings: &StringArray, rng: &mut Rng) -> ArrayRef {
     let mut kept = Vec::new();
     for string in strings {
         if rng.u8(..8) == 0 {
-            views.append_value(text(rng, &PIECES[..6], 30));
+            views.append_value(text(rng, &PIECES[4..10], 30));
         }
         kept.push(views.len() as u32);
         views.append_option(string);
@@ -101,52 +137,90 @@ fn converted(strings: &StringArray, conversion: Option<Case>) -> StringArray {
     call.unwrap().evaluate(&batch).unwrap().into_array(strings.len()).unwrap().as_string().clone()
 }
 
-#[test]
-fn pattern_lists_match_what_arrow_matches() {
-    let dictionary = DataType::Dictionary(Box::new(DataType::Int16), Box::new(DataType::Utf8));
-    let types = [DataType::Utf8, DataType::LargeUtf8, DataType::Utf8View, dictionary];
-    let mut rng = Rng::with_seed(7);
-    let mut matches = 0;
-    for _ in 0..2000 {
-        // Arrow takes other paths when everything is ASCII, and so do we.
-        let pieces: Vec<&str> = if rng.bool() {
-            PIECES.to_vec()
-        } else {
-            PIECES.into_iter().filter(|p| p.is_ascii()).collect()
-        };
-        // A view holds a short string itself, and points at a long one.
-        let most = [6, 30][rng.usize(..2)];
-        let strings: StringArray =
-            (0..150).map(|_| (rng.u8(..8) > 0).then(|| text(&mut rng, &pieces, most))).collect();
-        let conversion = [None, None, Some(Case::Lower), Some(Case::Upper)][rng.usize(..4)];
-        let converted = converted(&strings, conversion);
-        let style = rng.u8(..4);
-        let (patterns, expected): (Vec<_>, Vec<_>) = (0..rng.usize(1..4))
-            .map(|_| random_pattern(&mut rng, style, &pieces, &converted))
-            .unzip();
-        let expected = expected.into_iter().reduce(|a, b| or(&a, &b).unwrap()).unwrap();
+/// Asks a set of up to `most_patterns` about many subsets of them and of the rows. Gives the number
+/// of matches that were compared.
+fn compare_with_arrow(rng: &mut Rng, most_patterns: usize, len: usize) -> usize {
+    // Arrow takes other paths when everything is ASCII, and so do we.
+    let is_ascii = rng.bool();
+    let pieces: Vec<&str> = PIECES.into_iter().filter(|p| p.is_ascii() || !is_ascii).collect();
+    // A view holds a short string itself, and points at a long one.
+    let most = [6, 6, 30, 30, 900][rng.usize(..5)];
+    let values: Vec<String> =
+        (0..[20, len][rng.usize(..2)]).map(|_| text(rng, &pieces, most)).collect();
+    let strings: StringArray =
+        (0..len).map(|_| (rng.u8(..8) > 0).then(|| &values[rng.usize(..values.len())])).collect();
 
-        let list = PatternList::new(patterns, conversion);
-        let (offset, density) = (rng.usize(..9), [1, 2, 3, 4, 4][rng.usize(..5)]);
-        let rows = Rows::all(150 - offset).filter(|_| rng.u8(..4) < density);
-        let strings: ArrayRef = Arc::new(strings);
-        let mut columns = types.iter().map(|t| cast(&strings, t).unwrap()).collect::<Vec<_>>();
-        columns.push(scattered_views(strings.as_string(), &mut rng));
-        for column in columns {
-            let (data_type, column) = (column.data_type(), column.slice(offset, 150 - offset));
-            let actual = list.answer(&column, &rows).unwrap().into_array();
-            let (actual, expected): (Vec<_>, Vec<_>) =
-                (actual.iter().collect(), expected.iter().skip(offset).collect());
-            rows.for_each(|row| {
-                let string = strings.as_string::<i32>().value(offset + row);
-                assert_eq!(
-                    actual[row], expected[row],
-                    "{string:?} as {data_type} in {conversion:?} against {:?}",
-                    list.patterns
-                );
-                matches += usize::from(expected[row] == Some(true));
-            });
-        }
+    let conversions = [None, Some(Case::Lower), Some(Case::Upper)];
+    let subjects = conversions.map(|conversion| converted(&strings, conversion));
+    let (patterns, expected): (Vec<_>, Vec<_>) = (0..rng.usize(1..=most_patterns))
+        .map(|_| {
+            let (subject, style) = (rng.usize(..5) % 3, rng.u8(..4));
+            let (pattern, expected) = random_pattern(rng, style, &pieces, &subjects[subject]);
+            (pattern.after(conversions[subject]), expected)
+        })
+        .unzip();
+
+    let budget =
+        Arc::new([Budget::default(), Budget::new(20_000)].into_iter().nth(rng.usize(..2)).unwrap());
+    let set = PatternSet::new(patterns.clone(), 1, budget, Clock::default());
+    let set = if rng.u8(..3) > 0 { set.always_passing() } else { set };
+    let offset = rng.usize(..9);
+    let column = match rng.usize(..4) {
+        3 => scattered_views(&strings, rng),
+        i => cast(&strings, &[DataType::Utf8, DataType::LargeUtf8, DataType::Utf8View][i]).unwrap(),
+    };
+    let column = column.slice(offset, len - offset);
+
+    let (mut findings, mut matches) = (Findings::default(), 0);
+    for first in 0..patterns.len() {
+        let others = (0..rng.usize(..3)).map(|_| rng.usize(..patterns.len()));
+        let asked: Vec<usize> = others.chain([first]).collect();
+        let density = [1, 2, 3, 4, 4][rng.usize(..5)];
+        let rows = Rows::all(len - offset).filter(|_| rng.u8(..4) < density);
+        let is_ruled_out = set.rules_out(&asked, &rows, &findings);
+        let actual =
+            set.matching(&asked, &column, &rows, &mut findings, &mut Ledger::default()).unwrap();
+        assert!(actual.is_within(&rows) && (actual.is_empty() || !is_ruled_out));
+        rows.for_each(|row| {
+            let matches_it =
+                |&i: &usize| expected[i].is_valid(offset + row) && expected[i].value(offset + row);
+            assert_eq!(
+                actual.contains(row),
+                asked.iter().any(matches_it),
+                "{:?} as {} against {:?}",
+                strings.value(offset + row),
+                column.data_type(),
+                asked.iter().map(|&i| &patterns[i]).collect::<Vec<_>>()
+            );
+        });
+        matches += actual.count();
     }
+    matches
+}
+
+#[test]
+fn a_few_patterns_match_what_arrow_matches() {
+    let mut rng = Rng::with_seed(7);
+    let matches: usize = (0..700).map(|_| compare_with_arrow(&mut rng, 6, 150)).sum();
     assert!(matches > 10_000, "only {matches} matches were compared");
+}
+
+#[test]
+fn large_sets_match_what_arrow_matches() {
+    let mut rng = Rng::with_seed(8);
+    let matches: usize = (0..10).map(|_| compare_with_arrow(&mut rng, 1500, 400)).sum();
+    assert!(matches > 10_000, "only {matches} matches were compared");
+}
+
+#[test]
+fn literals_past_the_limit_of_the_index_are_searched_alone() {
+    let long = |n: usize| format!("{n:04}").repeat(1 << 17);
+    let patterns = (0..10).map(|n| Pattern::like(&format!("{}%", long(n)), false));
+    let set =
+        PatternSet::new(patterns.collect(), 1, Arc::default(), Clock::default()).always_passing();
+    let column: ArrayRef = Arc::new(StringArray::from(vec![long(0), long(9), long(10)]));
+    let (all, mut findings): (Vec<usize>, _) = ((0..10).collect(), Findings::default());
+    let found = set.matching(&all, &column, &Rows::all(3), &mut findings, &mut Ledger::default());
+    assert_eq!(found.unwrap().iter().collect::<Vec<_>>(), [0, 1]);
+    assert!(set.searches.rows() > 0);
 }

@@ -1,4 +1,4 @@
-//! A filter that runs a compiled predicate and has the properties of the written one.
+//! An operator that runs in a compiled form, and has the properties of the written one.
 //!
 //! `FilterExec` learns from `a = 5` that `a` is constant, and by the time that we compile, a sort on
 //! `a` may have been removed on the strength of it. It can learn nothing from our node.
@@ -12,42 +12,55 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::{CardinalityEffect, replace_children_if_necessary};
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use datafusion_physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, PlanProperties,
+};
+use datafusion_physical_expr::{OrderingRequirements, PhysicalExprRef};
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(Debug)]
-pub(crate) struct CompiledFilterExec {
-    written: Arc<dyn ExecutionPlan>,
-    compiled: FilterExec,
+pub(crate) struct CompiledExec {
+    written: Plan,
+    compiled: Plan,
+    /// Whether EXPLAIN shows the compiled form.
+    is_shown: bool,
 }
 
-impl CompiledFilterExec {
+impl CompiledExec {
     /// `written` is a `FilterExec`, and `predicate` means the same as its own.
-    pub(super) fn try_new(
-        written: Arc<dyn ExecutionPlan>,
-        predicate: PhysicalExprRef,
-    ) -> Result<Self> {
+    pub(super) fn filter(written: Plan, predicate: PhysicalExprRef) -> Result<Self> {
         let Some(filter) = written.downcast_ref::<FilterExec>() else {
             return internal_err!("{} is not a filter", written.name());
         };
-        let compiled = FilterExecBuilder::from(filter).with_predicate(predicate).build()?;
-        Ok(Self { written, compiled })
+        let compiled = Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?);
+        Ok(Self { written, compiled, is_shown: true })
+    }
+
+    /// `compiled` gives the rows that `written` would, and has nothing more to tell a reader.
+    pub(super) fn unseen(written: Plan, compiled: Plan) -> Self {
+        Self { written, compiled, is_shown: false }
     }
 }
 
-impl DisplayAs for CompiledFilterExec {
+/// What is known of the rows that reach `filter`, for the first order.
+pub(super) fn input_statistics(filter: &FilterExec) -> Option<Arc<Statistics>> {
+    StatisticsContext::new().compute(filter.input().as_ref(), &StatisticsArgs::new()).ok()
+}
+
+impl DisplayAs for CompiledExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
-        self.compiled.fmt_as(format, f)
+        if self.is_shown { &self.compiled } else { &self.written }.fmt_as(format, f)
     }
 }
 
-impl ExecutionPlan for CompiledFilterExec {
+impl ExecutionPlan for CompiledExec {
     fn name(&self) -> &str {
         self.compiled.name()
     }
 
-    /// Whoever looks for a `FilterExec` finds the written one, which guards without us.
+    /// Whoever looks for a stock operator finds the written one, which guards without us.
     fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
         Some(self.written.as_ref())
     }
@@ -64,8 +77,9 @@ impl ExecutionPlan for CompiledFilterExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let written = replace_children_if_necessary(Arc::clone(&self.written), children)?;
-        Ok(Arc::new(Self::try_new(written, Arc::clone(self.compiled.predicate()))?))
+        let written = replace_children_if_necessary(Arc::clone(&self.written), children.clone())?;
+        let compiled = replace_children_if_necessary(Arc::clone(&self.compiled), children)?;
+        Ok(Arc::new(Self { written, compiled, ..*self }))
     }
 
     fn apply_expressions(
@@ -73,6 +87,14 @@ impl ExecutionPlan for CompiledFilterExec {
         f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         self.written.apply_expressions(f)
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        self.written.input_distribution_requirements()
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        self.written.required_input_ordering()
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
@@ -112,8 +134,8 @@ impl ExecutionPlan for CompiledFilterExec {
     }
 
     fn with_fetch(&self, fetch: Option<usize>) -> Option<Arc<dyn ExecutionPlan>> {
-        let limited =
-            Self::try_new(self.written.with_fetch(fetch)?, Arc::clone(self.compiled.predicate()));
-        limited.ok().map(|filter| Arc::new(filter) as _)
+        let (written, compiled) =
+            (self.written.with_fetch(fetch)?, self.compiled.with_fetch(fetch)?);
+        Some(Arc::new(Self { written, compiled, ..*self }))
     }
 }

@@ -1,0 +1,297 @@
+//! Turns a graph's nodes into the values, slots and passes of a program.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{HashMap, HashSet, Result};
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::expressions::{Column, LambdaVariable};
+use recursive::recursive;
+
+use super::graph::{Form, Graph, Id, StringTest};
+use super::survey::Survey;
+use crate::eval::{
+    Budget, Formula, Output, Pass, Pattern, PatternSet, Program, Slot, Source, Value,
+};
+use crate::tree::{Context, Tree};
+
+pub(super) struct Builder<'g> {
+    pub graph: &'g Graph<'g>,
+    pub survey: &'g Survey<'g>,
+    outputs: Vec<Output>,
+    slots: Vec<Slot>,
+    slot_of: HashMap<Id, usize>,
+    computed_slots: usize,
+    passes: Vec<PassDraft>,
+    pass_of: HashMap<Id, usize>,
+}
+
+struct PassDraft {
+    subject: usize,
+    /// Each pattern with its number.
+    patterns: HashMap<Pattern, usize>,
+    readers: usize,
+}
+
+/// The slots that a formula reads, in the order of its columns.
+#[derive(Default)]
+struct Columns {
+    slots: Vec<usize>,
+    position_of: HashMap<usize, usize>,
+}
+
+impl<'g> Builder<'g> {
+    pub(super) fn new(graph: &'g Graph<'g>, survey: &'g Survey<'g>) -> Self {
+        Self {
+            graph,
+            survey,
+            outputs: Vec::new(),
+            slots: Vec::new(),
+            slot_of: HashMap::new(),
+            computed_slots: 0,
+            passes: Vec::new(),
+            pass_of: HashMap::new(),
+        }
+    }
+
+    /// Adds the output for node `id`, whose value `build` gives.
+    pub(super) fn add_output(
+        &mut self,
+        id: Id,
+        written: Tree<PhysicalExprRef>,
+        build: impl FnOnce(&mut Self) -> Result<Value>,
+    ) -> Result<()> {
+        let (first_slot, first_pass) = (self.slots.len(), self.passes.len());
+        let value = build(self)?;
+
+        // The written form may read more than the value does, as in `lower(s) LIKE ...`.
+        let (mut stack, mut seen, mut inputs) = (vec![id], HashSet::new(), Vec::new());
+        while let Some(id) = stack.pop() {
+            if seen.insert(id) {
+                match &self.graph[id].form {
+                    Form::Input => inputs.push(self.slot(id)?),
+                    form => stack.extend(form.parts().into_iter().rev()),
+                }
+            }
+        }
+        self.outputs.push(Output {
+            value,
+            field: Arc::new(self.field(id)?.with_name("short_circuit")),
+            traits: self.graph[id].traits,
+            written,
+            inputs,
+            introduces: (first_slot..self.slots.len(), first_pass..self.passes.len()),
+        });
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Program {
+        let (options, budget) = (self.graph.compiler.options, Arc::new(Budget::default()));
+        let passes = self.passes.into_iter().map(|PassDraft { subject, patterns, readers }| {
+            let mut patterns: Vec<(Pattern, usize)> = patterns.into_iter().collect();
+            patterns.sort_unstable_by_key(|&(_, number)| number);
+            let patterns = patterns.into_iter().map(|(pattern, _)| pattern).collect();
+            let (budget, clock) = (Arc::clone(&budget), options.clock().clone());
+            Pass { subject, patterns: PatternSet::new(patterns, readers, budget, clock) }
+        });
+        Program::new(self.outputs, self.slots, passes.collect(), options.clone())
+    }
+
+    /// The value of a node, for one of its readers.
+    pub(super) fn value(&mut self, id: Id, context: Context) -> Result<Value> {
+        match self.survey.is_shared(id) {
+            true => self.formula(&Tree::Leaf(id)).map(Value::Formula),
+            false => self.computation(id, context),
+        }
+    }
+
+    #[recursive]
+    fn computation(&mut self, id: Id, context: Context) -> Result<Value> {
+        let graph = self.graph;
+        if !self.is_step(id) {
+            let mut columns = Columns::default();
+            let expr = self.rebuilt(id, &mut columns)?;
+            return self.close(expr, columns, graph[id].traits.expensive).map(Value::Formula);
+        }
+        let data_type = || graph[id].expr.data_type(graph.compiler.schema);
+        Ok(match &graph[id].form {
+            Form::Case { branches, otherwise } => {
+                let branches = branches.iter().map(|&[when, then]| {
+                    Ok((self.condition(when, Context::Truth)?, self.value(then, Context::Value)?))
+                });
+                let branches = branches.collect::<Result<_>>()?;
+                let otherwise =
+                    otherwise.map(|value| self.value(value, Context::Value)).transpose()?;
+                Value::Case {
+                    branches,
+                    otherwise: otherwise.map(Box::new),
+                    data_type: data_type()?,
+                }
+            }
+            Form::Coalesce(arguments) => {
+                let arguments = arguments.iter().map(|&value| self.value(value, Context::Value));
+                Value::Coalesce {
+                    arguments: arguments.collect::<Result<_>>()?,
+                    data_type: data_type()?,
+                }
+            }
+            Form::Junction(tree) => Value::Condition(Box::new(self.argument(tree, context)?)),
+            _ => Value::Condition(Box::new(self.argument(&Tree::Leaf(id), context)?)),
+        })
+    }
+
+    /// Whether the node itself is evaluated by us, and not by DataFusion within a formula.
+    fn is_step(&self, id: Id) -> bool {
+        let is_lazy = matches!(
+            self.graph[id].form,
+            Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_)
+        );
+        (is_lazy || self.survey.test(id).is_some()) && self.survey.needs_program(id)
+    }
+
+    /// DataFusion's evaluation of `tree`, with a column for each part that is ours.
+    pub(super) fn formula(&mut self, tree: &Tree<Id>) -> Result<Formula> {
+        let mut columns = Columns::default();
+        let expr = tree.clone().try_map(&mut |leaf| self.operand(leaf, &mut columns))?.into_plain();
+        let computes = |&leaf: &Id| self.graph[leaf].traits.expensive && !self.has_slot(leaf);
+        self.close(expr, columns, tree.leaves().any(computes))
+    }
+
+    fn has_slot(&self, id: Id) -> bool {
+        self.graph[id].form == Form::Input || self.survey.is_shared(id) || self.is_step(id)
+    }
+
+    /// Whether a formula for `tree` reads nothing that we have to compute.
+    pub(super) fn is_all_datafusion(&self, tree: &Tree<Id>) -> bool {
+        !tree.leaves().any(|&leaf| self.survey.needs_program(leaf))
+    }
+
+    fn operand(&mut self, id: Id, columns: &mut Columns) -> Result<PhysicalExprRef> {
+        if !self.has_slot(id) {
+            return self.rebuilt(id, columns);
+        }
+        let slot = self.slot(id)?;
+        let position = *columns.position_of.entry(slot).or_insert_with(|| {
+            columns.slots.push(slot);
+            columns.slots.len() - 1
+        });
+        Ok(Arc::new(Column::new(self.slots[slot].field.name(), position)))
+    }
+
+    /// The node's expression over `columns`.
+    #[recursive]
+    fn rebuilt(&mut self, id: Id, columns: &mut Columns) -> Result<PhysicalExprRef> {
+        let (graph, expr) = (self.graph, Arc::clone(&self.graph[id].expr));
+        match &graph[id].form {
+            Form::Call(children) if children.is_empty() => Ok(expr),
+            Form::Call(children) => {
+                let children = children.iter().map(|&child| self.operand(child, columns));
+                expr.with_new_children(children.collect::<Result<_>>()?)
+            }
+            Form::Junction(tree) => {
+                Ok(tree.clone().try_map(&mut |leaf| self.operand(leaf, columns))?.into_plain())
+            }
+            Form::Input | Form::Opaque(_) | Form::Case { .. } | Form::Coalesce(_) => {
+                let substituted = expr.transform_down(|node| {
+                    let Some(input) = graph.input(&node) else { return Ok(Transformed::no(node)) };
+                    Ok(Transformed::new(
+                        self.operand(input, columns)?,
+                        true,
+                        TreeNodeRecursion::Jump,
+                    ))
+                });
+                substituted.data()
+            }
+        }
+    }
+
+    fn close(
+        &self,
+        expr: PhysicalExprRef,
+        columns: Columns,
+        is_expensive: bool,
+    ) -> Result<Formula> {
+        let slots = columns.slots;
+        // A lambda's variables must be numbered after all the columns, and there may be more now.
+        let expr = expr.transform_up(|node| {
+            let Some(variable) = node.downcast_ref::<LambdaVariable>() else {
+                return Ok(Transformed::no(node));
+            };
+            let moved =
+                LambdaVariable::new(variable.index() + slots.len(), Arc::clone(variable.field()));
+            Ok(Transformed::yes(Arc::new(moved) as _))
+        });
+        let fields: Vec<FieldRef> =
+            slots.iter().map(|&s| Arc::clone(&self.slots[s].field)).collect();
+        Ok(Formula {
+            expr: expr.data()?,
+            schema: Arc::new(Schema::new(fields)),
+            slots,
+            is_expensive,
+        })
+    }
+
+    pub(super) fn slot(&mut self, id: Id) -> Result<usize> {
+        if let Some(&slot) = self.slot_of.get(&id) {
+            return Ok(slot);
+        }
+        let (name, source) = if self.graph[id].form == Form::Input {
+            let input = Arc::clone(&self.graph[id].expr);
+            (fmt_sql(input.as_ref()).to_string(), Source::Input(Arc::clone(&input)))
+        } else {
+            let value = self.computation(id, Context::Value)?;
+            let is_kept = self.survey.is_shared(id) || self.survey.tests_of(id) > 0;
+            self.computed_slots += 1;
+            let name = format!("${}", self.computed_slots);
+            (
+                name,
+                if is_kept {
+                    Source::shared(value, self.survey.uses(id))
+                } else {
+                    Source::Step(value)
+                },
+            )
+        };
+        let field = Arc::new(self.field(id)?.with_name(name).with_nullable(true));
+        self.slots.push(Slot { field, source });
+        self.slot_of.insert(id, self.slots.len() - 1);
+        Ok(self.slots.len() - 1)
+    }
+
+    pub(super) fn is_input(&self, slot: usize) -> bool {
+        matches!(self.slots[slot].source, Source::Input(_))
+    }
+
+    fn field(&self, id: Id) -> Result<Field> {
+        let (graph, schema) = (self.graph, self.graph.compiler.schema);
+        let Form::Junction(tree) = &graph[id].form else {
+            return Ok(graph[id].expr.return_field(schema)?.as_ref().clone());
+        };
+        let is_nullable =
+            tree.leaves().any(|&leaf| graph[leaf].expr.nullable(schema).unwrap_or(true));
+        Ok(Field::new("", DataType::Boolean, is_nullable))
+    }
+
+    /// The pass for one more reader, which asks about `tests` of one subject, and the numbers of
+    /// their patterns there.
+    pub(super) fn pass_for(
+        &mut self,
+        subject: Id,
+        tests: &[&StringTest],
+    ) -> Result<(usize, Vec<usize>)> {
+        let slot = self.slot(subject)?;
+        let number = *self.pass_of.entry(subject).or_insert_with(|| {
+            self.passes.push(PassDraft { subject: slot, patterns: HashMap::new(), readers: 0 });
+            self.passes.len() - 1
+        });
+        let pass = &mut self.passes[number];
+        pass.readers += 1;
+        let patterns = tests.iter().flat_map(|test| &test.patterns).map(|pattern| {
+            let next = pass.patterns.len();
+            *pass.patterns.entry(pattern.clone()).or_insert(next)
+        });
+        Ok((number, patterns.collect()))
+    }
+}

@@ -1,0 +1,306 @@
+//! An operator's expressions as one graph, in which equal subexpressions are one node.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{HashMap, Result};
+use datafusion_expr::{ExpressionPlacement, Operator};
+use datafusion_physical_expr::expressions::{
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LambdaExpr,
+    LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr, lit,
+};
+use datafusion_physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarFunctionExpr};
+use recursive::recursive;
+
+use super::Compiler;
+use super::spellings::{PatternMatch, built_in_call};
+use crate::eval::{Pattern, ShortCircuitExpr};
+use crate::functions::Carrier;
+use crate::learn::Traits;
+use crate::rewrite::physical::{bodies, is_junction};
+use crate::tree::{Context, Tree};
+
+/// A node's position in its graph. Its parts come before it.
+pub(super) type Id = usize;
+
+pub(super) struct Node {
+    /// What it was written as. A junction has only its form.
+    pub expr: PhysicalExprRef,
+    pub form: Form,
+    /// Of the node and all its parts.
+    pub traits: Traits,
+    pub reads: Reads,
+    /// Another way to compute it, if it tests a string.
+    pub test: Option<StringTest>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Form {
+    /// It comes from the batch.
+    Input,
+    /// All of its children are evaluated first, apart from the opaque ones.
+    Call(Vec<Id>),
+    /// Its parent decides when and on which rows it runs, so only its inputs are ours.
+    Opaque(Vec<Id>),
+    Junction(Tree<Id>),
+    Case {
+        branches: Vec<[Id; 2]>,
+        otherwise: Option<Id>,
+    },
+    Coalesce(Vec<Id>),
+}
+
+/// The inputs that a node depends on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reads {
+    None,
+    One(Id),
+    Several,
+}
+
+pub(super) struct StringTest {
+    pub subject: Id,
+    pub patterns: Vec<Pattern>,
+    pub is_negated: bool,
+    pub is_comparison: bool,
+}
+
+pub(super) struct Graph<'a> {
+    pub nodes: Vec<Node>,
+    pub compiler: Compiler<'a>,
+    /// Picks inputs beyond the usual ones.
+    is_extra_input: &'a dyn Fn(&PhysicalExprRef) -> bool,
+    /// Nodes by their parts. Those without any go by their expression.
+    alike: HashMap<(Form, Option<PhysicalExprRef>), Vec<Id>>,
+}
+
+impl Form {
+    pub(super) fn parts(&self) -> Vec<Id> {
+        match self {
+            Self::Input => Vec::new(),
+            Self::Call(parts) | Self::Opaque(parts) | Self::Coalesce(parts) => parts.clone(),
+            Self::Junction(tree) => tree.leaves().copied().collect(),
+            Self::Case { branches, otherwise } => {
+                branches.iter().flatten().chain(otherwise).copied().collect()
+            }
+        }
+    }
+}
+
+impl FromIterator<Reads> for Reads {
+    fn from_iter<I: IntoIterator<Item = Reads>>(parts: I) -> Self {
+        parts.into_iter().fold(Self::None, |all, part| match (all, part) {
+            (Self::None, only) | (only, Self::None) => only,
+            _ if all == part => all,
+            _ => Self::Several,
+        })
+    }
+}
+
+impl std::ops::Index<Id> for Graph<'_> {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id]
+    }
+}
+
+impl<'a> Graph<'a> {
+    pub(super) fn new(
+        compiler: Compiler<'a>,
+        is_extra_input: &'a dyn Fn(&PhysicalExprRef) -> bool,
+    ) -> Self {
+        Self { nodes: Vec::new(), compiler, is_extra_input, alike: HashMap::new() }
+    }
+
+    pub(super) fn traits(&self, tree: &Tree<Id>) -> Traits {
+        tree.leaves().map(|&leaf| self[leaf].traits).collect()
+    }
+
+    pub(super) fn written(&self, tree: &Tree<Id>) -> Tree<PhysicalExprRef> {
+        tree.clone().map(&mut |leaf| Arc::clone(&self[leaf].expr))
+    }
+
+    /// The dictionary that is all that `tree` reads.
+    pub(super) fn only_dictionary(&self, tree: &Tree<Id>) -> Option<Id> {
+        let Reads::One(input) = tree.leaves().map(|&leaf| self[leaf].reads).collect() else {
+            return None;
+        };
+        let data_type = self[input].expr.data_type(self.compiler.schema);
+        matches!(data_type, Ok(DataType::Dictionary(..))).then_some(input)
+    }
+
+    /// The node of `expr`, if that is an input.
+    pub(super) fn input(&self, expr: &PhysicalExprRef) -> Option<Id> {
+        let key = self.is_input(expr).then(|| (Form::Input, Some(Arc::clone(expr))))?;
+        self.alike.get(&key)?.first().copied()
+    }
+
+    pub(super) fn add_tree(&mut self, tree: Tree<PhysicalExprRef>, context: Context) -> Result<Id> {
+        match tree {
+            Tree::Leaf(leaf) => self.add(&leaf, context),
+            tree => {
+                let tree = tree.try_map(&mut |leaf| self.add(&leaf, Context::Value))?;
+                Ok(self.intern(&lit(true), Form::Junction(tree), None))
+            }
+        }
+    }
+
+    #[recursive]
+    fn add(&mut self, expr: &PhysicalExprRef, context: Context) -> Result<Id> {
+        if self.is_input(expr) {
+            return Ok(self.intern(expr, Form::Input, None));
+        }
+        if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
+            return self.add_tree(compiled.written()?.flatten(context), context);
+        }
+        if is_junction(expr) {
+            match Tree::open(Arc::clone(expr), context) {
+                // A carrier that a user wrote by hand may be malformed.
+                Tree::Leaf(leaf) if Arc::ptr_eq(&leaf, expr) => {}
+                tree => return self.add_tree(tree, context),
+            }
+        }
+        if let Some(form) = self.lazy_form(expr)? {
+            return Ok(self.intern(expr, form, None));
+        }
+
+        let children = expr.children().into_iter().enumerate().map(|(position, child)| {
+            match is_eager(expr, position, child) {
+                true => self.add(child, Context::Value),
+                false => self.add_opaque(child),
+            }
+        });
+        let form = Form::Call(children.collect::<Result<_>>()?);
+        let test = PatternMatch::of(expr, self.compiler.schema).map(|found| {
+            let PatternMatch { subject, patterns, is_negated, is_comparison } = found;
+            let subject = self.add(subject, Context::Value)?;
+            Result::<_>::Ok(StringTest { subject, patterns, is_negated, is_comparison })
+        });
+        Ok(self.intern(expr, form, test.transpose()?))
+    }
+
+    fn lazy_form(&mut self, expr: &PhysicalExprRef) -> Result<Option<Form>> {
+        if Carrier::of_physical(expr) == Some(Carrier::Coalesce) {
+            let arguments = bodies(expr).map(|body| self.add(&body, Context::Value));
+            return Ok(Some(Form::Coalesce(arguments.collect::<Result<_>>()?)));
+        }
+        let Some(case) = expr.downcast_ref::<CaseExpr>().filter(|case| self.can_search(case))
+        else {
+            return Ok(None);
+        };
+        let branches = case.when_then_expr().iter().map(|(when, then)| {
+            let when = case.expr().map_or(Arc::clone(when), |operand| {
+                Arc::new(BinaryExpr::new(Arc::clone(operand), Operator::Eq, Arc::clone(when)))
+            });
+            Ok([self.add(&when, Context::Truth)?, self.add(then, Context::Value)?])
+        });
+        let branches = branches.collect::<Result<_>>()?;
+        let otherwise =
+            case.else_expr().map(|value| self.add(value, Context::Value)).transpose()?;
+        Ok(Some(Form::Case { branches, otherwise }))
+    }
+
+    /// `CASE x WHEN 1` is read as `CASE WHEN x = 1`, if that means the same and its values take work.
+    /// With none that do, DataFusion has a table look-up.
+    fn can_search(&self, case: &CaseExpr) -> bool {
+        let Some(operand) = case.expr() else { return true };
+        let schema = self.compiler.schema;
+        let traits = |expr| self.compiler.classifier().physical(expr, schema);
+        let is_comparable = |when: &PhysicalExprRef| {
+            let types = operand.data_type(schema).ok().zip(when.data_type(schema).ok());
+            when.is::<Literal>()
+                && types.is_some_and(|(t, u)| {
+                    t == u && !(t.is_floating() || t.is_nested() || t.is_null())
+                })
+        };
+        let mut values = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
+        values.any(|value| traits(value).expensive)
+            && !traits(operand).is_volatile()
+            && case.when_then_expr().iter().all(|(when, _)| is_comparable(when))
+    }
+
+    fn add_opaque(&mut self, expr: &PhysicalExprRef) -> Result<Id> {
+        let mut inputs = Vec::new();
+        expr.apply(|node| {
+            if !self.is_input(node) {
+                return Ok(TreeNodeRecursion::Continue);
+            }
+            inputs.push(self.intern(node, Form::Input, None));
+            Ok(TreeNodeRecursion::Jump)
+        })?;
+        Ok(self.intern(expr, Form::Opaque(inputs), None))
+    }
+
+    fn is_input(&self, expr: &PhysicalExprRef) -> bool {
+        reads_the_batch(expr) || (self.is_extra_input)(expr)
+    }
+
+    fn intern(&mut self, expr: &PhysicalExprRef, form: Form, test: Option<StringTest>) -> Id {
+        let parts = form.parts();
+        let key = (form.clone(), parts.is_empty().then(|| Arc::clone(expr)));
+        let alike = self.alike.entry(key).or_default();
+        if let Some(&id) = alike.iter().find(|&&id| self.nodes[id].expr.eq(expr)) {
+            return id;
+        }
+
+        let (id, classifier, schema) =
+            (self.nodes.len(), self.compiler.classifier(), self.compiler.schema);
+        let of_parts = || parts.iter().map(|&part| self.nodes[part].traits).collect();
+        let traits = match form {
+            Form::Input => Traits::CHEAP,
+            Form::Opaque(_) => classifier.physical(expr, schema),
+            Form::Call(_) => classifier.physical_given(expr, of_parts(), schema),
+            Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_) => of_parts(),
+        };
+        let reads = match form {
+            Form::Input => Reads::One(id),
+            _ => parts.iter().map(|&part| self.nodes[part].reads).collect(),
+        };
+        // Each volatile call has a value of its own.
+        if !traits.is_volatile() {
+            alike.push(id);
+        }
+        self.nodes.push(Node { expr: Arc::clone(expr), form, traits, reads, test });
+        id
+    }
+}
+
+/// A column, a struct's field, a call that the scan turns into a column, or a leaf of the user's own
+/// that may read one. A field is an input so that the scan sees it, and reads no more of the struct.
+fn reads_the_batch(node: &PhysicalExprRef) -> bool {
+    let is_for_the_scan = || node.placement() == ExpressionPlacement::MoveTowardsLeafNodes;
+    if node.is::<Column>() {
+        return true;
+    }
+    if let Some(call) = node.downcast_ref::<ScalarFunctionExpr>() {
+        return match built_in_call(node) {
+            Some(("get_field", [container, ..])) => is_for_the_scan() && reads_the_batch(container),
+            _ => call.args().is_empty() && is_for_the_scan(),
+        };
+    }
+    !(node.is::<Literal>()
+        || node.is::<ScalarSubqueryExpr>()
+        || node.is::<LambdaVariable>()
+        || node.is::<ShortCircuitExpr>())
+        && node.children().is_empty()
+}
+
+/// Whether `parent` evaluates this child on all its rows. Of an unknown node nothing is assumed.
+pub(super) fn is_eager(parent: &PhysicalExprRef, position: usize, child: &PhysicalExprRef) -> bool {
+    if parent.is::<HigherOrderFunctionExpr>() {
+        return !child.exists(|node| Ok(node.is::<LambdaExpr>())).unwrap_or(true);
+    }
+    parent.is::<BinaryExpr>()
+        || parent.is::<ScalarFunctionExpr>()
+        || parent.is::<LikeExpr>()
+        || parent.is::<CastExpr>()
+        || parent.is::<TryCastExpr>()
+        || parent.is::<NotExpr>()
+        || parent.is::<NegativeExpr>()
+        || parent.is::<IsNullExpr>()
+        || parent.is::<IsNotNullExpr>()
+        || (position == 0 && (parent.is::<InListExpr>() || parent.is::<CaseExpr>()))
+}

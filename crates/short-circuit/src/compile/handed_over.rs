@@ -1,0 +1,67 @@
+//! Finds what a filter computes that the operator above it needs too.
+
+use std::sync::Arc;
+
+use datafusion::common::{HashSet, Result};
+use datafusion_physical_expr::PhysicalExprRef;
+
+use super::graph::{Form, Graph, Id, Reads};
+use super::{Compiler, Root};
+use crate::tree::{Context, Kind, Tree};
+
+impl Compiler<'_> {
+    /// The largest expensive parts of `items` that `predicate` has too. Each may be computed for
+    /// every row that passes, because the predicate or an item is sure to need it there.
+    pub(crate) fn values_in_common(
+        self,
+        predicate: &Root,
+        items: &[Root],
+    ) -> Result<Vec<PhysicalExprRef>> {
+        let mut graph = Graph::new(self, &|_| false);
+        let filter = graph.add_tree(predicate.tree.clone(), Context::Truth)?;
+        // A node's parts come before it, so these are the predicate's.
+        let in_filter = graph.nodes.len();
+        if !graph[filter].traits.expensive || graph[filter].traits.is_volatile() {
+            return Ok(Vec::new());
+        }
+        let items = items.iter().map(|item| graph.add_tree(item.tree.clone(), item.context));
+        let items = items.collect::<Result<Vec<_>>>()?;
+
+        let conjuncts = match &graph[filter].form {
+            Form::Junction(Tree::Junction(Kind::Where, conjuncts)) => {
+                conjuncts.iter().filter_map(|conjunct| conjunct.leaves().next().copied()).collect()
+            }
+            _ => vec![filter],
+        };
+        let certain = always_needed(&graph, [conjuncts, items.clone()].concat());
+
+        let (mut stack, mut seen, mut values) = (items, HashSet::new(), Vec::new());
+        while let Some(id) = stack.pop() {
+            let node = &graph[id];
+            if !seen.insert(id) || !node.traits.expensive || node.reads == Reads::None {
+                continue;
+            }
+            match node.form {
+                Form::Opaque(_) => {}
+                Form::Junction(_) => stack.extend(node.form.parts()),
+                _ if id < in_filter && certain.contains(&id) => values.push(Arc::clone(&node.expr)),
+                _ => stack.extend(node.form.parts()),
+            }
+        }
+        Ok(values)
+    }
+}
+
+/// The nodes that have no guard within `roots`.
+fn always_needed(graph: &Graph, mut roots: Vec<Id>) -> HashSet<Id> {
+    let mut needed = HashSet::new();
+    while let Some(id) = roots.pop() {
+        if needed.insert(id) {
+            match &graph[id].form {
+                Form::Call(children) => roots.extend(children),
+                lazy => roots.extend(lazy.parts().first()),
+            }
+        }
+    }
+    needed
+}

@@ -1,0 +1,143 @@
+//! Counts how a graph's nodes are used, and decides from that which are ours to evaluate.
+
+use datafusion::common::HashMap;
+
+use super::graph::{Form, Graph, Id, Reads, StringTest};
+use crate::eval::{COMPARISONS_PER_PASS, Pattern};
+use crate::tree::Tree;
+
+/// With this many patterns on a column there will be a pass, and comparisons may as well join it.
+const MIN_PATTERNS_FOR_COMPARISONS: usize = 8;
+
+/// Up to this length, `lower(s) IN (...)` is quicker than converting the column.
+const MAX_CONVERTED_LIST: usize = 8;
+
+/// With this many junctions of patterns, an operator holds a *rule set*. Its rules are not timed.
+const MIN_JUNCTIONS_IN_A_RULE_SET: usize = 32;
+
+#[derive(Clone, Copy, Default)]
+struct Tests {
+    patterns: usize,
+    comparisons: usize,
+}
+
+pub(super) struct Survey<'g> {
+    graph: &'g Graph<'g>,
+    /// For each node, the places that read it.
+    uses: Vec<usize>,
+    /// For each subject, the tests of it that are written.
+    tests: HashMap<Id, Tests>,
+    needs_program: Vec<bool>,
+    pub is_rule_set: bool,
+}
+
+impl<'g> Survey<'g> {
+    pub(super) fn new(graph: &'g Graph<'g>, roots: &[Id]) -> Self {
+        let len = graph.nodes.len();
+        let mut survey = Self {
+            graph,
+            uses: vec![0; len],
+            tests: HashMap::new(),
+            needs_program: Vec::with_capacity(len),
+            is_rule_set: false,
+        };
+        for test in graph.nodes.iter().filter_map(|node| node.test.as_ref()) {
+            let tests = survey.tests.entry(test.subject).or_default();
+            *if test.is_comparison { &mut tests.comparisons } else { &mut tests.patterns } += 1;
+        }
+
+        let mut stack = roots.to_vec();
+        while let Some(id) = stack.pop() {
+            survey.uses[id] += 1;
+            // A test is not kept as a value, so each place that has it reads its subject.
+            if survey.uses[id] == 1 || survey.test(id).is_some() {
+                stack.extend(survey.parts(id));
+            }
+        }
+
+        let mut junctions = 0;
+        for id in 0..len {
+            let needs_program = survey.gains_by_itself(id)
+                || survey.parts(id).into_iter().any(|part| survey.needs_program[part]);
+            survey.needs_program.push(needs_program);
+            if let Form::Junction(tree) = &graph[id].form {
+                junctions += survey.junctions_of_tests(tree);
+            }
+        }
+        Self { is_rule_set: junctions >= MIN_JUNCTIONS_IN_A_RULE_SET, ..survey }
+    }
+
+    /// What computing a node reads.
+    pub(super) fn parts(&self, id: Id) -> Vec<Id> {
+        self.test(id).map_or_else(|| self.graph[id].form.parts(), |test| vec![test.subject])
+    }
+
+    pub(super) fn uses(&self, id: Id) -> usize {
+        self.uses[id]
+    }
+
+    /// The node as a test of a string, if that is how we compute it.
+    pub(super) fn test(&self, id: Id) -> Option<&'g StringTest> {
+        let test = self.graph[id].test.as_ref()?;
+        let Tests { patterns, comparisons } = self.tests[&test.subject];
+        let is_ours = !test.is_comparison
+            || comparisons >= COMPARISONS_PER_PASS
+            || patterns >= MIN_PATTERNS_FOR_COMPARISONS
+            || (test.patterns.len() <= MAX_CONVERTED_LIST && !test.patterns[0].is_plain());
+        (is_ours && self.graph[test.subject].reads != Reads::None).then_some(test)
+    }
+
+    /// How many different tests there are of `subject`.
+    pub(super) fn tests_of(&self, subject: Id) -> usize {
+        self.tests.get(&subject).map_or(0, |tests| tests.patterns + tests.comparisons)
+    }
+
+    /// Whether the node's value is kept, for its other readers. A constant is not: some functions
+    /// insist on a scalar.
+    pub(super) fn is_shared(&self, id: Id) -> bool {
+        let node = &self.graph[id];
+        self.uses[id] > 1
+            && (node.traits.expensive || node.traits.user_defined)
+            && node.reads != Reads::None
+            && !matches!(node.form, Form::Opaque(_))
+            && self.test(id).is_none()
+    }
+
+    /// Whether the node, or any part of it, is better off with our evaluator.
+    pub(super) fn needs_program(&self, id: Id) -> bool {
+        self.needs_program[id]
+    }
+
+    fn gains_by_itself(&self, id: Id) -> bool {
+        let node = &self.graph[id];
+        let gains_as_a_test = |test: &StringTest| {
+            let Tests { patterns, comparisons } = self.tests[&test.subject];
+            patterns > 1
+                || comparisons >= COMPARISONS_PER_PASS
+                || self.uses[id] > 1
+                || !test.patterns.iter().all(Pattern::is_plain)
+        };
+        self.is_shared(id)
+            || self.test(id).is_some_and(gains_as_a_test)
+            || (matches!(node.form, Form::Junction(_))
+                && self.graph.compiler.is_worth_a_junction(node.traits))
+    }
+
+    /// The junctions in `tree` that have a test for an argument.
+    fn junctions_of_tests(&self, tree: &Tree<Id>) -> usize {
+        let (mut count, mut stack) = (0, vec![tree]);
+        while let Some(tree) = stack.pop() {
+            match tree {
+                Tree::Leaf(_) => {}
+                Tree::Not(inner) => stack.push(inner),
+                Tree::Junction(_, arguments) => {
+                    let is_test =
+                        |a: &Tree<Id>| matches!(a, Tree::Leaf(id) if self.test(*id).is_some());
+                    count += usize::from(arguments.iter().any(is_test));
+                    stack.extend(arguments);
+                }
+            }
+        }
+        count
+    }
+}

@@ -1,0 +1,239 @@
+//! A program at work on one batch: computes slots and passes for the rows that need them.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::{cast, filter_record_batch, take};
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, internal_err};
+use datafusion_physical_expr::PhysicalExprRef;
+
+use super::meter::Ledger;
+use super::pattern::Findings;
+use super::pieces::Pieces;
+use super::{Gather, Program, Rows, Source};
+use crate::config::Clock;
+
+/// An input that takes work is computed for the whole batch if it is needed for one row in this
+/// many. DataFusion's own AND gathers below a fifth.
+const ROWS_PER_NEEDED_ROW: usize = 4;
+
+pub(super) struct Frame<'a> {
+    pub program: &'a Program,
+    pub memo: &'a mut Memo,
+}
+
+/// What has been worked out about one batch.
+#[derive(Debug)]
+pub(super) struct Memo {
+    batch: RecordBatch,
+    slots: Vec<Known>,
+    passes: Vec<(Findings, Option<Subject>)>,
+    is_begun: Vec<bool>,
+    outputs_left: usize,
+    pub ledger: Ledger,
+    pub has_failed_input: bool,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    /// What an input is in this batch. A scan may have made it a cast, a field or a literal.
+    input: Option<PhysicalExprRef>,
+    pieces: Pieces,
+    covered: Option<Rows>,
+}
+
+/// A pass's strings, each at its row of the batch.
+#[derive(Debug)]
+struct Subject {
+    strings: ArrayRef,
+    /// The other rows hold anything.
+    covered: Rows,
+}
+
+impl Memo {
+    pub(super) fn new(program: &Program, batch: &RecordBatch) -> Self {
+        Self {
+            batch: batch.clone(),
+            slots: program.slots.iter().map(|_| Known::default()).collect(),
+            passes: program.passes.iter().map(|_| Default::default()).collect(),
+            is_begun: vec![false; program.outputs.len()],
+            outputs_left: program.outputs.len(),
+            ledger: Ledger::default(),
+            has_failed_input: false,
+        }
+    }
+
+    /// Whether this is the same batch, read in the same way, and `output` has yet to see it. The
+    /// memo holds its columns, so no others can be at their addresses.
+    pub(super) fn serves<'e>(
+        &self,
+        batch: &RecordBatch,
+        output: usize,
+        mut inputs: impl Iterator<Item = (usize, &'e PhysicalExprRef)>,
+    ) -> bool {
+        let (ours, theirs) = (self.batch.columns(), batch.columns());
+        !self.is_begun[output]
+            && (self.batch.num_rows(), ours.len()) == (batch.num_rows(), theirs.len())
+            && ours.iter().zip(theirs).all(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
+            && inputs
+                .all(|(slot, input)| self.slots[slot].input.as_ref().is_none_or(|i| i.eq(input)))
+    }
+
+    pub(super) fn begin<'e>(
+        &mut self,
+        output: usize,
+        inputs: impl Iterator<Item = (usize, &'e PhysicalExprRef)>,
+    ) {
+        (self.is_begun[output], self.has_failed_input) = (true, false);
+        self.outputs_left -= 1;
+        for (slot, input) in inputs {
+            self.slots[slot].input.get_or_insert_with(|| Arc::clone(input));
+        }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.outputs_left == 0
+    }
+}
+
+impl<'a> Frame<'a> {
+    pub(super) fn clock(&self) -> &'a Clock {
+        self.program.options.clock()
+    }
+
+    /// The values of `slots` on `rows` alone.
+    pub(super) fn read(&mut self, slots: &[usize], rows: &Rows) -> Result<Vec<ArrayRef>> {
+        let mut gather = Gather::new(rows, slots.len());
+        let mut read = |&slot: &usize| {
+            if let Source::Step(value) = &self.program.slots[slot].source {
+                return value.evaluate(self, rows)?.into_array(rows.count());
+            }
+            let pieces = self.fill(slot, rows)?;
+            match pieces.whole() {
+                Some(column) => gather.of(column),
+                None => pieces.select(rows),
+            }
+        };
+        slots.iter().map(&mut read).collect()
+    }
+
+    /// The whole column of an input, if that is what it takes to have `rows` of it.
+    pub(super) fn whole(&mut self, slot: usize, rows: &Rows) -> Result<Option<ArrayRef>> {
+        Ok(self.fill(slot, rows)?.whole().cloned())
+    }
+
+    /// Computes what `slot` still lacks of `rows`.
+    fn fill(&mut self, slot: usize, rows: &Rows) -> Result<&mut Pieces> {
+        let source = &self.program.slots[slot].source;
+        let covered = self.memo.slots[slot].covered.as_ref();
+        if !covered.is_some_and(|covered| rows.is_within(covered)) {
+            let missing = covered.map_or_else(|| rows.clone(), |covered| rows.without(covered));
+            let (computed, array) = match source {
+                Source::Shared { value, meter, .. } => {
+                    let (start, before) = (self.clock().now(), self.memo.ledger);
+                    let array = value.evaluate(self, &missing)?.into_array(missing.count())?;
+                    let elapsed = self.memo.ledger.own_time(before, self.clock().since(start));
+                    meter.add(missing.count(), elapsed);
+                    self.memo.ledger.set_aside(elapsed);
+                    (missing, array)
+                }
+                _ => {
+                    self.input(slot, missing).inspect_err(|_| self.memo.has_failed_input = true)?
+                }
+            };
+            let known = &mut self.memo.slots[slot];
+            known.covered =
+                Some(known.covered.as_ref().map_or(computed.clone(), |c| c.or(&computed)));
+            known.pieces.add(computed, array);
+        }
+        if let Source::Shared { readers, meter, .. } = source {
+            self.memo.ledger.charge(meter, rows.count(), *readers);
+        }
+        Ok(&mut self.memo.slots[slot].pieces)
+    }
+
+    /// An input's values on `needed` or more rows.
+    fn input(&self, slot: usize, needed: Rows) -> Result<(Rows, ArrayRef)> {
+        let (batch, known) = (&self.memo.batch, &self.memo.slots[slot]);
+        let Some(input) = &known.input else { return internal_err!("slot {slot} is no input") };
+        let evaluate = |batch: &RecordBatch| {
+            let array = input.evaluate(batch)?.into_array(batch.num_rows())?;
+            // A scan may put a literal of a related type in place of a column.
+            let data_type = self.program.slots[slot].field.data_type();
+            Ok(if array.data_type() == data_type { array } else { cast(&array, data_type)? })
+        };
+        let is_free = input.placement() != datafusion_expr::ExpressionPlacement::KeepInPlace;
+        let is_much = needed.count() * ROWS_PER_NEEDED_ROW >= needed.batch_len();
+        if known.covered.is_none() && (is_free || is_much) {
+            match evaluate(batch) {
+                Ok(array) => return Ok((Rows::all(batch.num_rows()), array)),
+                Err(error) if needed.is_all() => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let array = evaluate(&filter_record_batch(batch, &needed.to_mask())?)?;
+        Ok((needed, array))
+    }
+
+    /// Those of `rows` whose string matches any of the `patterns` of `pass`.
+    pub(super) fn matching(
+        &mut self,
+        pass: usize,
+        patterns: &[usize],
+        rows: &Rows,
+    ) -> Result<Rows> {
+        if self.rules_out(pass, patterns, rows) {
+            return Ok(rows.none());
+        }
+        let strings = self.strings(pass, rows)?;
+        let Memo { passes, ledger, .. } = &mut *self.memo;
+        self.program.passes[pass].patterns.matching(
+            patterns,
+            &strings,
+            rows,
+            &mut passes[pass].0,
+            ledger,
+        )
+    }
+
+    /// Whether it is already known that none of them does.
+    pub(super) fn rules_out(&self, pass: usize, patterns: &[usize], rows: &Rows) -> bool {
+        self.program.passes[pass].patterns.rules_out(patterns, rows, &self.memo.passes[pass].0)
+    }
+
+    /// The subject of `pass` as a column of plain strings that is right on `rows`.
+    pub(super) fn strings(&mut self, pass: usize, rows: &Rows) -> Result<ArrayRef> {
+        let slot = self.program.passes[pass].subject;
+        let pieces = self.fill(slot, rows)?;
+        if let Some(column) = pieces.whole().filter(|column| column.data_type().is_string()) {
+            return Ok(Arc::clone(column));
+        }
+        let covered = match &self.memo.passes[pass].1 {
+            Some(subject) if rows.is_within(&subject.covered) => {
+                return Ok(Arc::clone(&subject.strings));
+            }
+            Some(subject) => rows.or(&subject.covered),
+            None => rows.clone(),
+        };
+        let pieces = &mut self.memo.slots[slot].pieces;
+        let compact = match pieces.whole() {
+            Some(column) => Gather::new(&covered, 1).of(column)?,
+            None => pieces.select(&covered)?,
+        };
+        let strings = spread(&compact, &covered)?;
+        self.memo.passes[pass].1 = Some(Subject { strings: Arc::clone(&strings), covered });
+        Ok(strings)
+    }
+}
+
+/// Puts `strings` at their `rows`, as views, so that none is copied.
+fn spread(strings: &ArrayRef, rows: &Rows) -> Result<ArrayRef> {
+    let views = cast(strings, &DataType::Utf8View)?;
+    if rows.is_all() {
+        return Ok(views);
+    }
+    let mut positions = vec![0; rows.batch_len()];
+    rows.iter().zip(0..).for_each(|(row, position)| positions[row] = position);
+    Ok(take(&views, &UInt64Array::from(positions), None)?)
+}

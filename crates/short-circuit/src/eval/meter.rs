@@ -1,0 +1,64 @@
+//! Who is charged for work that is shared.
+//!
+//! Whichever argument runs first computes a shared value for all. If it were timed as it ran, it
+//! would look slow and the others free, in any order. So shared work is set aside from its time,
+//! and every reader is charged an equal part.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// Rows and time so far, in all partitions.
+#[derive(Debug, Default)]
+pub(crate) struct Meter {
+    rows: AtomicU64,
+    nanos: AtomicU64,
+}
+
+impl Meter {
+    pub(super) fn add(&self, rows: usize, elapsed: Duration) {
+        self.rows.fetch_add(rows as u64, Relaxed);
+        self.nanos.fetch_add(elapsed.as_nanos() as u64, Relaxed);
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.rows.load(Relaxed)
+    }
+
+    pub(super) fn time(&self) -> Duration {
+        Duration::from_nanos(self.nanos.load(Relaxed))
+    }
+
+    pub(super) fn nanos_per_row(&self) -> Option<f64> {
+        let rows = self.rows();
+        (rows > 0).then(|| self.nanos.load(Relaxed) as f64 / rows as f64)
+    }
+}
+
+/// Running totals for one batch.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Ledger {
+    set_aside: Duration,
+    charged: Duration,
+}
+
+impl Ledger {
+    /// Takes time that has a meter of its own off whatever is being timed around it.
+    pub(super) fn set_aside(&mut self, elapsed: Duration) {
+        self.set_aside += elapsed;
+    }
+
+    /// Charges one of `readers` for `rows` of the work on `meter`.
+    pub(super) fn charge(&mut self, meter: &Meter, rows: usize, readers: usize) {
+        let nanos = meter.nanos_per_row().unwrap_or(0.0) * rows as f64 / readers.max(1) as f64;
+        self.charged += Duration::from_nanos(nanos as u64);
+    }
+
+    /// What is left of `elapsed` without the time that was set aside since `before`.
+    pub(super) fn own_time(self, before: Self, elapsed: Duration) -> Duration {
+        elapsed.saturating_sub(self.set_aside - before.set_aside)
+    }
+
+    pub(super) fn charged_since(self, before: Self) -> Duration {
+        self.charged - before.charged
+    }
+}

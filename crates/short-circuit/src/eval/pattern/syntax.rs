@@ -1,0 +1,156 @@
+//! The one form of a pattern, whichever way it was spelled.
+
+use arrow::array::StringArray;
+use arrow::compute::kernels::comparison::regexp_is_match_scalar;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use regex_syntax::hir::Hir;
+
+use super::case::{Case, View, folded};
+use super::size::Size;
+
+/// A pattern, with the meaning that Arrow's kernels give it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Pattern {
+    pub(super) syntax: Syntax,
+    pub(super) conversion: Option<Case>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Syntax {
+    /// A plain string. It is folded if it `ignores_case`.
+    Needle {
+        text: String,
+        place: Place,
+        ignores_case: bool,
+    },
+    Regex(String),
+}
+
+/// Where in a string a plain one must stand.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    Anywhere,
+    Start,
+    End,
+    Whole,
+}
+
+enum Token {
+    Char(char),
+    AnyChar,
+    AnyRun,
+}
+
+impl Pattern {
+    pub(crate) fn needle(text: &str, place: Place) -> Self {
+        Self::of(Syntax::Needle { text: text.to_owned(), place, ignores_case: false })
+    }
+
+    /// `None` if it is invalid. That is left to DataFusion, for its own error.
+    pub(crate) fn regex(regex: &str, flags: Option<&str>) -> Option<Self> {
+        let regex = flags.map_or_else(|| regex.to_owned(), |flags| format!("(?{flags}){regex}"));
+        (Size::of(&regex) != Size::Invalid).then(|| Self::of(Syntax::Regex(regex)))
+    }
+
+    pub(crate) fn like(pattern: &str, ignores_case: bool) -> Self {
+        let mut chars = pattern.chars();
+        let tokens: Vec<Token> = std::iter::from_fn(|| {
+            Some(match chars.next()? {
+                '%' => Token::AnyRun,
+                '_' => Token::AnyChar,
+                // A backslash at the very end stands for itself.
+                '\\' => Token::Char(chars.next().unwrap_or('\\')),
+                other => Token::Char(other),
+            })
+        })
+        .collect();
+
+        let (place, body) = match &tokens[..] {
+            [Token::AnyRun] => (Place::Start, &[][..]),
+            [Token::AnyRun, body @ .., Token::AnyRun] => (Place::Anywhere, body),
+            [Token::AnyRun, body @ ..] => (Place::End, body),
+            [body @ .., Token::AnyRun] => (Place::Start, body),
+            body => (Place::Whole, body),
+        };
+        let text: Option<String> = body
+            .iter()
+            .map(|token| if let Token::Char(c) = token { Some(*c) } else { None })
+            .collect();
+        Self::of(match text {
+            Some(text) if ignores_case => {
+                Syntax::Needle { text: folded(&text), place, ignores_case }
+            }
+            Some(text) => Syntax::Needle { text, place, ignores_case },
+            None => Syntax::Regex(to_regex(body, place, ignores_case)),
+        })
+    }
+
+    fn of(syntax: Syntax) -> Self {
+        Self { syntax, conversion: None }
+    }
+
+    /// The same pattern, matched against `lower` or `upper` of the string.
+    pub(crate) fn after(self, conversion: Option<Case>) -> Self {
+        Self { conversion, ..self }
+    }
+
+    /// Whether it is a case-sensitive search for a plain string, which Arrow does as well as we.
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.syntax, Syntax::Needle { ignores_case: false, .. })
+            && self.conversion.is_none()
+    }
+
+    /// Whether the regex engine may refuse it for its size.
+    pub(crate) fn may_be_refused(&self) -> bool {
+        matches!(&self.syntax, Syntax::Regex(regex) if Size::of(regex) != Size::Fits)
+    }
+
+    /// Orders patterns by the work that they take: a look at one end, a search, a regex.
+    pub(crate) fn effort(&self) -> u8 {
+        match self.syntax {
+            Syntax::Needle { place: Place::Anywhere, .. } => 1,
+            Syntax::Needle { .. } => 0,
+            Syntax::Regex(_) => 2,
+        }
+    }
+
+    pub(super) fn view(&self) -> View {
+        let is_folded = matches!(self.syntax, Syntax::Needle { ignores_case: true, .. });
+        View { conversion: self.conversion, is_folded }
+    }
+
+    pub(super) fn parse(&self) -> Result<Hir> {
+        regex_syntax::parse(&self.to_regex()).map_err(|cause| self.refusal(&cause))
+    }
+
+    /// Arrow refuses the same patterns, and it is Arrow's error that users expect.
+    pub(super) fn refusal(&self, cause: &dyn std::error::Error) -> DataFusionError {
+        match regexp_is_match_scalar(&StringArray::new_null(0), &self.to_regex(), None) {
+            Err(error) => error.into(),
+            Ok(_) => exec_datafusion_err!("Regular expression did not compile: {cause}"),
+        }
+    }
+
+    fn to_regex(&self) -> String {
+        match &self.syntax {
+            Syntax::Regex(regex) => regex.clone(),
+            Syntax::Needle { text, place, ignores_case } => {
+                to_regex(&text.chars().map(Token::Char).collect::<Vec<_>>(), *place, *ignores_case)
+            }
+        }
+    }
+}
+
+fn to_regex(body: &[Token], place: Place, ignores_case: bool) -> String {
+    let mut regex = String::from(if ignores_case { "(?si)" } else { "(?s)" });
+    regex.push_str(if matches!(place, Place::Start | Place::Whole) { "^" } else { "" });
+    for token in body {
+        match token {
+            Token::Char(c) => regex_syntax::escape_into(c.encode_utf8(&mut [0; 4]), &mut regex),
+            Token::AnyChar => regex.push('.'),
+            Token::AnyRun => regex.push_str(".*"),
+        }
+    }
+    regex.push_str(if matches!(place, Place::End | Place::Whole) { "$" } else { "" });
+    regex
+}

@@ -1,0 +1,106 @@
+//! All the expressions of one operator, compiled together.
+
+use std::ops::Range;
+use std::thread::{self, ThreadId};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::FieldRef;
+use datafusion::common::HashMap;
+use datafusion_physical_expr::PhysicalExprRef;
+use parking_lot::Mutex;
+
+use super::frame::Memo;
+use super::meter::Meter;
+use super::{Frame, PatternSet, Value};
+use crate::config::ShortCircuitOptions;
+use crate::learn::Traits;
+use crate::tree::Tree;
+
+#[derive(Debug)]
+pub(crate) struct Program {
+    pub(super) outputs: Vec<Output>,
+    pub(super) slots: Vec<Slot>,
+    pub(super) passes: Vec<Pass>,
+    /// What it was planned under.
+    pub(super) options: ShortCircuitOptions,
+    /// DataFusion asks for one output after another, on one thread and with the same batch. What
+    /// they have in common waits here in between, and is dropped after the last.
+    between_outputs: Mutex<HashMap<ThreadId, Memo>>,
+}
+
+/// One of the operator's expressions.
+#[derive(Debug)]
+pub(crate) struct Output {
+    pub value: Value,
+    pub field: FieldRef,
+    pub traits: Traits,
+    /// What it was compiled from.
+    pub written: Tree<PhysicalExprRef>,
+    /// The slots of the inputs that it reads.
+    pub inputs: Vec<usize>,
+    /// The slots and passes that it is the first to use. EXPLAIN lists them with it.
+    pub introduces: (Range<usize>, Range<usize>),
+}
+
+/// A column that formulas and passes can read.
+#[derive(Debug)]
+pub(crate) struct Slot {
+    pub field: FieldRef,
+    pub source: Source,
+}
+
+#[derive(Debug)]
+pub(crate) enum Source {
+    /// It comes from the batch. This is the expression that it had when it was compiled.
+    Input(PhysicalExprRef),
+    /// A junction, CASE or pattern within a formula, which is its only reader.
+    Step(Value),
+    /// It is kept for the batch, so that no row is computed twice.
+    Shared { value: Value, readers: usize, meter: Meter },
+}
+
+impl Source {
+    pub(crate) fn shared(value: Value, readers: usize) -> Self {
+        Self::Shared { value, readers, meter: Meter::default() }
+    }
+}
+
+/// The patterns on one slot.
+#[derive(Debug)]
+pub(crate) struct Pass {
+    pub subject: usize,
+    pub patterns: PatternSet,
+}
+
+impl Program {
+    pub(crate) fn new(
+        outputs: Vec<Output>,
+        slots: Vec<Slot>,
+        passes: Vec<Pass>,
+        options: ShortCircuitOptions,
+    ) -> Self {
+        Self { outputs, slots, passes, options, between_outputs: Mutex::default() }
+    }
+
+    /// Lends `evaluate` the frame of `batch`, in which `output` reads `inputs`.
+    pub(super) fn in_frame<T>(
+        &self,
+        batch: &RecordBatch,
+        (output, inputs): (usize, &[PhysicalExprRef]),
+        evaluate: impl FnOnce(&mut Frame) -> T,
+    ) -> T {
+        let inputs = || self.outputs[output].inputs.iter().copied().zip(inputs);
+        let thread = (self.outputs.len() > 1).then(|| thread::current().id());
+        let waiting = thread.and_then(|thread| self.between_outputs.lock().remove(&thread));
+        let mut memo = waiting
+            .filter(|memo| memo.serves(batch, output, inputs()))
+            .unwrap_or_else(|| Memo::new(self, batch));
+        memo.begin(output, inputs());
+
+        let result = evaluate(&mut Frame { program: self, memo: &mut memo });
+        if let Some(thread) = thread.filter(|_| !memo.is_finished()) {
+            self.between_outputs.lock().insert(thread, memo);
+        }
+        result
+    }
+}

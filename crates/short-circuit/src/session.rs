@@ -12,6 +12,7 @@ use crate::adapters::{Checkpointed, Finish, LeafCalls, Supervised};
 use crate::exec::{CompileFilters, CompileOperators};
 use crate::functions::{Carrier, Conditional, Marker};
 use crate::guard::Guard;
+use crate::reorder::Balance;
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
 
 /// Adds the extension to a [`SessionStateBuilder`].
@@ -96,6 +97,11 @@ fn options_in(config: &mut SessionConfig) -> Option<&mut ShortCircuitOptions> {
 }
 
 fn add_rules(builder: &mut SessionStateBuilder) {
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    if rules.iter().all(|rule| rule.name() != Balance::NAME) {
+        rules.insert(0, Arc::new(Balance));
+    }
+
     let appended = builder.optimizer_rules().take().unwrap_or_default();
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     rules.extend(appended);

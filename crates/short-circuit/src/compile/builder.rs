@@ -288,9 +288,10 @@ impl<'g> Builder<'g> {
         });
         let pass = &mut self.passes[number];
         pass.readers += 1;
-        let patterns = tests.iter().flat_map(|test| &test.patterns).map(|pattern| {
+        let patterns = tests.iter().flat_map(|test| test.patterns.clone());
+        let patterns = patterns.flat_map(Pattern::into_alternatives).map(|pattern| {
             let next = pass.patterns.len();
-            *pass.patterns.entry(pattern.clone()).or_insert(next)
+            *pass.patterns.entry(pattern).or_insert(next)
         });
         Ok((number, patterns.collect()))
     }

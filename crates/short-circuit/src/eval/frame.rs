@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch};
 use arrow::compute::{cast, filter_record_batch, take};
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
+use datafusion_expr::ExpressionPlacement;
 use datafusion_physical_expr::PhysicalExprRef;
 
 use super::meter::Ledger;
@@ -163,7 +164,7 @@ impl<'a> Frame<'a> {
             let data_type = self.program.slots[slot].field.data_type();
             Ok(if array.data_type() == data_type { array } else { cast(&array, data_type)? })
         };
-        let is_free = input.placement() != datafusion_expr::ExpressionPlacement::KeepInPlace;
+        let is_free = input.placement() != ExpressionPlacement::KeepInPlace;
         let is_much = needed.count() * ROWS_PER_NEEDED_ROW >= needed.batch_len();
         if known.covered.is_none() && (is_free || is_much) {
             match evaluate(batch) {
@@ -202,38 +203,35 @@ impl<'a> Frame<'a> {
         self.program.passes[pass].patterns.rules_out(patterns, rows, &self.memo.passes[pass].0)
     }
 
-    /// The subject of `pass` as a column of plain strings that is right on `rows`.
+    /// The subject of `pass` as a column that is right on `rows`.
     pub(super) fn strings(&mut self, pass: usize, rows: &Rows) -> Result<ArrayRef> {
         let slot = self.program.passes[pass].subject;
-        let pieces = self.fill(slot, rows)?;
-        if let Some(column) = pieces.whole().filter(|column| column.data_type().is_string()) {
-            return Ok(Arc::clone(column));
+        self.fill(slot, rows)?;
+        let (Known { pieces, covered, .. }, subject) =
+            (&mut self.memo.slots[slot], &mut self.memo.passes[pass].1);
+        if let Some(subject) = subject.as_ref().filter(|subject| rows.is_within(&subject.covered)) {
+            return Ok(Arc::clone(&subject.strings));
         }
-        let covered = match &self.memo.passes[pass].1 {
-            Some(subject) if rows.is_within(&subject.covered) => {
-                return Ok(Arc::clone(&subject.strings));
-            }
-            Some(subject) => rows.or(&subject.covered),
-            None => rows.clone(),
-        };
-        let pieces = &mut self.memo.slots[slot].pieces;
-        let compact = match pieces.whole() {
-            Some(column) => Gather::new(&covered, 1).of(column)?,
-            None => pieces.select(&covered)?,
-        };
-        let strings = spread(&compact, &covered)?;
-        self.memo.passes[pass].1 = Some(Subject { strings: Arc::clone(&strings), covered });
+        let covered = covered.as_ref().unwrap_or(rows).clone();
+        let strings = spread(pieces.select(&covered)?, &covered)?;
+        *subject = Some(Subject { strings: Arc::clone(&strings), covered });
         Ok(strings)
     }
 }
 
-/// Puts `strings` at their `rows`, as views, so that none is copied.
-fn spread(strings: &ArrayRef, rows: &Rows) -> Result<ArrayRef> {
-    let views = cast(strings, &DataType::Utf8View)?;
+/// Puts `strings` at their `rows` without copying any, in a type that the patterns can read.
+fn spread(mut strings: ArrayRef, rows: &Rows) -> Result<ArrayRef> {
+    if let DataType::Dictionary(_, values) = strings.data_type() {
+        strings = cast(&strings, &DataType::Dictionary(Box::new(DataType::Int32), values.clone()))?;
+    }
     if rows.is_all() {
-        return Ok(views);
+        return Ok(strings);
     }
     let mut positions = vec![0; rows.batch_len()];
     rows.iter().zip(0..).for_each(|(row, position)| positions[row] = position);
-    Ok(take(&views, &UInt64Array::from(positions), None)?)
+    let positions = Int32Array::from(positions);
+    Ok(match strings.data_type().is_string() {
+        true => Arc::new(DictionaryArray::try_new(positions, strings)?),
+        false => take(&strings, &positions, None)?,
+    })
 }

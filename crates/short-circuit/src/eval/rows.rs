@@ -100,7 +100,7 @@ impl Rows {
 
     /// The rows in which `column` has a value.
     pub(super) fn not_null(&self, column: &dyn Array) -> Self {
-        column.nulls().map_or_else(|| self.clone(), |nulls| self.and_bits(nulls.inner()))
+        column.logical_nulls().map_or_else(|| self.clone(), |nulls| self.and_bits(nulls.inner()))
     }
 
     /// The rows whose bit is set in `bits`, which has one bit per row of the batch.

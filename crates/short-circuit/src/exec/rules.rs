@@ -85,7 +85,8 @@ impl PhysicalOptimizerRule for CompileFilters {
 ///
 /// A session with the extension does this to every plan that it makes. Call it on a plan that was
 /// decoded: a filter travels as written, so that it keeps its properties. Such a plan has all its
-/// guards without this call, and runs its arguments in their written order.
+/// guards without this call, but its filters run their arguments in the written order, and the
+/// expressions of a projection share no work.
 ///
 /// # Errors
 ///

@@ -90,12 +90,15 @@ impl<L> Tree<L> {
     }
 }
 
+/// The longest chain that stands as SQL's parser would have it, one operator inside the next.
+pub(crate) const MAX_CHAIN: usize = 32;
+
 /// Joins `parts` pairwise. A long list becomes a shallow tree, since DataFusion recurses into it.
 pub(crate) fn join_all<T>(mut parts: Vec<T>, join: impl Fn(T, T) -> T) -> Option<T> {
-    const RUN: usize = 32;
+    let run = if parts.len() > MAX_CHAIN { 2 } else { MAX_CHAIN };
     while parts.len() > 1 {
         let mut rest = parts.into_iter();
-        parts = std::iter::from_fn(|| rest.by_ref().take(RUN).reduce(&join)).collect();
+        parts = std::iter::from_fn(|| rest.by_ref().take(run).reduce(&join)).collect();
     }
     parts.pop()
 }

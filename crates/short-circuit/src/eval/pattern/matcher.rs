@@ -11,7 +11,7 @@ use memchr::memmem::Finder;
 
 use super::regex::Automaton;
 use super::search::{Search, among_ascii, as_they_are};
-use super::stretch::Strings;
+use super::strings::Strings;
 use super::syntax::Syntax;
 use super::{Budget, Case, Pattern, Place};
 use crate::config::Clock;
@@ -62,10 +62,10 @@ impl Matcher {
                 among_ascii(&Finder::new(text), strings, rows, (case, longest), &mut others)
             }
             Syntax::Needle { text, place, .. } if case.is_none() => {
-                rows.filter(|row| stands_at(strings.value(row), text, *place))
+                rows.filter(|row| stands_at(strings.at(row), text, *place))
             }
             Syntax::Needle { text, place, .. } => rows.filter(|row| {
-                let string = strings.value(row).as_bytes();
+                let string = strings.at(row).as_bytes();
                 stands_at_an_end(string, text.as_bytes(), *place, case).unwrap_or_else(|| {
                     others.insert(row);
                     false
@@ -74,7 +74,8 @@ impl Matcher {
             Syntax::Regex(_) => {
                 let quick = self.automaton(true, setup)?;
                 quick.with_searcher(setup.budget, |searcher| {
-                    match quick.is_for_ascii || case.is_some() {
+                    let longest = quick.longest_ascii.map_or(longest, |valid| valid.min(longest));
+                    match quick.longest_ascii.is_some() || case.is_some() {
                         true => among_ascii(searcher, strings, rows, (case, longest), &mut others),
                         false => as_they_are(searcher, strings, rows),
                     }
@@ -85,7 +86,7 @@ impl Matcher {
             return Ok(found);
         }
 
-        let converted = |row| Case::convert(conversion, strings.value(row));
+        let converted = |row| Case::convert(conversion, strings.at(row));
         Ok(found.or(&match &self.pattern.syntax {
             Syntax::Needle { text, place, ignores_case: false } => {
                 others.filter(|row| stands_at(&converted(row), text, *place))
@@ -98,7 +99,7 @@ impl Matcher {
 
     fn automaton(&self, may_be_for_ascii: bool, setup: &mut Setup) -> Result<Arc<Automaton>> {
         let place = if may_be_for_ascii { &self.quick } else { &self.exact };
-        let quick_is_exact = || self.quick.get().filter(|quick| !quick.is_for_ascii);
+        let quick_is_exact = || self.quick.get().filter(|quick| quick.longest_ascii.is_none());
         if let Some(kept) = place.get().or_else(quick_is_exact) {
             return Ok(Arc::clone(kept));
         }

@@ -20,8 +20,10 @@ mod repeats;
 mod scanner;
 mod search;
 mod set;
+mod simplify;
 mod size;
 mod stretch;
+mod strings;
 mod syntax;
 #[cfg(test)]
 mod tests;

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use datafusion::common::Result;
 use parking_lot::Mutex;
 use regex_automata::meta::{Cache, Regex};
-use regex_automata::nfa::thompson::WhichCaptures;
 use regex_automata::util::prefilter::Prefilter;
 use regex_automata::{Input, MatchKind};
-use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look};
+use regex_syntax::hir::Look;
 
 use super::Pattern;
+use super::simplify::{for_short_ascii, trimmed};
 use super::size::automaton_bytes;
 
 /// For all of one operator's regexes and their scratch space. Some 400 regexes of a browser table
@@ -56,8 +56,8 @@ pub(super) struct Automaton {
     regex: Regex,
     /// Finds the literals that a match must start with.
     pub starts: Option<Prefilter>,
-    /// It is right only for ASCII strings.
-    pub is_for_ascii: bool,
+    /// If set, it is right only for ASCII strings of up to this length.
+    pub longest_ascii: Option<usize>,
     /// Scratch space, with its size, is taken once per batch. `regex::Regex` takes it once per
     /// string, behind a lock for every thread but one. `None` unless the automaton is kept.
     spare_caches: Option<Mutex<Vec<(Cache, usize)>>>,
@@ -65,19 +65,17 @@ pub(super) struct Automaton {
 
 impl Automaton {
     pub(super) fn compile(pattern: &Pattern, may_be_for_ascii: bool) -> Result<Self> {
-        let whole = pattern.parse()?;
-        // Whether the engine refuses a pattern should not depend on the data.
+        // Whether the engine refuses a pattern must not depend on the data, or on our rewrites.
         let may_be_refused = pattern.may_be_refused();
-        let narrow = (may_be_for_ascii && !may_be_refused)
-            .then(|| narrowed(&whole))
-            .filter(|narrow| automaton_bytes(narrow) + MIN_BYTES_SAVED < automaton_bytes(&whole));
-        let parsed = narrow.as_ref().unwrap_or(&whole);
+        let whole = if may_be_refused { pattern.parse()? } else { trimmed(&pattern.parse()?) };
+        let narrow = (may_be_for_ascii && !may_be_refused).then(|| for_short_ascii(&whole)).filter(
+            |(narrow, _)| automaton_bytes(narrow) + MIN_BYTES_SAVED < automaton_bytes(&whole),
+        );
+        let (parsed, longest_ascii) =
+            narrow.as_ref().map_or((&whole, None), |(narrow, longest)| (narrow, Some(*longest)));
 
-        let captures = if may_be_refused { WhichCaptures::All } else { WhichCaptures::Implicit };
-        let regex = Regex::builder()
-            .configure(Regex::config().which_captures(captures))
-            .build_from_hir(parsed)
-            .map_err(|cause| pattern.refusal(&cause))?;
+        let regex =
+            Regex::builder().build_from_hir(parsed).map_err(|cause| pattern.refusal(&cause))?;
 
         // An anchored search reads only a few bytes of a string that does not match.
         let is_anchored = parsed.properties().look_set_prefix().contains(Look::Start)
@@ -86,7 +84,7 @@ impl Automaton {
             .then(|| Prefilter::from_hir_prefix(MatchKind::LeftmostFirst, parsed))
             .flatten()
             .filter(Prefilter::is_fast);
-        Ok(Self { regex, starts, is_for_ascii: narrow.is_some(), spare_caches: None })
+        Ok(Self { regex, starts, longest_ascii, spare_caches: None })
     }
 
     /// Puts the automaton in `place`, if the budget allows.
@@ -136,22 +134,5 @@ impl Searcher<'_> {
     pub(super) fn is_match_from(&mut self, string: &[u8], from: usize) -> bool {
         let input = Input::new(string).range(from..).earliest(true);
         self.automaton.regex.search_half_with(self.cache, &input).is_some()
-    }
-}
-
-/// A regex that matches the same ASCII strings. The parser limits the depth.
-fn narrowed(regex: &Hir) -> Hir {
-    let all = |parts: &[Hir]| parts.iter().map(narrowed).collect();
-    match regex.kind() {
-        HirKind::Class(Class::Unicode(class)) => {
-            let mut ascii = ClassUnicode::new([ClassUnicodeRange::new('\0', '\x7f')]);
-            ascii.intersect(class);
-            Hir::class(Class::Unicode(ascii))
-        }
-        HirKind::Repetition(repeat) => Hir::repetition(repeat.with(narrowed(&repeat.sub))),
-        HirKind::Capture(group) => narrowed(&group.sub),
-        HirKind::Concat(parts) => Hir::concat(all(parts)),
-        HirKind::Alternation(parts) => Hir::alternation(all(parts)),
-        _ => regex.clone(),
     }
 }

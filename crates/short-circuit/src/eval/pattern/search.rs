@@ -6,7 +6,8 @@ use memchr::memmem::Finder;
 
 use super::Case;
 use super::regex::Searcher;
-use super::stretch::{Stretch, Strings};
+use super::stretch::Stretch;
+use super::strings::Strings;
 use crate::eval::Rows;
 use crate::eval::rows::Word;
 
@@ -62,7 +63,7 @@ impl Search for Searcher<'_> {
 }
 
 /// Those of `rows` that match, for a search that wants ASCII strings, in `case` if one is given.
-/// The rows that it does not judge go to `others`: those beyond ASCII, or `longest` bytes.
+/// The rows that it does not judge go to `others`: those beyond ASCII, or over `longest` bytes.
 pub(super) fn among_ascii<'a>(
     mut search: impl Search,
     strings: impl Strings<'a>,
@@ -72,14 +73,17 @@ pub(super) fn among_ascii<'a>(
 ) -> Rows {
     let mut scratch = Vec::new();
     rows.filter_words(|word| {
+        let long = word.filter(|row| strings.at(row).len() > longest);
+        long.rows().for_each(|row| others.insert(row));
+        let word = word.without(long);
         let stretch = Stretch::of(strings, word).filter(|stretch| stretch.bytes.is_ascii());
         let (found, rest) = stretch.map_or((word.none(), word), |stretch| {
             let bytes = in_case(case, stretch.bytes, &mut scratch);
             (in_stretch(&mut search, strings, &stretch, bytes), word.without(stretch.rows))
         });
         found.or(rest.filter(|row| {
-            let string = strings.value(row).as_bytes();
-            if string.len() > longest || !string.is_ascii() {
+            let string = strings.at(row).as_bytes();
+            if !string.is_ascii() {
                 others.insert(row);
                 return false;
             }
@@ -114,7 +118,7 @@ pub(super) fn as_they_are<'a>(
             let found = in_stretch(&mut search, strings, &stretch, stretch.bytes);
             (found, word.without(stretch.rows))
         });
-        let found = found.or(rest.filter(|row| search.is_match(strings.value(row).as_bytes())));
+        let found = found.or(rest.filter(|row| search.is_match(strings.at(row).as_bytes())));
         are_matches_rare = found.count() * 2 < word.count();
         found
     })

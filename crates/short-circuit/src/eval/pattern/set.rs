@@ -17,7 +17,7 @@ use super::hits::Hits;
 use super::index::Index;
 use super::matcher::{Matcher, Setup};
 use super::repeats::{Habit, Repeats};
-use super::stretch::with_strings;
+use super::strings::{Strings, with_strings};
 use super::{Budget, Pattern};
 use crate::config::Clock;
 use crate::eval::Rows;
@@ -29,6 +29,9 @@ const MIN_PATTERNS: usize = 3;
 
 /// A trial costs one more pass, so these make it 3%.
 const BATCHES_BETWEEN_TRIALS: usize = 32;
+
+/// A pass that has lost is timed again when searching alone has taken this many times as long in all.
+const SEARCHING_PER_SECOND_CHANCE: u32 = 16;
 
 /// The best that a pass was seen to do, assumed until this one has been timed.
 const ASSUMED_NANOS_PER_ROW: f64 = 10.0;
@@ -54,6 +57,8 @@ pub(crate) struct PatternSet {
     /// Searches for one pattern, alone or to confirm it.
     pub searches: Meter,
     pub setup: Meter,
+    /// The part of `searches` that a pass might have saved.
+    alone: Meter,
 }
 
 /// What is known of one batch.
@@ -106,6 +111,7 @@ impl PatternSet {
             passes: Meter::default(),
             searches: Meter::default(),
             setup: Meter::default(),
+            alone: Meter::default(),
         }
     }
 
@@ -161,14 +167,13 @@ impl PatternSet {
         ledger: &mut Ledger,
     ) -> Result<()> {
         let takes_the_pass = match way {
-            Way::Pass { .. } => false,
             Way::Undecided => {
                 *way = Way::Alone { searching: 0.0, compiling: 0.0, most_rows: 0, pass: 0.0 };
                 self.batches_until_trial
                     .fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1))
                     .is_ok()
             }
-            Way::Alone { .. } => false,
+            _ => false,
         };
         if takes_the_pass || self.has_lost_alone(strings, rows, way)? {
             let hits = Hits::new(self.index(ledger)?.literal_count(), rows.batch_len());
@@ -183,7 +188,9 @@ impl PatternSet {
         else {
             return Ok(false);
         };
-        let timed = self.passes.nanos_per_row();
+        // A pass that met cold memory gets another chance, once that would add little.
+        let is_due = self.alone.time() > self.passes.time() * SEARCHING_PER_SECOND_CHANCE;
+        let timed = self.passes.nanos_per_row().filter(|_| !is_due);
         if rows.count() > *most_rows {
             let per_row = timed.map_or_else(|| self.assumed_nanos_per_row(strings, rows), Ok)?;
             (*most_rows, *pass) = (rows.count(), per_row * rows.count() as f64);
@@ -205,9 +212,10 @@ impl PatternSet {
     }
 
     fn assumed_nanos_per_row(&self, strings: &ArrayRef, rows: &Rows) -> Result<f64> {
-        let sample = rows.iter().take(if self.reads_throughout { SAMPLED_STRINGS } else { 0 });
+        let valid = rows.not_null(strings);
+        let sample = valid.iter().take(if self.reads_throughout { SAMPLED_STRINGS } else { 0 });
         let bytes: Result<usize> =
-            with_strings!(strings => Ok(sample.map(|row| strings.value(row).len()).sum()));
+            with_strings!(strings => Ok(sample.map(|row| strings.at(row).len()).sum()));
         let mean = bytes? as f64 / SAMPLED_STRINGS.min(rows.count()) as f64;
         Ok(ASSUMED_NANOS_PER_ROW + ASSUMED_NANOS_PER_BYTE * mean)
     }
@@ -273,7 +281,7 @@ impl PatternSet {
         prefetch(strings, &valid);
         let mut distinct: Vec<(usize, &str)> = Vec::with_capacity(valid.count());
         with_strings!(strings => {
-            valid.for_each(|row| distinct.push((row, strings.value(row))));
+            valid.for_each(|row| distinct.push((row, strings.at(row))));
             Ok(())
         })?;
         if self.reads_throughout {
@@ -320,6 +328,7 @@ impl PatternSet {
                 self.searches.add(new.count(), elapsed);
                 self.note_setup(setup.elapsed, ledger);
                 if let Way::Alone { searching, compiling, .. } = way {
+                    self.alone.add(new.count(), elapsed);
                     *searching += elapsed.as_nanos() as f64;
                     *compiling += setup.elapsed.as_nanos() as f64;
                 }

@@ -1,14 +1,18 @@
-//! Whether a regex is sure to compile, told without compiling it.
+//! Whether a regex is sure to compile. For nearly all, an estimate tells without compiling them.
 
 use std::sync::LazyLock;
 
 use datafusion::common::HashMap;
 use parking_lot::Mutex;
+use regex_automata::meta::Regex;
 use regex_syntax::hir::{Class, Hir, HirKind};
 use regex_syntax::utf8::Utf8Sequences;
 
 /// The `regex` crate's limit on an automaton, and so Arrow's.
 const ENGINE_LIMIT: usize = 10 << 20;
+
+/// The estimate can be this many times too high. Past the limit by less, a regex is put to the test.
+const MAX_OVERESTIMATE: usize = 4;
 
 /// A state of that automaton, with its share of the transitions.
 const STATE_BYTES: usize = 36;
@@ -38,7 +42,7 @@ impl Size {
             return size;
         }
         let size = match regex_syntax::parse(regex) {
-            Ok(parsed) if automaton_bytes(&parsed) < ENGINE_LIMIT => Self::Fits,
+            Ok(parsed) if fits(&parsed) => Self::Fits,
             Ok(_) => Self::MayNotFit,
             Err(_) => Self::Invalid,
         };
@@ -49,6 +53,14 @@ impl Size {
             *remembered = Remembered::default();
         }
         size
+    }
+}
+
+fn fits(regex: &Hir) -> bool {
+    match automaton_bytes(regex) / ENGINE_LIMIT {
+        0 => true,
+        1..MAX_OVERESTIMATE => Regex::builder().build_from_hir(regex).is_ok(),
+        _ => false,
     }
 }
 
@@ -75,18 +87,23 @@ pub(super) fn automaton_bytes(regex: &Hir) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use regex_automata::meta::Regex;
-
     use super::*;
 
     #[test]
-    fn the_largest_regex_that_is_said_to_fit_compiles() {
+    fn the_largest_regex_that_is_estimated_to_fit_compiles() {
         for part in [r"\w", r"\d", ".", "[^é]", "[a-z]", "(a)", "(?:ab|cd|é)", r"(?i:\pL)", "a?"]
         {
             let repeated = |times: usize| format!("(?:{part}){{1,{times}}}");
+            let estimate = |times| automaton_bytes(&regex_syntax::parse(&repeated(times)).unwrap());
             let all: Vec<usize> = (1..1_000_000).collect();
-            let most = all.partition_point(|&times| Size::of(&repeated(times)) == Size::Fits);
+            let most = all.partition_point(|&times| estimate(times) < ENGINE_LIMIT);
             assert!(most > 60 && Regex::new(&repeated(most)).is_ok(), "{}", repeated(most));
         }
+    }
+
+    #[test]
+    fn near_the_limit_the_engine_decides() {
+        assert_eq!(Size::of(r"\w{150}"), Size::Fits);
+        assert_eq!(Size::of(r"\w{300}"), Size::MayNotFit);
     }
 }

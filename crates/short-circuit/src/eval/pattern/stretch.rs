@@ -5,11 +5,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{
-    ArrayAccessor, ByteView, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait,
-    StringViewArray,
-};
-
+use super::strings::Strings;
 use crate::eval::rows::Word;
 
 /// With fewer of a word's 64 rows, too much of the search would be of other rows.
@@ -17,57 +13,6 @@ const MIN_ROWS: u32 = 40;
 
 /// Longer strings gain nothing, and a stretch may have to be copied.
 const MAX_BYTES: usize = 1 << 15;
-
-/// A column of strings that can say where they are.
-pub(super) trait Strings<'a>: ArrayAccessor<Item = &'a str> + Copy {
-    /// The index of the buffer that holds the row's string, if one does, and its place there.
-    fn place(self, row: usize) -> Option<(usize, Range<usize>)>;
-
-    fn buffer(self, index: usize) -> &'a [u8];
-}
-
-/// Evaluates `$body` with `$strings` as the [`Strings`] that it is.
-macro_rules! with_strings {
-    ($strings:ident => $body:expr) => {{
-        use arrow::array::AsArray;
-        if let Some($strings) = $strings.as_string_view_opt() {
-            $body
-        } else if let Some($strings) = $strings.as_string_opt::<i32>() {
-            $body
-        } else if let Some($strings) = $strings.as_string_opt::<i64>() {
-            $body
-        } else {
-            datafusion::common::internal_err!("a pattern cannot match {}", $strings.data_type())
-        }
-    }};
-}
-pub(super) use with_strings;
-
-impl<'a, O: OffsetSizeTrait> Strings<'a> for &'a GenericStringArray<O> {
-    #[inline]
-    fn place(self, row: usize) -> Option<(usize, Range<usize>)> {
-        let offsets = self.value_offsets();
-        Some((0, offsets[row].as_usize()..offsets[row + 1].as_usize()))
-    }
-
-    fn buffer(self, _: usize) -> &'a [u8] {
-        self.value_data()
-    }
-}
-
-impl<'a> Strings<'a> for &'a StringViewArray {
-    #[inline]
-    fn place(self, row: usize) -> Option<(usize, Range<usize>)> {
-        let ByteView { length, buffer_index, offset, .. } = self.views()[row].into();
-        let start = offset as usize;
-        (length > MAX_INLINE_VIEW_LEN)
-            .then_some((buffer_index as usize, start..start + length as usize))
-    }
-
-    fn buffer(self, index: usize) -> &'a [u8] {
-        &self.data_buffers()[index]
-    }
-}
 
 pub(super) struct Stretch<'a> {
     /// The strings, and whatever lies between them.

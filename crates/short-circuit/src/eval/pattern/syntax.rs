@@ -3,10 +3,15 @@
 use arrow::array::StringArray;
 use arrow::compute::kernels::comparison::regexp_is_match_scalar;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use regex_syntax::hir::Hir;
+use regex_syntax::hir::{Hir, HirKind};
 
 use super::case::{Case, View, folded};
+use super::simplify::trimmed;
 use super::size::Size;
+
+/// A regex this long, with this many alternatives, is a list of patterns in all but spelling.
+const MIN_LIST_BYTES: usize = 200;
+const MIN_LIST_LEN: usize = 16;
 
 /// A pattern, with the meaning that Arrow's kernels give it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -87,6 +92,27 @@ impl Pattern {
 
     fn of(syntax: Syntax) -> Self {
         Self { syntax, conversion: None }
+    }
+
+    /// Patterns of which any matches where this one does. A long alternation is taken apart,
+    /// unless all its parts are plain: one automaton for them has too many states.
+    pub(crate) fn into_alternatives(self) -> Vec<Self> {
+        let is_long = matches!(&self.syntax, Syntax::Regex(regex) if regex.len() >= MIN_LIST_BYTES);
+        let parsed = (is_long && !self.may_be_refused()).then(|| self.parse().ok()).flatten();
+        let Some(HirKind::Alternation(parts)) = parsed.map(|regex| trimmed(&regex).into_kind())
+        else {
+            return vec![self];
+        };
+        let alternative = |part: &Hir| match part.kind() {
+            HirKind::Literal(literal) => {
+                Some(Self::needle(str::from_utf8(&literal.0).ok()?, Place::Anywhere))
+            }
+            _ => Self::regex(&part.to_string(), None),
+        };
+        let is_list =
+            parts.len() >= MIN_LIST_LEN && !parts.iter().all(|p| p.properties().is_literal());
+        let alternatives = parts.iter().map(|part| Some(alternative(part)?.after(self.conversion)));
+        is_list.then(|| alternatives.collect()).flatten().unwrap_or_else(|| vec![self.clone()])
     }
 
     /// The same pattern, matched against `lower` or `upper` of the string.

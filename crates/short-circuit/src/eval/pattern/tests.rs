@@ -51,7 +51,12 @@ const PIECES: [&str; 28] = [
     "a long run of plain text",
 ];
 
-const REGEX_PIECES: [&str; 32] = [
+const REGEX_PIECES: [&str; 37] = [
+    ".{0,130}",
+    "[a-z ]{0,3}",
+    "(?:b|)",
+    "[^b]*",
+    "k{2,3}",
     "(aba|kS|É)",
     "[Ss]",
     "[ßK–]",
@@ -99,7 +104,7 @@ fn random_pattern(
 ) -> (Pattern, BooleanArray) {
     let ignores_case = if style < 2 { style == 1 } else { rng.bool() };
     if style == 3 {
-        let regex = text(rng, &REGEX_PIECES, 4);
+        let regex = text(rng, &REGEX_PIECES, 5);
         let expected = regexp_is_match_scalar(strings, &regex, ignores_case.then_some("i"));
         return (Pattern::regex(&regex, ignores_case.then_some("i")).unwrap(), expected.unwrap());
     }
@@ -165,7 +170,9 @@ fn compare_with_arrow(rng: &mut Rng, most_patterns: usize, len: usize) -> usize 
     let set = PatternSet::new(patterns.clone(), 1, budget, Clock::default());
     let set = if rng.u8(..3) > 0 { set.always_passing() } else { set };
     let offset = rng.usize(..9);
-    let column = match rng.usize(..4) {
+    let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+    let column = match rng.usize(..5) {
+        4 => cast(&strings, &dictionary).unwrap(),
         3 => scattered_views(&strings, rng),
         i => cast(&strings, &[DataType::Utf8, DataType::LargeUtf8, DataType::Utf8View][i]).unwrap(),
     };
@@ -223,4 +230,32 @@ fn literals_past_the_limit_of_the_index_are_searched_alone() {
     let found = set.matching(&all, &column, &Rows::all(3), &mut findings, &mut Ledger::default());
     assert_eq!(found.unwrap().iter().collect::<Vec<_>>(), [0, 1]);
     assert!(set.searches.rows() > 0);
+}
+
+#[test]
+fn a_long_alternation_matches_where_any_of_its_parts_does() {
+    let mut rng = Rng::with_seed(9);
+    let mut taken_apart = 0;
+    for _ in 0..40 {
+        let strings: StringArray = (0..200).map(|_| Some(text(&mut rng, &PIECES, 12))).collect();
+        let part = |_| {
+            format!(
+                "{}k{}",
+                text(&mut rng, &PIECES[..18], 3),
+                text(&mut rng, &REGEX_PIECES, 2).replace('|', "")
+            )
+        };
+        let regex = format!("({})(?:/b+|)", (0..40).map(part).collect::<Vec<_>>().join("|"));
+        let patterns = Pattern::regex(&regex, None).unwrap().into_alternatives();
+        taken_apart += usize::from(patterns.len() > 1);
+
+        let all: Vec<usize> = (0..patterns.len()).collect();
+        let set = PatternSet::new(patterns, 1, Arc::default(), Clock::default());
+        let expected = regexp_is_match_scalar(&strings, &regex, None).unwrap();
+        let (column, mut findings) = (Arc::new(strings) as ArrayRef, Findings::default());
+        let found =
+            set.matching(&all, &column, &Rows::all(200), &mut findings, &mut Ledger::default());
+        assert_eq!(found.unwrap().to_mask(), expected, "{regex}");
+    }
+    assert!(taken_apart > 30, "only {taken_apart} were taken apart");
 }

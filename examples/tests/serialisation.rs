@@ -112,6 +112,23 @@ async fn logical_and_physical_plans_make_the_round_trip() {
 }
 
 #[tokio::test]
+async fn a_decoded_projection_shares_its_values_again() {
+    let (sender, receiver) = (with_memory_table().await, extended());
+    let codec = ShortCircuitCodec::default();
+    let sql = "SELECT d > 0 AND md5(s) > '8' AS x, CASE WHEN id > 5 THEN md5(s) END AS y FROM t";
+    let sent = plan(&sender, sql).await;
+    let bytes = encode(Arc::clone(&sent), &codec).unwrap();
+    let decoded = decode(&bytes, &receiver.task_ctx(), &codec).unwrap();
+    let fused = fuse_filters(Arc::clone(&decoded), receiver.state().config_options()).unwrap();
+
+    let text = displayable(fused.as_ref()).indent(false).to_string();
+    assert_eq!(text.matches("md5(s)").count(), 1, "{text}");
+    let expected = rows(sent, &sender).await;
+    assert_eq!(rows(decoded, &receiver).await, expected);
+    assert_eq!(rows(fused, &receiver).await, expected);
+}
+
+#[tokio::test]
 async fn a_receiver_without_the_extension_refuses_a_guarded_plan() {
     let sender = with_memory_table().await;
     for sql in QUERIES {

@@ -1,5 +1,6 @@
 //! Checks random SQL against the contract's row-at-a-time reference.
 
+mod broad;
 mod deep;
 mod expr;
 mod generate;
@@ -16,7 +17,7 @@ use futures::FutureExt;
 use self::expr::Reading;
 use self::query::{Query, Rows};
 use self::setup::{any_copy, create_table, shuffle_settings, text};
-use crate::Session;
+use crate::{Session, Spy};
 
 pub const QUERIES_PER_SEED: u64 = 50;
 
@@ -110,6 +111,24 @@ pub async fn run_wide(seed: u64, tally: &mut Tally) {
     }
 }
 
+/// The same for broad queries, which all have to succeed, and to call a spy once a row at most.
+pub async fn run_broad(seed: u64, tally: &mut Tally) {
+    let mut rng = Rng::with_seed(seed);
+    let session = setup::session();
+    session.run(&broad::tables(&mut rng)).await;
+    let spy = Spy::new(broad::SPY, |id| id % 3 == 0).register(&session.ctx);
+    let plain = setup::plain(&session);
+    for _ in 0..QUERIES_PER_SEED {
+        let sql = broad::random_query(&mut rng);
+        let settings = shuffle_settings(&session, &mut rng);
+        let case = format!("seed {seed}, settings {settings:?}");
+        compare(&session, &plain, [&sql, &broad::total(&sql)], &case, tally).await;
+        if let Some([id, _]) = spy.take_seen().array_windows().find(|[a, b]| a == b) {
+            tally.violations.push(format!("{case}\n{sql}\nthe spy saw {id} twice"));
+        }
+    }
+}
+
 /// Holds `sql` in `session` to the answer that `plain` gives to `equivalent`.
 async fn compare(
     session: &Session,
@@ -187,4 +206,8 @@ fn sorted(rows: impl Iterator<Item = String>) -> Vec<String> {
     let mut rows: Vec<String> = rows.collect();
     rows.sort();
     rows
+}
+
+fn pick<'a>(choices: &[&'a str], rng: &mut Rng) -> &'a str {
+    choices[rng.usize(..choices.len())]
 }

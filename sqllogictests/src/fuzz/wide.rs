@@ -6,6 +6,8 @@
 
 use fastrand::Rng;
 
+use super::pick;
+
 pub const TABLES: &str = "
 CREATE TABLE scalars(id INT NOT NULL, i INT, n BIGINT NOT NULL, u TINYINT UNSIGNED, f DOUBLE,
   m DECIMAL(10, 2), day DATE, at TIMESTAMP, ok BOOLEAN, yes BOOLEAN NOT NULL, s VARCHAR, t VARCHAR NOT NULL) AS VALUES
@@ -116,10 +118,6 @@ pub fn random_query(rng: &mut Rng) -> String {
     let depth = rng.u8(1..3);
     let key = grow("{any}", depth, tables, rng);
     grow(&pick(templates, rng).replace("{key}", &key), depth, tables, rng)
-}
-
-fn pick<'a>(choices: &[&'a str], rng: &mut Rng) -> &'a str {
-    choices[rng.usize(..choices.len())]
 }
 
 fn grow(mut template: &str, depth: u8, tables: &[&str], rng: &mut Rng) -> String {

@@ -15,9 +15,9 @@ const SETUP: &str = r"
     CREATE TABLE r AS SELECT CASE WHEN v <> 0 THEN named_struct('a', v) END AS v FROM i";
 
 /// Each letter is a column of that table. Each digit is a literal.
-const SIGNATURES: [&str; 22] = [
+const SIGNATURES: [&str; 24] = [
     "", "i", "f", "s", "b", "ii", "ff", "ss", "si", "s0", "s1", "s2", "s3", "r3", "sss", "ssi",
-    "ss1", "ss2", "s01", "s11", "s44", "bii",
+    "ss1", "ss2", "s01", "s11", "s44", "bii", "s33", "s3s",
 ];
 const LITERALS: [&str; 5] = ["0", "1", "-9223372036854775807", "'a'", "2147483647"];
 
@@ -74,6 +74,7 @@ async fn what_is_declared_unable_to_fail_does_not() {
         "abs",
         "get_field",
         "translate",
+        "regexp_replace",
     ] {
         assert!(checked.contains(name), "{name} is not among {checked:?}");
     }

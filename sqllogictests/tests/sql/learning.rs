@@ -151,6 +151,16 @@ async fn partitions_learn_from_each_other() {
 }
 
 #[tokio::test]
+async fn a_failure_keeps_the_learned_order_of_the_others() {
+    let bench = Bench::new().await;
+    let slow = bench.add("a", (0, 100), |_| true).await;
+    bench.add("b", (0, 10), |id| id % 100 == 7).await;
+    let sql = "SELECT count(*) FROM t WHERE 1000 / (id % 100) >= 0 AND a(id) AND b(id)";
+    assert_eq!(bench.session.rows(sql).await, ["9831"]);
+    assert!((slow.take_seen().len() as i64) < BATCH * BATCHES / 20);
+}
+
+#[tokio::test]
 async fn only_the_speculative_level_reorders_undeclared_functions() {
     let bench = Bench::new().await;
     Spy::new("a", |_| true).costing(&bench.clock, 0, 100).register(&bench.session.ctx);

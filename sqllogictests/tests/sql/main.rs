@@ -10,6 +10,8 @@ mod nothing_lost;
 mod providers;
 mod random_queries;
 mod registration;
+mod rule_sets;
+mod sharing;
 mod size;
 
 use short_circuit_sqllogictests::{Session, datafusion};

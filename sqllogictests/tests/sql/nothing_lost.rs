@@ -51,6 +51,35 @@ async fn row_groups_pages_and_bloom_filters_prune() {
 }
 
 #[tokio::test]
+async fn only_the_fields_in_use_of_a_struct_are_read() {
+    let bytes_scanned = async |session: Session, pushdown: bool, sql: &str| {
+        session
+            .run(&format!(
+                "SET datafusion.execution.parquet.pushdown_filters = {pushdown};
+                 COPY (SELECT value AS id, named_struct('n', value % 7 + 1, 'body', md5(CAST(value AS VARCHAR))) AS s
+                   FROM range(5000)) TO '{{tmp}}/s.parquet';
+                 CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{{tmp}}/s.parquet'"
+            ))
+            .await;
+        let plan = session.analyze(sql).await;
+        let (_, rest) = plan.split_once("bytes_scanned=").expect("a Parquet scan");
+        rest.split(',').next().unwrap().to_owned()
+    };
+    for pushdown in [false, true] {
+        let whole = bytes_scanned(Session::stock(), pushdown, "SELECT id, s FROM p").await;
+        for sql in [
+            "SELECT id > 9 AND 10 / s['n'] > 2 FROM p",
+            "SELECT CASE WHEN id > 9 AND to_hex(s['n']) ILIKE '%3' THEN s['n'] END FROM p",
+            "SELECT id FROM p WHERE id = 9 OR 10 / s['n'] > 2",
+        ] {
+            let on_stock = bytes_scanned(Session::stock(), pushdown, sql).await;
+            assert_ne!(on_stock, whole, "{sql}");
+            assert_eq!(bytes_scanned(Session::new(), pushdown, sql).await, on_stock, "{sql}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_dynamic_filter_on_one_of_two_namesakes_prunes_by_the_right_one() {
     let session = with_parquet(true).await;
     session.run("CREATE TABLE few(k BIGINT) AS VALUES (4), (8)").await;

@@ -46,3 +46,10 @@ async fn deep_queries_agree_with_their_total_forms() {
         without_violations(200, fuzz::run_deep).await;
     assert!(had_to_succeed > 4 * without_an_answer, "stock DataFusion answers too few of them");
 }
+
+#[tokio::test]
+async fn broad_queries_agree_with_their_total_forms_and_call_once_a_row() {
+    let Tally { had_to_succeed, without_an_answer, .. } =
+        without_violations(100, fuzz::run_broad).await;
+    assert!(had_to_succeed > 4 * without_an_answer, "stock DataFusion answers too few of them");
+}

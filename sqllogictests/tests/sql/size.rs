@@ -1,5 +1,6 @@
 //! Long chains and deep nests.
 
+use crate::datafusion::logical_expr::LogicalPlan;
 use crate::datafusion::prelude::{Expr, col, lit};
 use crate::with_ids;
 
@@ -55,5 +56,27 @@ fn a_wide_balanced_or_is_not_made_deep() {
             session.ctx.table("t").await.unwrap().filter(wide).unwrap().count().await.unwrap(),
             5
         );
+    });
+}
+
+/// DataFusion's rules take time quadratic in the depth.
+#[test]
+fn a_long_or_of_regexes_is_made_shallow() {
+    fn depth(expr: &Expr) -> usize {
+        let Expr::BinaryExpr(e) = expr else { return 0 };
+        1 + depth(&e.left).max(depth(&e.right))
+    }
+    on_main_sized_stack(async {
+        let session = with_ids(10).await;
+        session.run("CREATE TABLE k AS SELECT 'k' || (id * 300) || 'x' AS s FROM t").await;
+        let regexes: Vec<String> = (0..1500).map(|n| format!("s ~ 'k{n}[x-z]'")).collect();
+        let sql = format!("SELECT count(*) FROM k WHERE {}", regexes.join(" OR "));
+        assert_eq!(session.rows(&sql).await, ["5"]);
+
+        let mut plan = &session.ctx.sql(&sql).await.unwrap().into_optimized_plan().unwrap();
+        while !matches!(plan, LogicalPlan::Filter(_)) {
+            plan = plan.inputs()[0];
+        }
+        assert!(depth(&plan.expressions()[0]) < 50);
     });
 }

@@ -108,6 +108,13 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
             _ => None,
         }
         .unwrap_or(Traits::EXPENSIVE.failing_if(true)),
+        "regexp_replace" => match arguments {
+            [_, pattern, _] => regex(pattern, None),
+            [_, pattern, _, flags] if flags.text(|flags| Some(flags == "g")) == Some(true) => {
+                regex(pattern, None)
+            }
+            _ => Traits::EXPENSIVE.failing_if(true),
+        },
 
         // An argument dictates how much memory these take, so trying them is not harmless.
         "repeat" | "lpad" | "rpad" | "range" | "generate_series" | "array_repeat"

@@ -225,12 +225,12 @@ impl<'g> Builder<'g> {
         });
         let fields: Vec<FieldRef> =
             slots.iter().map(|&s| Arc::clone(&self.slots[s].field)).collect();
-        Ok(Formula {
-            expr: expr.data()?,
-            schema: Arc::new(Schema::new(fields)),
-            slots,
-            is_expensive,
-        })
+        let (expr, schema) = (expr.data()?, Arc::new(Schema::new(fields)));
+        let sources = || slots.iter().map(|&slot| &self.slots[slot].source);
+        let only_compares = sources().any(|source| matches!(source, Source::Shared { .. }))
+            && !sources().any(|source| matches!(source, Source::Step(_)))
+            && self.graph.compiler.classifier().physical(&expr, &schema).is_trivial();
+        Ok(Formula { expr, schema, slots, is_expensive, only_compares })
     }
 
     pub(super) fn slot(&mut self, id: Id) -> Result<usize> {

@@ -53,7 +53,7 @@ impl Argument {
         let (clock, before) = (frame.clock(), frame.memo.ledger);
         let start = clock.now();
         let (answer, seen, gathering) = match &self.kernel {
-            Kernel::Expression(formula) => {
+            Kernel::Expression(formula) if !formula.only_compares => {
                 let all = (!masked).then(|| Rows::all(rows.batch_len()));
                 let shown = all.as_ref().unwrap_or(rows);
                 let columns = frame.read(&formula.slots, shown)?;
@@ -76,7 +76,10 @@ impl Argument {
 impl Kernel {
     fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         match self {
-            Self::Expression(formula) => Answer::read(formula.evaluate(frame, rows)?, rows),
+            Self::Expression(formula) => match formula.in_place(frame, rows)? {
+                Some(value) => Answer::read(value, rows),
+                None => Answer::read(formula.evaluate(frame, rows)?, rows),
+            },
             Self::Rule(rule, _) => rule.answer(frame, rows),
             Self::Nested { junction, is_negated } => {
                 let answer = junction.evaluate(frame, rows)?;

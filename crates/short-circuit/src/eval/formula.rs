@@ -18,12 +18,24 @@ pub(crate) struct Formula {
     pub slots: Vec<usize>,
     pub schema: SchemaRef,
     pub is_expensive: bool,
+    /// It reads shared values, and adds nothing to them that is costly or can fail.
+    pub only_compares: bool,
 }
 
 impl Formula {
     /// The value on `rows` alone.
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
         self.apply(frame.read(&self.slots, rows)?, rows.count())
+    }
+
+    /// The value on the whole batch, right only on `rows`, if that is the quicker way to have those.
+    /// Gathering a shared value for each of its readers costs more than comparing it.
+    pub(super) fn in_place(&self, frame: &mut Frame, rows: &Rows) -> Result<Option<ColumnarValue>> {
+        if !self.only_compares || rows.count() * 2 < rows.batch_len() {
+            return Ok(None);
+        }
+        let columns = self.slots.iter().map(|&slot| frame.in_place(slot, rows));
+        self.apply(columns.collect::<Result<_>>()?, rows.batch_len()).map(Some)
     }
 
     /// The value on `len` rows that have been read.

@@ -124,6 +124,11 @@ impl<'a> Frame<'a> {
         Ok(self.fill(slot, rows)?.whole().cloned())
     }
 
+    /// A column as long as the batch, with the values of `slot` at `rows` and any at the others.
+    pub(super) fn in_place(&mut self, slot: usize, rows: &Rows) -> Result<ArrayRef> {
+        self.fill(slot, rows)?.in_place(rows.batch_len())
+    }
+
     /// Computes what `slot` still lacks of `rows`.
     fn fill(&mut self, slot: usize, rows: &Rows) -> Result<&mut Pieces> {
         let source = &self.program.slots[slot].source;

@@ -46,11 +46,14 @@ pub(super) struct Pieces {
     /// For each row, its piece and its position there, as far as the first `placed` pieces go.
     places: Vec<(usize, usize)>,
     placed: usize,
+    /// What [`Self::in_place`] gave, if no piece has come since.
+    in_place: Option<ArrayRef>,
 }
 
 impl Pieces {
     pub(super) fn add(&mut self, rows: Rows, array: ArrayRef) {
         self.pieces.push((rows, array));
+        self.in_place = None;
     }
 
     /// The same for a value that may be a scalar, or of a type that converts to `data_type`.
@@ -75,6 +78,15 @@ impl Pieces {
     pub(super) fn whole(&self) -> Option<&ArrayRef> {
         let (rows, array) = self.pieces.last()?;
         (array.len() == rows.batch_len()).then_some(array)
+    }
+
+    /// Each value at its row of the batch. A row that is in no piece repeats the first value.
+    pub(super) fn in_place(&mut self, batch_len: usize) -> Result<ArrayRef> {
+        let column = match self.in_place.take() {
+            Some(column) => column,
+            None => self.select(&Rows::all(batch_len))?,
+        };
+        Ok(Arc::clone(self.in_place.insert(column)))
     }
 
     /// The values of `rows`, each of which must be in some piece.

@@ -1,5 +1,6 @@
-//! Compiles a projection, together with the one below it if the two are halves of one operator.
+//! Compiles a projection, together with those below it that the optimizer has split off it.
 
+use std::iter::successors;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -9,6 +10,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, Column, LambdaVariable};
+use log::debug;
 
 use crate::classify::Classifier;
 use crate::compile::Compiler;
@@ -67,34 +69,46 @@ pub(super) fn with_items(
 ///
 /// On the left `md5` runs for every row. On the right it runs once for those with id 1 or 2.
 pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
-    let Some(lower) = upper.input().downcast_ref::<ProjectionExec>() else { return Ok(None) };
-    let (schema, classifier) = (lower.input().schema(), Classifier::of(config));
-    let traits = |item: &ProjectionExpr| classifier.physical(&item.expr, &schema);
-    let is_moved = |item: &ProjectionExpr| {
+    let is_added = |item: &ProjectionExpr| {
         [COMMON_EXPR_PREFIX, COLUMN_PREFIX].iter().any(|prefix| item.alias.starts_with(prefix))
-            && traits(item).expensive
     };
-    let all = || upper.expr().iter().chain(lower.expr());
-    if !lower.expr().iter().any(is_moved)
-        || lower.expr().iter().any(|item| traits(item).is_volatile())
+    // Each pass of the optimizer may have added a projection.
+    let chain = successors(Some(upper), |above| {
+        above.input().downcast_ref::<ProjectionExec>().filter(|p| p.expr().iter().any(is_added))
+    });
+    let chain: Vec<&ProjectionExec> = chain.collect();
+    let traits = |item: &ProjectionExpr, holder: &ProjectionExec| {
+        Classifier::of(config).physical(&item.expr, &holder.input().schema())
+    };
+    let has_moved_work = |lower: &&ProjectionExec| {
+        lower.expr().iter().any(|item| is_added(item) && traits(item, lower).expensive)
+    };
+    let Some(depth) = chain[1..].iter().rposition(has_moved_work) else { return Ok(None) };
+    let (lowers, input) = (&chain[1..depth + 2], chain[depth + 1].input());
+    let all = || chain[..depth + 2].iter().flat_map(|projection| projection.expr());
+    if lowers.iter().any(|lower| lower.expr().iter().any(|item| traits(item, lower).is_volatile()))
         || all().any(|item| has_lambda_variables(&item.expr))
     {
         return Ok(None);
     }
 
-    let sizes: Vec<usize> = lower.expr().iter().map(|item| size(&item.expr, &[])).collect();
-    let joined_size: usize = upper.expr().iter().map(|item| size(&item.expr, &sizes)).sum();
-    if joined_size > MAX_GROWTH * all().map(|item| size(&item.expr, &[])).sum::<usize>() {
+    let sizes = chain[..depth + 2].iter().rev().fold(Vec::new(), |sizes, projection| {
+        projection.expr().iter().map(|item| size(&item.expr, &sizes)).collect()
+    });
+    let limit = MAX_GROWTH * all().map(|item| size(&item.expr, &[])).sum::<usize>();
+    if sizes.into_iter().fold(0, usize::saturating_add) > limit {
+        debug!("declined to rejoin a projection: it would grow too large");
         return Ok(None);
     }
     let inline = |item: &ProjectionExpr| {
-        replace_columns(Arc::clone(&item.expr), |column| {
-            Arc::clone(&lower.expr()[column.index()].expr)
+        lowers.iter().try_fold(Arc::clone(&item.expr), |expr, lower| {
+            replace_columns(expr, |column| Arc::clone(&lower.expr()[column.index()].expr))
         })
     };
     let joined = upper.expr().iter().map(inline).collect::<Result<Vec<_>>>()?;
 
     // Without a mask or a pass, DataFusion's arrangement is as good.
+    let schema = input.schema();
     let is_ours = |node: &PhysicalExprRef| {
         is_junction(node)
             || node.is::<CaseExpr>()
@@ -106,7 +120,7 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
     if !keeps_nullability || !joined.iter().any(|expr| contains(expr, is_ours)) {
         return Ok(None);
     }
-    with_items(upper, joined, Arc::clone(lower.input())).map(Some)
+    with_items(upper, joined, Arc::clone(input)).map(Some)
 }
 
 /// They are numbered after the columns, so an expression that has some cannot change its input.
@@ -116,10 +130,11 @@ pub(super) fn has_lambda_variables(expr: &PhysicalExprRef) -> bool {
 
 /// The nodes of `expr`, if each column stood for as many as `column_sizes` says.
 fn size(expr: &PhysicalExprRef, column_sizes: &[usize]) -> usize {
-    let mut size = 0;
+    let mut size = 0_usize;
     let _infallible = expr.apply(|node| {
         let column = node.downcast_ref::<Column>();
-        size += column.and_then(|column| column_sizes.get(column.index())).unwrap_or(&1);
+        let own = column.and_then(|column| column_sizes.get(column.index())).unwrap_or(&1);
+        size = size.saturating_add(*own);
         Ok(TreeNodeRecursion::Continue)
     });
     size

@@ -6,7 +6,7 @@ use datafusion_expr::{Expr, LogicalPlan, Operator};
 
 use crate::classify::Classifier;
 use crate::eval::COMPARISONS_PER_PASS;
-use crate::rewrite::logical::contains;
+use crate::rewrite::logical::{contains, is_match};
 use crate::rewrite::plan::{any_expression, input_schema};
 
 /// Whether `plan` repeats an expensive call or tests a column's strings more than once, counting
@@ -95,12 +95,6 @@ fn is_expensive_call(node: &Expr, classifier: Classifier, schema: &DFSchema) -> 
         let traits = classifier.logical_node(node, schema);
         traits.expensive && !traits.is_volatile() && node.any_column_refs()
     }
-}
-
-fn is_match(op: Operator) -> bool {
-    use Operator::*;
-    matches!(op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)
-        || matches!(op, LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch)
 }
 
 /// The column whose strings `node` tests against a constant, and how many comparisons that is

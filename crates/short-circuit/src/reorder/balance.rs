@@ -10,7 +10,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr};
 
 use crate::config::ShortCircuitOptions;
-use crate::rewrite::logical::contains;
+use crate::rewrite::logical::{contains, is_match};
 use crate::rewrite::plan::{any_expression, map_keeping_names, where_needed};
 use crate::tree::{MAX_CHAIN, join_all};
 
@@ -45,11 +45,7 @@ fn is_long_chain(mut expr: &Expr) -> bool {
         return false;
     };
     let takes_work = |node: &Expr| match node {
-        Expr::BinaryExpr(e) => {
-            !e.op.supports_propagation()
-                && !e.op.is_numerical_operators()
-                && !e.op.is_logic_operator()
-        }
+        Expr::BinaryExpr(e) => is_match(e.op),
         other => matches!(other, Expr::Like(_) | Expr::ScalarFunction(_)),
     };
     let mut operands = Vec::new();

@@ -74,6 +74,13 @@ pub(crate) fn is_junction(mut expr: &Expr) -> bool {
     }
 }
 
+/// Whether `op` matches a string against a regex or a LIKE pattern.
+pub(crate) fn is_match(op: Operator) -> bool {
+    use Operator::*;
+    matches!(op, RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch)
+        || matches!(op, LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch)
+}
+
 pub(crate) fn contains(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|node| Ok(is_wanted(node))).unwrap_or_default()
 }

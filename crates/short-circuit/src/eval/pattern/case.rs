@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 use datafusion::common::HashMap;
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, HirKind};
 
+/// A character takes up to this many bytes.
+pub(super) const MAX_CHAR_BYTES: usize = 4;
+
 /// A `lower` or `upper` around the column that is matched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Case {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use aho_corasick::Anchored;
 use datafusion::common::{HashMap, Result};
 
-use super::case::View;
+use super::case::{MAX_CHAR_BYTES, View};
 use super::literals::{Need, needed_by};
 use super::scanner::Scanner;
 use super::syntax::Syntax;
@@ -13,9 +13,6 @@ use super::{Case, Pattern, Place};
 
 /// Enough for some 200,000 ordinary literals. The patterns that come later are searched alone.
 const MAX_LITERAL_BYTES: usize = 4 << 20;
-
-/// A character takes up to this many bytes.
-const MAX_CHAR_BYTES: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Literal {

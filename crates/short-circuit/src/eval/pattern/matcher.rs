@@ -9,6 +9,7 @@ use std::time::Duration;
 use datafusion::common::Result;
 use memchr::memmem::Finder;
 
+use super::case::MAX_CHAR_BYTES;
 use super::regex::Automaton;
 use super::search::{Search, among_ascii, as_they_are};
 use super::strings::Strings;
@@ -129,13 +130,17 @@ fn stands_at(string: &str, needle: &str, place: Place) -> bool {
 
 /// Compares one end of `string`, put in `case`, and reads no more of it. `None` if the comparison
 /// meets a character beyond ASCII.
-#[inline]
+#[inline(always)]
 fn stands_at_an_end(
     string: &[u8],
     needle: &[u8],
     place: Place,
     case: Option<Case>,
 ) -> Option<bool> {
+    // No change of case makes fewer characters.
+    if place == Place::Whole && string.len() > MAX_CHAR_BYTES * needle.len() {
+        return Some(false);
+    }
     let differs = |&(byte, wanted): &(&u8, &u8)| {
         !byte.is_ascii()
             || *wanted

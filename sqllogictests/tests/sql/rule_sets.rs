@@ -1,0 +1,61 @@
+//! Hundreds of patterns in one operator.
+
+use short_circuit_sqllogictests::Session;
+
+use crate::{assert_has, assert_lacks};
+
+const TABLE: &str = "CREATE TABLE t AS SELECT value AS id,
+  CASE WHEN value % 9 > 0 THEN 'Straße ' || to_hex(value * 7919) END AS s FROM range(3000)";
+
+async fn assert_as_on_stock(sql: &str) -> Session {
+    let (ours, stock) = (Session::new(), Session::stock());
+    for session in [&ours, &stock] {
+        session.run(TABLE).await;
+    }
+    assert_eq!(ours.rows(sql).await, stock.rows(sql).await, "{sql}");
+    ours
+}
+
+fn each(len: usize, glue: &str, item: impl Fn(usize) -> String) -> String {
+    (0..len).map(item).collect::<Vec<_>>().join(glue)
+}
+
+#[tokio::test]
+async fn every_spelling_joins_the_one_pass_on_its_column() {
+    let tests = [
+        "s LIKE '%a1%'",
+        "s NOT LIKE '%a2_3%'",
+        "s ILIKE '%A3%'",
+        "s ~ 'a4+'",
+        "s !~* 'A5+'",
+        "regexp_like(s, 'A6.', 'i')",
+        "contains(s, 'a7')",
+        "starts_with(s, 'Straße 1')",
+        "NOT ends_with(s, 'a8')",
+        "strpos(s, 'a9') > 0",
+        "s = 'Straße 1eef'",
+        "upper(s) LIKE '%SSE B%'",
+        "lower(s) <> 'straße 1eef'",
+        "s IN ('a', 'b', 'c', 'Straße 3dde')",
+    ];
+    let counts = tests.map(|test| format!("count(*) FILTER (WHERE {test})")).join(", ");
+    let sql = format!("SELECT {counts} FROM t");
+    let plan = assert_as_on_stock(&sql).await.analyze(&sql).await;
+    assert_has(&plan, "pass 1 = 17 patterns on s {rows=");
+    assert_lacks(&plan, "pass 2");
+}
+
+#[tokio::test]
+async fn long_cases_and_lists_of_filters_answer_as_on_stock() {
+    let rule = |n: usize| {
+        format!("(s ILIKE '%{n:X}%' OR s ~ 'e {n}[a-f]') AND NOT s LIKE '%{}' AND id > {n}", n % 7)
+    };
+    let branches = each(150, " ", |n| format!("WHEN {} THEN {n}", rule(300 - n)));
+    assert_as_on_stock(&format!("SELECT CASE {branches} END FROM t")).await;
+
+    let calls = ["count(*)", "sum(id)", "max(s)", "count(DISTINCT id % 5)", "avg(3000 / (id + 1))"];
+    let filters = each(60, ", ", |n| format!("{} FILTER (WHERE {})", calls[n % 5], rule(n * 9)));
+    assert_as_on_stock(&format!("SELECT {filters} FROM t")).await;
+    assert_as_on_stock(&format!("SELECT {filters} FROM t GROUP BY id % 50 ORDER BY id % 50")).await;
+    assert_as_on_stock(&format!("SELECT {filters} FROM t WHERE id < 0")).await;
+}

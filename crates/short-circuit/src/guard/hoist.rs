@@ -116,7 +116,7 @@ pub(crate) fn hoist_junctions(
         };
         if let Some((filter, _)) = filtered_arguments(&mut expr)
             && is_junction(filter)
-            && operands.is_worth_hoisting(filter)
+            && !classifier.logical(filter, &operands.schema).is_safe()
         {
             *filter = as_condition(std::mem::take(filter));
         }
@@ -129,7 +129,8 @@ pub(crate) fn hoist_junctions(
     })
 }
 
-/// Records that only the truth of `filter` matters, which a projection cannot know.
+/// Records that only the truth of `filter` matters, which a projection cannot know. A NULL in it
+/// then guards what follows.
 fn as_condition(filter: Expr) -> Expr {
     if contains(&filter, is_async_call) {
         return filter;
@@ -226,7 +227,11 @@ fn hoist(
         return Ok(plan);
     }
 
-    let exprs: Vec<Expr> = below.schema.iter().map(Expr::from).chain(below.added).collect();
+    // A needless column would cost the optimizer another pass over the whole plan.
+    let is_aggregate = matches!(plan, LogicalPlan::Aggregate(_));
+    let kept = below.schema.columns().into_iter();
+    let kept = kept.filter(|column| !is_aggregate || may_read(&plan, column));
+    let exprs: Vec<Expr> = kept.map(Expr::from).chain(below.added).collect();
     let project = |input| {
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(
             exprs.clone(),
@@ -234,7 +239,7 @@ fn hoist(
         )?)))
     };
     let plan = plan.map_children(project)?.data;
-    if matches!(plan, LogicalPlan::Aggregate(_)) {
+    if is_aggregate {
         return Ok(plan);
     }
     // A window or a sort passes its input's columns on, the new ones too.
@@ -242,4 +247,13 @@ fn hoist(
         Arc::new(plan.recompute_schema()?),
         output,
     )))
+}
+
+fn may_read(plan: &LogicalPlan, column: &Column) -> bool {
+    let may_read = |node: &Expr| match node {
+        Expr::Column(read) => read.name == column.name,
+        Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::SetComparison(_) => true,
+        other => matches!(other, Expr::Exists(_)),
+    };
+    any_expression(plan, |expr| contains(expr, may_read))
 }

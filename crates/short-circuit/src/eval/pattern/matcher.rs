@@ -65,13 +65,15 @@ impl Matcher {
             Syntax::Needle { text, place, .. } if case.is_none() => {
                 rows.filter(|row| stands_at(strings.at(row), text, *place))
             }
-            Syntax::Needle { text, place, .. } => rows.filter(|row| {
-                let string = strings.at(row).as_bytes();
-                stands_at_an_end(string, text.as_bytes(), *place, case).unwrap_or_else(|| {
-                    others.insert(row);
-                    false
+            Syntax::Needle { text, place, .. } => {
+                let (needle, string) = (text.as_bytes(), |row| strings.at(row).as_bytes());
+                rows.filter(|row| may_stand_at_an_end(string(row), needle, *place)).filter(|row| {
+                    stands_at_an_end(string(row), needle, *place, case).unwrap_or_else(|| {
+                        others.insert(row);
+                        false
+                    })
                 })
-            }),
+            }
             Syntax::Regex(_) => {
                 let quick = self.automaton(true, setup)?;
                 quick.with_searcher(setup.budget, |searcher| {
@@ -128,19 +130,27 @@ fn stands_at(string: &str, needle: &str, place: Place) -> bool {
     }
 }
 
+/// Rules out most strings by their length or their outermost byte, in any letter case.
+#[inline]
+fn may_stand_at_an_end(string: &[u8], needle: &[u8], place: Place) -> bool {
+    let outermost = match place {
+        // No change of case makes fewer characters.
+        Place::Whole if string.len() > MAX_CHAR_BYTES * needle.len() => return false,
+        Place::End => string.last().zip(needle.last()),
+        _ => string.first().zip(needle.first()),
+    };
+    outermost.is_none_or(|(byte, wanted)| !byte.is_ascii() | byte.eq_ignore_ascii_case(wanted))
+}
+
 /// Compares one end of `string`, put in `case`, and reads no more of it. `None` if the comparison
 /// meets a character beyond ASCII.
-#[inline(always)]
+#[inline]
 fn stands_at_an_end(
     string: &[u8],
     needle: &[u8],
     place: Place,
     case: Option<Case>,
 ) -> Option<bool> {
-    // No change of case makes fewer characters.
-    if place == Place::Whole && string.len() > MAX_CHAR_BYTES * needle.len() {
-        return Some(false);
-    }
     let differs = |&(byte, wanted): &(&u8, &u8)| {
         !byte.is_ascii()
             || *wanted

@@ -32,7 +32,6 @@ struct PassDraft {
     subject: usize,
     /// Each pattern with its number.
     patterns: HashMap<Pattern, usize>,
-    readers: usize,
 }
 
 /// The slots that a formula reads, in the order of its columns.
@@ -89,12 +88,12 @@ impl<'g> Builder<'g> {
 
     pub(super) fn finish(self) -> Program {
         let (options, budget) = (self.graph.compiler.options, Arc::new(Budget::default()));
-        let passes = self.passes.into_iter().map(|PassDraft { subject, patterns, readers }| {
+        let passes = self.passes.into_iter().map(|PassDraft { subject, patterns }| {
             let mut patterns: Vec<(Pattern, usize)> = patterns.into_iter().collect();
             patterns.sort_unstable_by_key(|&(_, number)| number);
             let patterns = patterns.into_iter().map(|(pattern, _)| pattern).collect();
             let (budget, clock) = (Arc::clone(&budget), options.clock().clone());
-            Pass { subject, patterns: PatternSet::new(patterns, readers, budget, clock) }
+            Pass { subject, patterns: PatternSet::new(patterns, budget, clock) }
         });
         Program::new(self.outputs, self.slots, passes.collect(), options.clone())
     }
@@ -245,14 +244,8 @@ impl<'g> Builder<'g> {
             let is_kept = self.survey.is_shared(id) || self.survey.tests_of(id) > 0;
             self.computed_slots += 1;
             let name = format!("${}", self.computed_slots);
-            (
-                name,
-                if is_kept {
-                    Source::shared(value, self.survey.uses(id))
-                } else {
-                    Source::Step(value)
-                },
-            )
+            let meter = Default::default();
+            (name, if is_kept { Source::Shared { value, meter } } else { Source::Step(value) })
         };
         let field = Arc::new(self.field(id)?.with_name(name).with_nullable(true));
         self.slots.push(Slot { field, source });
@@ -274,8 +267,7 @@ impl<'g> Builder<'g> {
         Ok(Field::new("", DataType::Boolean, is_nullable))
     }
 
-    /// The pass for one more reader, which asks about `tests` of one subject, and the numbers of
-    /// their patterns there.
+    /// The pass for `tests` of one subject, and the numbers of their patterns there.
     pub(super) fn pass_for(
         &mut self,
         subject: Id,
@@ -283,11 +275,10 @@ impl<'g> Builder<'g> {
     ) -> Result<(usize, Vec<usize>)> {
         let slot = self.slot(subject)?;
         let number = *self.pass_of.entry(subject).or_insert_with(|| {
-            self.passes.push(PassDraft { subject: slot, patterns: HashMap::new(), readers: 0 });
+            self.passes.push(PassDraft { subject: slot, patterns: HashMap::new() });
             self.passes.len() - 1
         });
         let pass = &mut self.passes[number];
-        pass.readers += 1;
         let patterns = tests.iter().flat_map(|test| test.patterns.clone());
         let patterns = patterns.flat_map(Pattern::into_alternatives).map(|pattern| {
             let next = pass.patterns.len();

@@ -72,10 +72,6 @@ impl<'g> Survey<'g> {
         self.test(id).map_or_else(|| self.graph[id].form.parts(), |test| vec![test.subject])
     }
 
-    pub(super) fn uses(&self, id: Id) -> usize {
-        self.uses[id]
-    }
-
     /// The node as a test of a string, if that is how we compute it.
     pub(super) fn test(&self, id: Id) -> Option<&'g StringTest> {
         let test = self.graph[id].test.as_ref()?;

@@ -20,7 +20,7 @@ impl Program {
             let (value, meter) = match &slot.source {
                 Source::Input(_) => continue,
                 Source::Step(value) => (value, None),
-                Source::Shared { value, meter, .. } => (value, Some(meter)),
+                Source::Shared { value, meter } => (value, Some(meter)),
             };
             write!(
                 f,

@@ -136,7 +136,7 @@ impl<'a> Frame<'a> {
         if !covered.is_some_and(|covered| rows.is_within(covered)) {
             let missing = covered.map_or_else(|| rows.clone(), |covered| rows.without(covered));
             let (computed, array) = match source {
-                Source::Shared { value, meter, .. } => {
+                Source::Shared { value, meter } => {
                     let (start, before) = (self.clock().now(), self.memo.ledger);
                     let array = value.evaluate(self, &missing)?.into_array(missing.count())?;
                     let elapsed = self.memo.ledger.own_time(before, self.clock().since(start));
@@ -153,8 +153,8 @@ impl<'a> Frame<'a> {
                 Some(known.covered.as_ref().map_or(computed.clone(), |c| c.or(&computed)));
             known.pieces.add(computed, array);
         }
-        if let Source::Shared { readers, meter, .. } = source {
-            self.memo.ledger.charge(meter, rows.count(), *readers);
+        if let Source::Shared { meter, .. } = source {
+            self.memo.ledger.charge(meter, rows.count());
         }
         Ok(&mut self.memo.slots[slot].pieces)
     }
@@ -190,6 +190,7 @@ impl<'a> Frame<'a> {
         rows: &Rows,
     ) -> Result<Rows> {
         if self.rules_out(pass, patterns, rows) {
+            self.memo.ledger.charge(&self.program.passes[pass].patterns.passes, rows.count());
             return Ok(rows.none());
         }
         let strings = self.strings(pass, rows)?;

@@ -2,7 +2,7 @@
 //!
 //! Whichever argument runs first computes a shared value for all. If it were timed as it ran, it
 //! would look slow and the others free, in any order. So shared work is set aside from its time,
-//! and every reader is charged an equal part.
+//! and is spread over all the rows that its readers have asked for.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,6 +12,8 @@ use std::time::Duration;
 pub(crate) struct Meter {
     rows: AtomicU64,
     nanos: AtomicU64,
+    /// If the work is shared: the rows that each reader has asked for, summed.
+    asked: AtomicU64,
 }
 
 impl Meter {
@@ -47,9 +49,10 @@ impl Ledger {
         self.set_aside += elapsed;
     }
 
-    /// Charges one of `readers` for `rows` of the work on `meter`.
-    pub(super) fn charge(&mut self, meter: &Meter, rows: usize, readers: usize) {
-        let nanos = meter.nanos_per_row().unwrap_or(0.0) * rows as f64 / readers.max(1) as f64;
+    /// Charges a reader for `rows` of the work on `meter`.
+    pub(super) fn charge(&mut self, meter: &Meter, rows: usize) {
+        let asked = meter.asked.fetch_add(rows as u64, Relaxed) + rows as u64;
+        let nanos = meter.nanos.load(Relaxed) as f64 * rows as f64 / asked.max(1) as f64;
         self.charged += Duration::from_nanos(nanos as u64);
     }
 

@@ -56,13 +56,7 @@ pub(crate) enum Source {
     /// A junction, CASE or pattern within a formula, which is its only reader.
     Step(Value),
     /// It is kept for the batch, so that no row is computed twice.
-    Shared { value: Value, readers: usize, meter: Meter },
-}
-
-impl Source {
-    pub(crate) fn shared(value: Value, readers: usize) -> Self {
-        Self::Shared { value, readers, meter: Meter::default() }
-    }
+    Shared { value: Value, meter: Meter },
 }
 
 /// The patterns on one slot.

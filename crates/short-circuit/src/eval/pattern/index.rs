@@ -8,6 +8,7 @@ use datafusion::common::{HashMap, Result};
 use super::case::{MAX_CHAR_BYTES, View};
 use super::literals::{Need, needed_by};
 use super::scanner::Scanner;
+use super::sieve::Sieve;
 use super::syntax::Syntax;
 use super::{Case, Pattern, Place};
 
@@ -33,6 +34,7 @@ pub(super) struct Entry {
 #[derive(Debug)]
 struct Section {
     scanner: Scanner,
+    sieve: Option<Sieve>,
     /// The index's number for each of the scanner's literals.
     numbers: Vec<usize>,
     views: Vec<View>,
@@ -122,8 +124,11 @@ impl Index {
         strings: &[&str],
         report: &mut impl FnMut(usize, usize),
     ) {
-        let mut readings: Vec<(usize, Option<View>, Cow<str>)> = Vec::with_capacity(strings.len());
-        for (position, &string) in strings.iter().enumerate() {
+        let picked = section.sieve.as_ref().and_then(|sieve| sieve.pick(strings));
+        let picked = picked.unwrap_or_else(|| (0..strings.len()).collect());
+        let mut readings: Vec<(usize, Option<View>, Cow<str>)> = Vec::with_capacity(picked.len());
+        for position in picked {
+            let string = strings[position];
             if string.is_ascii() {
                 readings.push((position, None, string.into()));
             } else {
@@ -224,6 +229,7 @@ impl Section {
         }
         let Some(longest) = texts.iter().map(Vec::len).max() else { return Ok(None) };
         let anchored = if places == [Place::Anywhere] { Anchored::No } else { Anchored::Yes };
-        Ok(Some(Self { scanner: Scanner::new(&texts, anchored)?, numbers, views, longest }))
+        let sieve = if anchored.is_anchored() { None } else { Sieve::new(&texts) };
+        Ok(Some(Self { scanner: Scanner::new(&texts, anchored)?, sieve, numbers, views, longest }))
     }
 }

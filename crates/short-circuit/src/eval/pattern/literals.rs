@@ -14,8 +14,9 @@ const MAX_STRINGS: usize = 16;
 const MAX_CLASS_CHARS: usize = 12;
 const MAX_FOLDED_CLASS_CHARS: usize = 4;
 
-/// Shorter literals are in most strings. They serve only where there is no longer one.
-const GOOD_LITERAL_BYTES: usize = 3;
+/// The first of these lengths that a regex's literals reach is the least that counts. Short
+/// literals are in most strings, and beside a long one they rule out few more.
+const LITERAL_BYTES: [usize; 4] = [12, 3, 2, 1];
 
 /// A condition on the literals in a string. `All` of nothing always holds, and `Any` never.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,7 +61,7 @@ pub(super) fn needed_by(regex: &Hir) -> Need<String> {
         need.clone()
             .map(&mut |text| if text.len() < bytes { Need::NOTHING } else { Need::Literal(text) })
     };
-    let mut weakened = (1..=GOOD_LITERAL_BYTES).rev().map(at_least);
+    let mut weakened = LITERAL_BYTES.into_iter().map(at_least);
     weakened.find(|need| !need.is_nothing()).unwrap_or(Need::NOTHING)
 }
 

@@ -20,6 +20,7 @@ mod repeats;
 mod scanner;
 mod search;
 mod set;
+mod sieve;
 mod simplify;
 mod size;
 mod stretch;

@@ -14,8 +14,8 @@ use super::Pattern;
 use super::simplify::{for_short_ascii, trimmed};
 use super::size::automaton_bytes;
 
-/// For all of one operator's regexes and their scratch space. Some 400 regexes of a browser table
-/// take a third of it on two threads.
+/// For all of one operator's regexes and their scratch space. It is room for a few of the largest
+/// that Arrow accepts, or for many hundreds of ordinary ones.
 const BUDGET_BYTES: usize = 48 << 20;
 
 /// What the engine holds for a regex or a cache beyond what it reports.

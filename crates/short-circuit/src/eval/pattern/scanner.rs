@@ -40,25 +40,24 @@ pub(super) struct Hit {
 impl Scanner {
     /// No literal may be empty.
     pub(super) fn new(literals: &[Vec<u8>], anchored: Anchored) -> Result<Self> {
-        let build = || -> std::result::Result<Self, Box<dyn std::error::Error>> {
+        let build = || -> std::result::Result<_, Box<dyn std::error::Error>> {
             if literals.iter().map(Vec::len).sum::<usize>() > MAX_DFA_LITERAL_BYTES
                 || anchored.is_anchored()
             {
                 let nfa =
                     NFA::builder().ascii_case_insensitive(true).prefilter(false).build(literals)?;
-                return Ok(Self {
-                    start: nfa.start_state(anchored)?,
-                    engine: Engine::Compact(nfa),
-                });
+                return Ok((nfa.start_state(anchored)?, Engine::Compact(nfa)));
             }
             let dfa = DFA::builder()
                 .ascii_case_insensitive(true)
                 .prefilter(false)
                 .start_kind(StartKind::Unanchored)
                 .build(literals)?;
-            Ok(Self { start: dfa.start_state(anchored)?, engine: Engine::Fast(dfa) })
+            Ok((dfa.start_state(anchored)?, Engine::Fast(dfa)))
         };
-        build().map_err(|cause| internal_datafusion_err!("literals did not compile: {cause}"))
+        let (start, engine) = build()
+            .map_err(|cause| internal_datafusion_err!("literals did not compile: {cause}"))?;
+        Ok(Self { engine, start })
     }
 
     /// Reports every occurrence in each of `texts`.
@@ -173,5 +172,40 @@ fn report_state(automaton: &impl Automaton, lane: Lane, step: usize, report: &mu
     if automaton.is_match(lane.state) {
         let (text, end) = (lane.text, lane.walked + step + 1);
         literals_of(automaton, lane.state).for_each(|literal| report(Hit { text, literal, end }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_occurrence_is_found_by_either_automaton() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut occurrences = 0;
+        for (count, shortest) in [(5, 1), (40, 3), (3000, 6)] {
+            let mut text = |len: std::ops::Range<usize>| -> Vec<u8> {
+                (0..rng.usize(len)).map(|_| b"abcdABCD-\xc3"[rng.usize(..10)]).collect()
+            };
+            let literals: Vec<_> = (0..count).map(|_| text(shortest..9)).collect();
+            let texts: Vec<_> = (0..60_000 / (count + 30)).map(|_| text(0..40)).collect();
+            let texts: Vec<&[u8]> = texts.iter().map(Vec::as_slice).collect();
+
+            let mut expected = Vec::new();
+            for (i, text) in texts.iter().enumerate() {
+                for (j, literal) in literals.iter().enumerate() {
+                    let windows = text.windows(literal.len()).zip(literal.len()..);
+                    let found = windows.filter(|(window, _)| window.eq_ignore_ascii_case(literal));
+                    expected.extend(found.map(|(_, end)| (i, j, end)));
+                }
+            }
+            let mut found = Vec::new();
+            let scanner = Scanner::new(&literals, Anchored::No).unwrap();
+            scanner.find_all(&texts, |hit| found.push((hit.text, hit.literal, hit.end)));
+            found.sort_unstable();
+            assert_eq!(found, expected, "{count} literals");
+            occurrences += found.len();
+        }
+        assert!(occurrences > 100);
     }
 }

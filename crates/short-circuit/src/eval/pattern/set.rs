@@ -46,8 +46,6 @@ pub(crate) struct PatternSet {
     matchers: Vec<Matcher>,
     /// Whether a pass would read whole strings, and not just their ends.
     reads_throughout: bool,
-    /// The tests that ask it, which share the cost of a pass.
-    readers: usize,
     index: OnceLock<Result<Index, Arc<DataFusionError>>>,
     batches_until_trial: AtomicUsize,
     habit: Habit,
@@ -93,16 +91,10 @@ impl Default for Findings {
 }
 
 impl PatternSet {
-    pub(crate) fn new(
-        patterns: Vec<Pattern>,
-        readers: usize,
-        budget: Arc<Budget>,
-        clock: Clock,
-    ) -> Self {
+    pub(crate) fn new(patterns: Vec<Pattern>, budget: Arc<Budget>, clock: Clock) -> Self {
         Self {
             reads_throughout: patterns.iter().any(|pattern| pattern.effort() > 0),
             matchers: patterns.into_iter().map(Matcher::new).collect(),
-            readers,
             index: OnceLock::new(),
             batches_until_trial: AtomicUsize::new(0),
             habit: Habit::default(),
@@ -246,7 +238,7 @@ impl PatternSet {
     ) -> Result<Rows> {
         let index = self.index(ledger)?;
         self.scan(index, strings, rows, findings, ledger)?;
-        ledger.charge(&self.passes, rows.count(), self.readers);
+        ledger.charge(&self.passes, rows.count());
 
         let entries = || patterns.iter().map(|&pattern| (pattern, &index.entries[pattern]));
         let sure = entries().filter(|(_, entry)| entry.is_enough).map(|(_, entry)| &entry.need);

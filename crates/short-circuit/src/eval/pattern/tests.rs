@@ -167,7 +167,7 @@ fn compare_with_arrow(rng: &mut Rng, most_patterns: usize, len: usize) -> usize 
 
     let budget =
         Arc::new([Budget::default(), Budget::new(20_000)].into_iter().nth(rng.usize(..2)).unwrap());
-    let set = PatternSet::new(patterns.clone(), 1, budget, Clock::default());
+    let set = PatternSet::new(patterns.clone(), budget, Clock::default());
     let set = if rng.u8(..3) > 0 { set.always_passing() } else { set };
     let offset = rng.usize(..9);
     let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
@@ -224,7 +224,7 @@ fn literals_past_the_limit_of_the_index_are_searched_alone() {
     let long = |n: usize| format!("{n:04}").repeat(1 << 17);
     let patterns = (0..10).map(|n| Pattern::like(&format!("{}%", long(n)), false));
     let set =
-        PatternSet::new(patterns.collect(), 1, Arc::default(), Clock::default()).always_passing();
+        PatternSet::new(patterns.collect(), Arc::default(), Clock::default()).always_passing();
     let column: ArrayRef = Arc::new(StringArray::from(vec![long(0), long(9), long(10)]));
     let (all, mut findings): (Vec<usize>, _) = ((0..10).collect(), Findings::default());
     let found = set.matching(&all, &column, &Rows::all(3), &mut findings, &mut Ledger::default());
@@ -250,7 +250,7 @@ fn a_long_alternation_matches_where_any_of_its_parts_does() {
         taken_apart += usize::from(patterns.len() > 1);
 
         let all: Vec<usize> = (0..patterns.len()).collect();
-        let set = PatternSet::new(patterns, 1, Arc::default(), Clock::default());
+        let set = PatternSet::new(patterns, Arc::default(), Clock::default());
         let expected = regexp_is_match_scalar(&strings, &regex, None).unwrap();
         let (column, mut findings) = (Arc::new(strings) as ArrayRef, Findings::default());
         let found =

@@ -1,4 +1,7 @@
-"""Times the workload's "gain" queries beside DuckDB and ClickHouse, and checks their answers."""
+"""Times queries beside DuckDB and ClickHouse, and checks their answers.
+
+They are the workload's "gain" queries, or those of a folder such as `cargo benchmark suite` takes.
+"""
 
 import argparse
 import random
@@ -11,13 +14,18 @@ from statistics import geometric_mean, median
 
 import chart
 import engines
-from engines import Engine
+from engines import Engine, Query
 
 # For each query, a figure for each engine.
 Figures = dict[str, dict[str, float]]
 
+# Each query as written, and then in any other forms.
+Queries = dict[str, list[Query]]
 
-def workload() -> dict[str, tuple[str, str]]:
+PEERS = ("duckdb", "clickhouse")
+
+
+def workload() -> Queries:
     """Each query as written, and as tuned by hand."""
     entries = tomllib.loads((Path(__file__).parent / "workload/queries.toml").read_text())
     template = "SELECT {select} FROM {from} WHERE {where}"
@@ -27,30 +35,78 @@ def workload() -> dict[str, tuple[str, str]]:
             written = {"select": "count(*)", "from": "events", "where": "true"} | entry
             part = "where" if "where" in entry else "select"
             tuned = written | {part: entry.get("by_hand", entry[part])}
-            queries[name] = (template.format_map(written), template.format_map(tuned))
+            queries[name] = [Query(template.format_map(form)) for form in (written, tuned)]
     return queries
 
 
-def race(entrants: dict[str, Engine], threads: int, rounds: int) -> tuple[Figures, Figures]:
-    """Each engine's seconds as written, and those over its seconds for the faster form."""
+def workload_engines(commands: list[list[str]]) -> dict[str, Engine]:
+    with tempfile.TemporaryDirectory() as folder:
+        entrants: dict[str, Engine] = {}
+        for command in commands:
+            entrants |= engines.datafusion([*command, "serve", folder])
+        tables = files_in(Path(folder), ".parquet")
+        duck_dictionary = [
+            "CREATE TYPE agents AS ENUM (SELECT DISTINCT agent FROM events)",
+            "CREATE TABLE events_dict AS SELECT latency_ms, agent::agents AS agent FROM events",
+        ]
+        clickhouse_dictionary = (
+            "CREATE TABLE events_dict ENGINE = Memory AS "
+            "SELECT latency_ms, toLowCardinality(agent) AS agent FROM events"
+        )
+        entrants |= engines.duck(tables, duck_dictionary)
+        return entrants | engines.clickhouse(tables, [clickhouse_dictionary])
+
+
+def files_in(folder: Path, suffix: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.iterdir()) if path.suffix.lower() == suffix}
+
+
+def suite(folder: Path) -> Queries:
+    """Each NAME.sql, with NAME.duckdb.sql and NAME.clickhouse.sql where those exist."""
+    try:
+        files = files_in(folder, ".sql")
+        texts = {name: path.read_text(encoding="utf-8-sig") for name, path in files.items()}
+    except (OSError, UnicodeError) as cause:
+        raise SystemExit(f"{folder}: {cause}") from cause
+    in_lower_case = {name.lower(): text for name, text in texts.items()}
+    return {
+        name: [Query(text, {p: in_lower_case.get(f"{name.lower()}.{p}", "") for p in PEERS})]
+        for name, text in texts.items()
+        if name.lower().rpartition(".")[2] not in PEERS
+    }
+
+
+def suite_engines(commands: list[list[str]], folder: Path) -> dict[str, Engine]:
+    entrants: dict[str, Engine] = {}
+    for command in commands:
+        entrants |= engines.datafusion([*command, "serve", "--suite", str(folder)])
+    tables = files_in(folder, ".parquet")
+    return entrants | engines.duck(tables) | engines.clickhouse(tables)
+
+
+def race(
+    entrants: dict[str, Engine], queries: Queries, threads: int, rounds: int, patience: float
+) -> tuple[Figures, Figures]:
+    """Each engine's seconds as written, and those over its seconds for the fastest form."""
     seconds: Figures = {}
     over_best: Figures = {}
-    for name, (written, tuned) in workload().items():
+    for name, forms in queries.items():
         print(f"{name}, {threads} threads", file=sys.stderr)
-        times: dict[tuple[str, str], list[float]] = {
-            (engine, sql): [] for engine in entrants for sql in (written, tuned)
+        times: dict[tuple[str, int], list[float]] = {
+            (engine, form): [] for engine in entrants for form in range(len(forms))
         }
         answers = {}
         for _ in range(rounds):
-            for engine, sql in random.sample(list(times), len(times)):
-                time, answers[engine, sql == written] = entrants[engine](threads, sql)
-                times[engine, sql].append(time)
+            for engine, form in random.sample(list(times), len(times)):
+                if sum(times[engine, form]) <= patience:
+                    time, answers[engine, form] = entrants[engine](threads, forms[form])
+                    times[engine, form].append(time)
         if len(set(answers.values())) > 1:
             raise SystemExit(f"the answers to {name} differ: {answers}")
-        seconds[name] = {engine: median(times[engine, written]) for engine in entrants}
+        seconds[name] = {engine: median(times[engine, 0]) for engine in entrants}
         over_best[name] = {
-            engine: max(1.0, seconds[name][engine] / median(times[engine, tuned]))
-            for engine in entrants
+            engine: time / min(median(times[engine, form]) for form in range(len(forms)))
+            for engine, time in seconds[name].items()
         }
     return seconds, over_best
 
@@ -65,7 +121,15 @@ def print_table(title: str, figures: Figures, scale: float, digits: int) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?", help="of Parquet tables and SQL files")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of the queries' names")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=20,
+        help="an engine gets no more rounds of a query once it has taken this many seconds",
+    )
     parser.add_argument("--threads", type=int, nargs="+", choices=[1, 2], default=[1, 2])
     parser.add_argument("--chart", type=Path, help="where to draw the last run, as SVG")
     parser.add_argument(
@@ -76,20 +140,22 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        entrants: dict[str, Engine] = {}
-        for command in args.datafusion:
-            entrants |= engines.datafusion(shlex.split(command), folder)
-        entrants |= engines.duck(folder / "events.parquet")
-        entrants |= engines.clickhouse(folder / "events.parquet")
+    queries = suite(args.folder) if args.folder else workload()
+    queries = {name: q for name, q in queries.items() if any(part in name for part in args.only)}
+    if not queries:
+        raise SystemExit("there is no query to run")
+    commands = [shlex.split(command) for command in args.datafusion]
+    entrants = suite_engines(commands, args.folder) if args.folder else workload_engines(commands)
 
     for threads in args.threads:
-        seconds, over_best = race(entrants, threads, args.rounds)
+        seconds, over_best = race(entrants, queries, threads, args.rounds, args.patience)
         print_table(f"Milliseconds as written, {threads} threads", seconds, 1000, 1)
-        print_table(f"As written over the engine's best form, {threads} threads", over_best, 1, 2)
+        if not args.folder:
+            title = f"As written over the engine's best form, {threads} threads"
+            print_table(title, over_best, 1, 2)
         if args.chart:
-            title = f"Two million rows in memory, {threads} threads. Left is faster."
+            rows = args.folder.name if args.folder else "Two million rows"
+            title = f"{rows} in memory, {threads} threads. Left is faster."
             args.chart.write_text(chart.svg(title, seconds))
 
 

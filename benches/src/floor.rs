@@ -52,7 +52,7 @@ pub async fn run(options: &Options) -> Result<()> {
             parts.push((condition, part));
         }
         let sql = query.as_written();
-        let t = race::race(&query.name, 2, options.seconds, async |entrant| match entrant {
+        let t = race::race(&query.name, 2, options.patience(), async |entrant| match entrant {
             0 => parts.iter().map(|(condition, part)| condition.time(part)).sum(),
             _ => Ok(ours.run(&sql).await?.0),
         });

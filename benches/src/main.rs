@@ -5,14 +5,21 @@ extern crate datafusion_56 as datafusion;
 
 mod engine;
 mod floor;
+mod growth;
 mod json;
+mod pitfalls;
 mod race;
 mod report;
+mod rule_set;
 mod serve;
 mod size;
+mod suite;
 mod tables;
 mod tpch;
 mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
@@ -41,12 +48,20 @@ struct Options {
     #[arg(long, global = true, value_delimiter = ',')]
     only: Vec<String>,
 
-    /// How long to repeat each query for. It gets three rounds however long they take
+    /// How long to repeat each query for
     #[arg(long, global = true, default_value_t = 2.0)]
     seconds: f64,
+
+    /// The rounds that each query gets, however long they take
+    #[arg(long, global = true, default_value_t = 3)]
+    rounds: usize,
 }
 
 impl Options {
+    fn patience(&self) -> race::Patience {
+        race::Patience { rounds: self.rounds, seconds: self.seconds }
+    }
+
     fn includes(&self, name: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|part| name.contains(part))
     }
@@ -64,17 +79,38 @@ enum Command {
     Tpch,
     /// Long chains, many rows, and memory
     Size,
+    /// Ten times the rules or the rows, and patterns that are meant to exhaust memory
+    Growth,
+    /// One of the runs of `growth`
+    #[command(hide = true)]
+    RunOne(growth::Run),
+    /// Queries on which one of our techniques could lose to stock
+    Pitfalls,
+    /// Each NAME.sql in a folder, over its NAME.parquet tables, in memory and from the files
+    Suite {
+        /// Without it, a generated rule set
+        folder: Option<PathBuf>,
+    },
+    /// Writes that generated rule set to a folder
+    Generate { folder: PathBuf },
     /// Times the queries that it reads from standard input, for `peers.py`
     Serve {
         /// Where to write the events table for the other engines
-        export: Option<std::path::PathBuf>,
+        export: Option<PathBuf>,
+        /// Serve this folder's tables in place of the workload's
+        #[arg(long, conflicts_with = "export")]
+        suite: Option<PathBuf>,
     },
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
     env_logger::init();
-    let Args { command, options } = Args::parse();
+    let outcome = run(Args::parse()).await.inspect_err(|error| eprintln!("Error: {error}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+async fn run(Args { command, options }: Args) -> Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build, so its timings mean nothing. Use `cargo benchmark`.");
     }
@@ -85,6 +121,13 @@ async fn main() -> Result<()> {
         Some(Command::Floor) => floor::run(&options).await,
         Some(Command::Tpch) => tpch::run(&options).await,
         Some(Command::Size) => size::run(&options).await,
-        Some(Command::Serve { export }) => serve::run(&options, export.as_deref()).await,
+        Some(Command::Growth) => growth::run(&options).await,
+        Some(Command::RunOne(run)) => run.here().await,
+        Some(Command::Pitfalls) => pitfalls::run(&options).await,
+        Some(Command::Suite { folder }) => suite::run(&options, folder).await,
+        Some(Command::Generate { folder }) => suite::generate(&folder),
+        Some(Command::Serve { export, suite }) => {
+            serve::run(&options, export.as_deref(), suite.as_deref()).await
+        }
     }
 }

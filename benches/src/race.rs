@@ -5,7 +5,12 @@ use std::time::Instant;
 use crate::Result;
 use crate::engine::Engine;
 
-const MIN_ROUNDS: usize = 3;
+/// A race goes on until it has had both.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub rounds: usize,
+    pub seconds: f64,
+}
 
 /// Each entrant's seconds, round by round.
 pub struct Times(Vec<Vec<f64>>);
@@ -22,11 +27,15 @@ impl Times {
 }
 
 /// Runs each entrant's SQL, and fails if their answers differ.
-pub async fn queries(name: &str, entrants: &[(&Engine, &str)], seconds: f64) -> Result<Times> {
+pub async fn queries(
+    name: &str,
+    entrants: &[(&Engine, &str)],
+    patience: Patience,
+) -> Result<Times> {
     let mut expected = None;
-    race(name, entrants.len(), seconds, async |entrant| {
+    race(name, entrants.len(), patience, async |entrant| {
         let (engine, sql) = entrants[entrant];
-        let (time, rows) = engine.run(sql).await?;
+        let (time, rows) = engine.run(sql).await.map_err(|cause| format!("{name}: {cause}"))?;
         match expected.get_or_insert_with(|| rows.clone()) {
             expected if *expected == rows => Ok(time),
             expected => {
@@ -40,14 +49,16 @@ pub async fn queries(name: &str, entrants: &[(&Engine, &str)], seconds: f64) -> 
 pub async fn race(
     name: &str,
     entrants: usize,
-    seconds: f64,
+    patience: Patience,
     mut time: impl AsyncFnMut(usize) -> Result<f64>,
 ) -> Result<Times> {
     let mut times = vec![Vec::new(); entrants];
     let mut order: Vec<usize> = (0..entrants).collect();
     let mut rng = fastrand::Rng::with_seed(0);
     let start = Instant::now();
-    while times[0].len() < MIN_ROUNDS || start.elapsed().as_secs_f64() < seconds {
+    while times[0].len() < patience.rounds.max(1)
+        || start.elapsed().as_secs_f64() < patience.seconds
+    {
         // Whoever runs after another finds the caches as that one left them.
         rng.shuffle(&mut order);
         for &entrant in &order {

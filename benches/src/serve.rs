@@ -9,8 +9,11 @@ use std::path::Path;
 use crate::tables::{Tables, write_parquet};
 use crate::{Options, Result};
 
-pub async fn run(options: &Options, export: Option<&Path>) -> Result<()> {
-    let tables = Tables::generate().await?;
+pub async fn run(options: &Options, export: Option<&Path>, suite: Option<&Path>) -> Result<()> {
+    let tables = match suite {
+        Some(folder) => Tables::read(folder).await?,
+        None => Tables::generate().await?,
+    };
     if let Some(folder) = export {
         write_parquet(folder, "events", tables.0["events"].iter().cloned().map(Ok))?;
     }

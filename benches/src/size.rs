@@ -1,6 +1,7 @@
 //! How time and memory grow with the rows and with the arguments.
 
 use crate::engine::Engine;
+use crate::growth::peak_megabytes;
 use crate::report::Table;
 use crate::report::Unit::{Milliseconds, Ratio};
 use crate::tables::Tables;
@@ -30,12 +31,7 @@ async fn memory() -> Result<()> {
         for _ in 0..runs {
             ours.run(&sql).await?;
         }
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .unwrap_or("unknown on this system");
-        println!("peak memory after {runs} × {rows} streamed rows: {}", peak.trim());
+        println!("peak memory after {runs} × {rows} streamed rows: {:.0} MB", peak_megabytes());
     }
     Ok(())
 }
@@ -63,7 +59,8 @@ async fn chains(options: &Options) -> Result<()> {
                 arguments.collect::<Vec<_>>().join(glue)
             );
             let name = format!("{len} in an {name}");
-            let t = race::queries(&name, &[(&stock, &sql), (&ours, &sql)], options.seconds).await?;
+            let t =
+                race::queries(&name, &[(&stock, &sql), (&ours, &sql)], options.patience()).await?;
             let plan_bytes = ours.run(&format!("EXPLAIN {sql}")).await?.1.concat().len();
             table.add(
                 &name,
@@ -92,7 +89,7 @@ async fn rows(options: &Options) -> Result<()> {
     for query in queries("gain", options)? {
         let sql = query.as_written();
         let time = async |entrant: usize| Ok([&small, &large][entrant].run(&sql).await?.0);
-        let t = race::race(&query.name, 2, options.seconds, time).await?;
+        let t = race::race(&query.name, 2, options.patience(), time).await?;
         table.add(&query.name, &[t.median(0), t.median(1), t.ratio(1, 0) / 10.0]);
     }
     table.with_geometric_mean().print();

@@ -1,7 +1,7 @@
 //! The workload's tables, made once and then laid out for each run.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -37,6 +37,22 @@ impl Tables {
         Ok(Self(tables))
     }
 
+    /// The Parquet files in `folder`.
+    pub async fn read(folder: &Path) -> Result<Self> {
+        let Engine(ctx) = from_parquet(folder, 1).await?;
+        let mut tables = BTreeMap::new();
+        for (name, _) in files_in(folder, "parquet")? {
+            let table = ctx.table(name.as_str()).await?;
+            let schema = Arc::clone(table.schema().inner());
+            let mut batches = table.collect().await?;
+            if batches.is_empty() {
+                batches.push(RecordBatch::new_empty(schema));
+            }
+            tables.insert(name, batches);
+        }
+        Ok(Self(tables))
+    }
+
     /// Stock DataFusion over the tables, with their batches dealt to the partitions in turn.
     pub fn in_memory(&self, partitions: usize) -> Result<Engine> {
         let engine = Engine::stock(partitions)?;
@@ -51,11 +67,11 @@ impl Tables {
                 .map(|first| batches.iter().skip(first).step_by(partitions).cloned().collect());
             register(name, dealt.collect())?;
         }
-        let events = &self.0["events"];
-        register(
-            "events_split",
-            events.chunks(events.len().div_ceil(partitions)).map(<[_]>::to_vec).collect(),
-        )?;
+        if let Some(events) = self.0.get("events").filter(|_| !self.0.contains_key("events_split"))
+        {
+            let halves = events.chunks(events.len().div_ceil(partitions));
+            register("events_split", halves.map(<[_]>::to_vec).collect())?;
+        }
         Ok(engine)
     }
 
@@ -94,12 +110,24 @@ pub fn write_parquet(
 /// Stock DataFusion with a table for each file in `folder`.
 pub async fn from_parquet(folder: &Path, partitions: usize) -> Result<Engine> {
     let engine = Engine::stock(partitions)?;
-    for entry in folder.read_dir()? {
-        let path = entry?.path();
-        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    for (name, path) in files_in(folder, "parquet")? {
         // The stored Arrow schema is what keeps a dictionary column one.
-        let options = ParquetReadOptions::default().skip_metadata(name != "events_dict");
-        engine.0.register_parquet(name, path.to_string_lossy(), options).await?;
+        let options =
+            ParquetReadOptions::default().skip_metadata(name != "events_dict").file_extension("");
+        let registered = engine.0.register_parquet(name, path.to_string_lossy(), options).await;
+        registered.map_err(|cause| format!("{}: {cause}", path.display()))?;
     }
     Ok(engine)
+}
+
+/// The files in `folder` that end in `extension`, in any letter case, each with the rest of its name.
+pub fn files_in(folder: &Path, extension: &str) -> Result<BTreeMap<String, PathBuf>> {
+    let mut files = BTreeMap::new();
+    for entry in folder.read_dir().map_err(|cause| format!("{}: {cause}", folder.display()))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension)) {
+            files.insert(path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), path);
+        }
+    }
+    Ok(files)
 }

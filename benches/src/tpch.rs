@@ -62,10 +62,11 @@ pub async fn run(options: &Options) -> Result<()> {
             let t = race::queries(
                 &name,
                 &[(&stock, &sql), (&ours, &sql), (&stock, &sql)],
-                options.seconds,
+                options.patience(),
             )
             .await?;
-            let p = race::race(&name, 2, options.seconds / 4.0, async |entrant| {
+            let patience = race::Patience { seconds: options.seconds / 4.0, ..options.patience() };
+            let p = race::race(&name, 2, patience, async |entrant| {
                 [&stock, &ours][entrant].plan(&sql).await
             })
             .await?;

@@ -90,12 +90,14 @@ pub async fn in_memory(options: &Options) -> Result<()> {
                 let (baseline, by_hand, written) =
                     (query.for_stock(), query.by_hand(), query.as_written());
                 let entrants = [(&stock, &*baseline), (&stock, &baseline), (&ours, &written)];
-                let t = race::queries(&query.name, &entrants, options.seconds).await?;
+                let t = race::queries(&query.name, &entrants, options.patience()).await?;
                 let mut tuned = (t.median(0), t.ratio(0, 2));
                 if by_hand != baseline {
                     // This is often a close race, so it gets about ten rounds of its own.
                     let entrants = [(&stock, &*by_hand), (&ours, &written)];
-                    let t = race::queries(&query.name, &entrants, 20.0 * t.median(2)).await?;
+                    let patience =
+                        race::Patience { seconds: 20.0 * t.median(2), ..options.patience() };
+                    let t = race::queries(&query.name, &entrants, patience).await?;
                     tuned = (t.median(0), t.ratio(0, 1));
                 }
                 table.add(
@@ -139,7 +141,7 @@ pub async fn from_parquet(options: &Options) -> Result<()> {
                     (&on, &baseline),
                     (&ours_on, &written),
                 ];
-                let t = race::queries(&query.name, &entrants, options.seconds).await?;
+                let t = race::queries(&query.name, &entrants, options.patience()).await?;
                 table.add(&query.name, &[t.median(1), t.ratio(0, 1), t.median(3), t.ratio(2, 3)]);
             }
             report.push(table.with_geometric_mean());
@@ -184,7 +186,7 @@ async fn levels(
         let t = race::queries(
             &query.name,
             &[(&off, &sql), (&fixed, &sql), (adaptive, &sql)],
-            options.seconds,
+            options.patience(),
         )
         .await?;
         table.add(&query.name, &[t.median(0), t.ratio(0, 1), t.ratio(1, 2), t.ratio(0, 2)]);

@@ -31,6 +31,8 @@ enum Shape {
     FirstRule,
     CountsOfRules,
     AnyCrawler,
+    /// DataFusion's SQL planner overflows an 8 MB stack on an OR of some 8,000, and not on a CASE.
+    FirstCrawler,
     FirstBrowser,
     /// Each compiles to megabytes.
     CountsOfLargeRegexes,
@@ -51,6 +53,7 @@ impl Run {
             Shape::FirstRule => first_of(&set.rules(count), "processes"),
             Shape::CountsOfRules => counts_of(&set.rules(count), "processes"),
             Shape::AnyCrawler => any_of(&set.crawlers(count), "agents"),
+            Shape::FirstCrawler => first_of(&set.crawlers(count), "agents"),
             Shape::FirstBrowser => first_of(&set.browsers(count), "agents"),
             Shape::CountsOfLargeRegexes => {
                 counts_of(&each(|n| format!(r"ua ~ '{}\w{{3,60}}@'", n + 1)), "agents")
@@ -127,7 +130,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let hard = [
         Run::ours(CountsOfRules, 1400, 0),
         Run::ours(AnyCrawler, 5000, 10),
-        Run::ours(AnyCrawler, 20_000, 1000),
+        Run::ours(FirstCrawler, 20_000, 1000),
         Run::ours(CountsOfLargeRegexes, 150, 100),
         Run::ours(AnyExplodingRegex, 100, 2000),
     ];

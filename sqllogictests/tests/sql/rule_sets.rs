@@ -59,3 +59,15 @@ async fn long_cases_and_lists_of_filters_answer_as_on_stock() {
     assert_as_on_stock(&format!("SELECT {filters} FROM t GROUP BY id % 50 ORDER BY id % 50")).await;
     assert_as_on_stock(&format!("SELECT {filters} FROM t WHERE id < 0")).await;
 }
+
+#[tokio::test]
+async fn common_subexpressions_are_moved_out_of_all_but_the_rule_set() {
+    let rules = each(40, ", ", |n| format!("upper(s) LIKE '%A%' AND s LIKE '%{n}%' AS r{n}"));
+    let rules = format!(
+        "SELECT {rules}, a, b FROM (SELECT s, id * 3 + 1 AS a, id * 3 + 2 AS b FROM t LIMIT 2000)"
+    );
+    let sql = format!("SELECT * FROM ({rules}) ORDER BY a");
+    let plan = assert_as_on_stock(&sql).await.explain(&sql).await;
+    assert_has(&plan, "t.id * Int64(3) AS __common_expr_1");
+    assert_lacks(&plan, "__common_expr_2");
+}

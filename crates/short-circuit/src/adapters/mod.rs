@@ -1,6 +1,7 @@
 //! The stock rules that could separate a guard from what it guards, and how each is kept from it.
 
 mod checkpoint;
+mod common_subexpressions;
 mod finish;
 mod keep_order;
 mod leaf_calls;

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion_expr::{Filter, LogicalPlan};
 
-use super::keep_order;
+use super::common_subexpressions;
 use super::push_down::PushDown;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
@@ -106,7 +106,7 @@ impl OptimizerRule for Supervised {
             }
             Concern::PushDown => PushDown { classifier, stock, config }.step(plan),
             Concern::CommonSubexpressions => {
-                keep_order::eliminate_common_subexpressions(plan, classifier, stock, config)
+                common_subexpressions::eliminate(plan, classifier, stock, config)
             }
         }
     }

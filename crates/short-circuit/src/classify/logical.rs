@@ -2,41 +2,31 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, ExprSchema, ScalarValue};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion_expr::utils::split_conjunction;
-use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, Subquery};
+use datafusion_expr::{Expr, LogicalPlan, Subquery};
 use recursive::recursive;
 
 use super::Classifier;
 use super::operators::{self, Operand};
+use super::types::{of_operator, type_of};
 use crate::functions::Carrier;
 use crate::learn::Traits;
 
-struct Typed<'a>(&'a Expr, &'a DFSchema);
+struct Typed<'a> {
+    expr: &'a Expr,
+    schema: &'a DFSchema,
+    /// Its type, if that has been worked out along the way.
+    known: Option<DataType>,
+}
 
 impl Operand for Typed<'_> {
-    #[recursive]
     fn data_type(&self) -> Option<DataType> {
-        // `get_type` builds a whole field, name and all, which would be most of our planning time.
-        match self.0 {
-            Expr::Column(column) => return self.1.data_type(column).ok().cloned(),
-            Expr::Literal(value, _) => return Some(value.data_type()),
-            Expr::Cast(cast) => return Some(cast.field.data_type().clone()),
-            Expr::BinaryExpr(e) if e.op.is_numerical_operators() => {
-                let [left, right] =
-                    [&e.left, &e.right].map(|operand| Typed(operand, self.1).data_type());
-                if left == right && left.as_ref().is_some_and(|t| t.is_integer() || t.is_floating())
-                {
-                    return left;
-                }
-            }
-            _ => {}
-        }
-        self.0.get_type(self.1).ok()
+        self.known.clone().or_else(|| type_of(self.expr, self.schema))
     }
 
     fn literal(&self) -> Option<ScalarValue> {
-        match self.0 {
+        match self.expr {
             Expr::Literal(value, _) => Some(value.clone()),
             // Type coercion wraps literals, and constants are folded later.
             Expr::Cast(cast) => cast.expr.as_literal()?.cast_to(cast.field.data_type()).ok(),
@@ -47,8 +37,29 @@ impl Operand for Typed<'_> {
 
 impl Classifier<'_> {
     /// The traits of `expr` and all that it contains.
-    #[recursive]
     pub(crate) fn logical(self, expr: &Expr, schema: &DFSchema) -> Traits {
+        self.judged(expr, schema).0
+    }
+
+    /// Hands each operator's type up, or a long sum would take time quadratic in its length.
+    #[recursive]
+    fn judged<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> (Traits, Typed<'e>) {
+        let Expr::BinaryExpr(e) = expr else {
+            return (self.with_children(expr, schema), Typed { expr, schema, known: None });
+        };
+        let (left_traits, mut left) = self.judged(&e.left, schema);
+        let (right_traits, mut right) = self.judged(&e.right, schema);
+        let mut known = None;
+        if e.op.is_numerical_operators() {
+            (left.known, right.known) = (left.data_type(), right.data_type());
+            let types = left.known.as_ref().zip(right.known.as_ref());
+            known = types.and_then(|(left, right)| of_operator(left, e.op, right));
+        }
+        let traits = operators::binary(&left, e.op, &right) | left_traits | right_traits;
+        (traits, Typed { expr, schema, known })
+    }
+
+    fn with_children(self, expr: &Expr, schema: &DFSchema) -> Traits {
         let mut traits = self.logical_node(expr, schema);
         let _infallible = expr.apply_children(|child| {
             traits = traits | self.logical(child, schema);
@@ -60,7 +71,7 @@ impl Classifier<'_> {
 
     /// The traits of the root of `expr` alone.
     pub(crate) fn logical_node<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> Traits {
-        let typed = |expr: &'e Expr| Typed(expr, schema);
+        let typed = |expr: &'e Expr| Typed { expr, schema, known: None };
         match expr {
             Expr::Column(_)
             | Expr::Literal(..)

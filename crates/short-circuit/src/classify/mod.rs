@@ -8,6 +8,7 @@ mod functions;
 mod logical;
 mod operators;
 mod physical;
+mod types;
 
 use datafusion::config::ConfigOptions;
 

@@ -19,10 +19,8 @@ use crate::tree::{Context, Tree};
 
 /// Whether sealing could change `expr`. Most expressions stop here.
 pub(crate) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
-    let is_risky = |node: &Expr| !classifier.logical_node(node, schema).is_safe();
-    contains(expr, |node| {
-        is_ours(node) || is_coalesce(node) || is_correlated_in(node) || is_risky(node)
-    })
+    contains(expr, |node| is_ours(node) || is_coalesce(node) || is_correlated_in(node))
+        || !classifier.logical(expr, schema).is_safe()
 }
 
 fn is_correlated_in(node: &Expr) -> bool {

@@ -73,7 +73,10 @@ pub(super) fn among_ascii<'a>(
 ) -> Rows {
     let mut scratch = Vec::new();
     rows.filter_words(|word| {
-        let long = word.filter(|row| strings.at(row).len() > longest);
+        let long = match longest {
+            usize::MAX => word.none(),
+            _ => word.filter(|row| strings.at(row).len() > longest),
+        };
         long.rows().for_each(|row| others.insert(row));
         let word = word.without(long);
         let stretch = Stretch::of(strings, word).filter(|stretch| stretch.bytes.is_ascii());

@@ -4,9 +4,10 @@
 //! Neither always wins. A pass reads every byte, slowly, while five patterns alone may be done
 //! after the first has decided most rows, or has matched early in a long string. So a batch begins
 //! alone, and changes to a pass once it has spent what a pass would cost. That loses at most half,
-//! and only on the few batches that try: after a change, the next ones start with the pass.
+//! and only on the few batches that try: after two changes in a row, the next ones start with the
+//! pass. One change proves nothing, since the thread may have been descheduled.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -30,12 +31,13 @@ const MIN_PATTERNS: usize = 3;
 /// A trial costs one more pass, so these make it 3%.
 const BATCHES_BETWEEN_TRIALS: usize = 32;
 
-/// A pass that has lost is timed again when searching alone has taken this many times as long in all.
-const SEARCHING_PER_SECOND_CHANCE: u32 = 16;
+/// What a pass is thought to cost may be too high: it is a guess at first, and a timing may have met
+/// cold memory. So it is marked down once searching alone has taken this many times as long in all.
+const SEARCHING_PER_SECOND_CHANCE: f64 = 16.0;
 
-/// The best that a pass was seen to do, assumed until this one has been timed.
-const ASSUMED_NANOS_PER_ROW: f64 = 10.0;
-const ASSUMED_NANOS_PER_BYTE: f64 = 0.3;
+/// Twice the best that a pass was seen to do, assumed until this one has been timed.
+const ASSUMED_NANOS_PER_ROW: f64 = 20.0;
+const ASSUMED_NANOS_PER_BYTE: f64 = 0.6;
 const ASSUMED_NANOS_TO_INDEX_A_PATTERN: f64 = 5_000.0;
 
 /// Strings whose length stands for that of all.
@@ -48,6 +50,8 @@ pub(crate) struct PatternSet {
     reads_throughout: bool,
     index: OnceLock<Result<Index, Arc<DataFusionError>>>,
     batches_until_trial: AtomicUsize,
+    /// Whether the last batch that began alone changed to the pass.
+    has_changed: AtomicBool,
     habit: Habit,
     budget: Arc<Budget>,
     clock: Clock,
@@ -77,6 +81,7 @@ enum Way {
         compiling: f64,
         most_rows: usize,
         pass: f64,
+        follows_a_change: bool,
     },
     Pass {
         scanned: Rows,
@@ -97,6 +102,7 @@ impl PatternSet {
             matchers: patterns.into_iter().map(Matcher::new).collect(),
             index: OnceLock::new(),
             batches_until_trial: AtomicUsize::new(0),
+            has_changed: AtomicBool::new(false),
             habit: Habit::default(),
             budget,
             clock,
@@ -160,10 +166,16 @@ impl PatternSet {
     ) -> Result<()> {
         let takes_the_pass = match way {
             Way::Undecided => {
-                *way = Way::Alone { searching: 0.0, compiling: 0.0, most_rows: 0, pass: 0.0 };
-                self.batches_until_trial
-                    .fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1))
-                    .is_ok()
+                let countdown =
+                    self.batches_until_trial.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1));
+                *way = Way::Alone {
+                    searching: 0.0,
+                    compiling: 0.0,
+                    most_rows: 0,
+                    pass: 0.0,
+                    follows_a_change: countdown.is_err() && self.has_changed.swap(false, Relaxed),
+                };
+                countdown.is_ok()
             }
             _ => false,
         };
@@ -175,14 +187,14 @@ impl PatternSet {
     }
 
     fn has_lost_alone(&self, strings: &ArrayRef, rows: &Rows, way: &mut Way) -> Result<bool> {
-        let (Way::Alone { searching, compiling, most_rows, pass }, MIN_PATTERNS..) =
-            (way, self.len())
+        let (
+            Way::Alone { searching, compiling, most_rows, pass, follows_a_change },
+            MIN_PATTERNS..,
+        ) = (way, self.len())
         else {
             return Ok(false);
         };
-        // A pass that met cold memory gets another chance, once that would add little.
-        let is_due = self.alone.time() > self.passes.time() * SEARCHING_PER_SECOND_CHANCE;
-        let timed = self.passes.nanos_per_row().filter(|_| !is_due);
+        let timed = self.passes.nanos_per_row();
         if rows.count() > *most_rows {
             let per_row = timed.map_or_else(|| self.assumed_nanos_per_row(strings, rows), Ok)?;
             (*most_rows, *pass) = (rows.count(), per_row * rows.count() as f64);
@@ -195,10 +207,16 @@ impl PatternSet {
                 (ASSUMED_NANOS_TO_INDEX_A_PATTERN * self.len() as f64 - spent).max(0.0)
             }
         };
-        let has_lost = *searching + *compiling > *pass + owed_for_index;
-        // Compiling does not come again, and an assumed cost may be far off.
-        if has_lost && *searching > *pass && timed.is_some() {
-            self.batches_until_trial.store(BATCHES_BETWEEN_TRIALS, Relaxed);
+        let [alone, passes] =
+            [&self.alone, &self.passes].map(|meter| meter.time().as_nanos() as f64);
+        let markdown = (alone / (SEARCHING_PER_SECOND_CHANCE * passes.max(*pass))).max(1.0);
+        let has_lost = *searching + *compiling > *pass / markdown + owed_for_index;
+        if has_lost {
+            self.has_changed.store(true, Relaxed);
+            // Compiling does not come again, and an assumed cost may be far off.
+            if *follows_a_change && *searching > *pass && timed.is_some() {
+                self.batches_until_trial.store(BATCHES_BETWEEN_TRIALS, Relaxed);
+            }
         }
         Ok(has_lost)
     }

@@ -259,3 +259,31 @@ fn a_long_alternation_matches_where_any_of_its_parts_does() {
     }
     assert!(taken_apart > 30, "only {taken_apart} were taken apart");
 }
+
+#[test]
+fn a_stall_takes_one_batch_to_the_pass_and_a_lasting_loss_takes_most() {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    // How many batches of 20 take the pass, and how many search alone, if `is_slow` ones take time.
+    let ways = |is_slow: fn(u64) -> bool| {
+        let [now, step] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
+        let tick = Arc::clone(&step);
+        let clock = Clock::new(move || {
+            std::time::Duration::from_millis(now.fetch_add(tick.load(Relaxed), Relaxed))
+        });
+        let patterns = (0..6).map(|n| Pattern::like(&format!("%x{n}%"), false));
+        let set = PatternSet::new(patterns.collect(), Arc::default(), clock);
+        let column: ArrayRef = Arc::new(StringArray::from(vec!["abc"]));
+        let mut alone = 0;
+        for batch in 0..20 {
+            step.store(is_slow(batch).into(), Relaxed);
+            let (searched, mut findings) = (set.searches.rows(), Findings::default());
+            let (all, rows) = ([0, 1, 2, 3, 4, 5], Rows::all(1));
+            set.matching(&all, &column, &rows, &mut findings, &mut Ledger::default()).unwrap();
+            alone += u64::from(set.searches.rows() > searched);
+        }
+        (set.passes.rows(), alone)
+    };
+    assert_eq!(ways(|batch| batch % 7 == 0), (3, 20));
+    assert_eq!(ways(|_| true), (20, 2));
+}

@@ -1,0 +1,114 @@
+//! Keeps stock common-subexpression elimination out of what we evaluate.
+//!
+//! For `WHERE x > 0 AND md5(s) > 'a' AND md5(s) < 'b'` it may compute `md5(s)` for every row, in a
+//! projection below the filter. A program computes it once too, and only for the undecided rows.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, lit};
+
+use super::keep_order::is_marked;
+use crate::classify::Classifier;
+use crate::functions::Marker;
+use crate::rewrite::logical::{contains, is_junction, is_match};
+use crate::rewrite::plan::where_needed;
+
+/// A smaller operator is left to stock, and its projections are joined again when it is compiled.
+/// For a thousand rules that takes seconds: DataFusion 56 plans a projection in time proportional
+/// to its size for each subexpression that was moved out of it.
+const RULES_IN_A_SET: usize = 32;
+
+/// Runs the `stock` rule. It sees an empty table in place of each rule set.
+pub(super) fn eliminate(
+    plan: LogicalPlan,
+    classifier: Classifier,
+    stock: &dyn OptimizerRule,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    let rule_sets = RefCell::new(Vec::new());
+    let hidden = where_needed(plan, &is_rule_set, &|rule_set| {
+        // The copy's address tells this table from any other.
+        let schema = Arc::new(DFSchema::clone(rule_set.schema()));
+        rule_sets.borrow_mut().push((Arc::clone(&schema), rule_set));
+        Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }))
+    })?;
+    let result = outside_our_filters(hidden.data, classifier, stock, config)?;
+    if !hidden.transformed {
+        return Ok(result);
+    }
+    let mut rule_sets = rule_sets.into_inner();
+    result.data.transform_up_with_subqueries(|node| {
+        let is_empty = matches!(node, LogicalPlan::EmptyRelation(_));
+        match rule_sets.iter().position(|(copy, _)| is_empty && Arc::ptr_eq(copy, node.schema())) {
+            Some(position) => {
+                let (_, rule_set) = rule_sets.swap_remove(position);
+                let done =
+                    rule_set.map_children(|input| eliminate(input, classifier, stock, config));
+                done.data().map(Transformed::yes)
+            }
+            None => Ok(Transformed::no(node)),
+        }
+    })
+}
+
+fn is_rule_set(plan: &LogicalPlan) -> bool {
+    let exprs = match plan {
+        LogicalPlan::Aggregate(aggregate) => &aggregate.aggr_expr,
+        LogicalPlan::Projection(projection) => &projection.expr,
+        _ => return false,
+    };
+    let is_pattern = |node: &Expr| match node {
+        Expr::BinaryExpr(e) => is_match(e.op),
+        other => matches!(other, Expr::Like(_)),
+    };
+    let mut rules = exprs.iter().filter(|expr| contains(expr, is_pattern));
+    exprs.len() >= RULES_IN_A_SET && rules.nth(RULES_IN_A_SET - 1).is_some()
+}
+
+/// A filter's predicate is set aside, and a marker with its number stands in for it.
+fn outside_our_filters(
+    plan: LogicalPlan,
+    classifier: Classifier,
+    stock: &dyn OptimizerRule,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    let is_ours = |node: &LogicalPlan| {
+        let LogicalPlan::Filter(Filter { predicate, input, .. }) = node else { return false };
+        is_junction(predicate)
+            && predicate.column_refs_counts().values().any(|&count| count > 1)
+            && !classifier.logical(predicate, input.schema()).is_trivial()
+    };
+    let set_aside = RefCell::new(Vec::new());
+    let marked = where_needed(plan, &is_ours, &|node| {
+        let stand_in = node.map_expressions(|predicate| {
+            let number = lit(set_aside.borrow().len() as u64);
+            set_aside.borrow_mut().push(predicate);
+            Ok(Transformed::yes(Marker::KeepOrder.function().call(vec![number, lit(true)])))
+        });
+        stand_in.data()
+    })?;
+    let result = stock.rewrite(marked.data, config)?;
+    if !marked.transformed {
+        return Ok(result);
+    }
+    let put_back = |node: LogicalPlan| {
+        let restored = node.map_expressions(|stand_in| {
+            let number = match &stand_in {
+                Expr::ScalarFunction(call) => call.args.first().and_then(Expr::as_literal),
+                _ => None,
+            };
+            let Some(ScalarValue::UInt64(Some(number))) = number else {
+                return Ok(Transformed::no(stand_in));
+            };
+            Ok(Transformed::yes(
+                set_aside.borrow().get(*number as usize).cloned().unwrap_or(stand_in),
+            ))
+        });
+        restored.data()
+    };
+    result.map_data(|plan| where_needed(plan, &is_marked, &put_back).data())
+}

@@ -155,7 +155,7 @@ def main() -> None:
             print_table(title, over_best, 1, 2)
         if args.chart:
             rows = args.folder.name if args.folder else "Two million rows"
-            title = f"{rows} in memory, {threads} threads. Left is faster."
+            title = f"{rows} in memory, {threads} thread{'s' * (threads > 1)}. Left is faster."
             args.chart.write_text(chart.svg(title, seconds))
 
 

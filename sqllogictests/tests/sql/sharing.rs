@@ -96,3 +96,14 @@ async fn explain_analyze_gives_a_shared_value_its_own_rows_and_time() {
     let plan = ours.analyze("SELECT id < 300 AND f(id), id < 500 AND NOT f(id) FROM t").await;
     assert_has(&plan, "WITH [$1 = f(id) {rows=500, time=");
 }
+
+#[tokio::test]
+async fn handing_over_keeps_an_equality_that_a_sort_relies_on() {
+    let session = with_ids(100).await;
+    session.run("SET datafusion.execution.target_partitions = 4").await;
+    session.run("SET datafusion.execution.batch_size = 3").await;
+    let sql = "SELECT b.id % 7, character_length(to_hex(a.id)) AS n, b.id, a.id FROM t a, t b
+      WHERE character_length(to_hex(a.id)) = b.id AND a.id > b.id
+        AND 100 / (a.id - b.id) <> character_length(to_hex(a.id)) ORDER BY 1, 2, 3, 4 LIMIT 2";
+    assert_eq!(session.rows(sql).await, ["1 1 1 2", "1 1 1 3"]);
+}

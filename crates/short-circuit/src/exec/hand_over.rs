@@ -19,6 +19,7 @@ use arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
+use datafusion::physical_optimizer::sanity_checker::check_plan_sanity;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
@@ -45,11 +46,23 @@ use crate::tree::{Context, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
+/// `plan` with every filter handing over what it can.
+pub(super) fn hand_over(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    let new = Arc::clone(&plan).transform_up(|node| {
+        let new = node.downcast_ref().map_or(Ok(None), |projection| joined(projection, config))?;
+        Ok(new.map_or(Transformed::no(node), Transformed::yes))
+    })?;
+    // A sort further up may have lost a key because it equals a value that is now a mere column.
+    let is_unsound = |node: &Plan| Ok(check_plan_sanity(node, &config.optimizer).is_err());
+    if new.transformed && new.data.exists(is_unsound)? {
+        debug!("declined to hand values over: the plan relies on what they are equal to");
+        return Ok(plan);
+    }
+    Ok(new.data)
+}
+
 /// `projection` and the filter below it in their new form, if they have work in common.
-pub(super) fn hand_over(
-    projection: &ProjectionExec,
-    config: &ConfigOptions,
-) -> Result<Option<Plan>> {
+fn joined(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
     let (mut between, mut below) = (Vec::new(), projection.input());
     while let ([input], true) = (&below.children()[..], passes_columns_on(below)) {
         between.push(below);
@@ -206,7 +219,7 @@ fn reading(
     replaced.data()
 }
 
-/// Whether DataFusion can tell all about the rows of `new` that it could about those of `old`.
+/// Whether DataFusion can tell as much of the order and partitioning of `new` as of `old`'s.
 fn is_as_well_known(new: &Plan, old: &ProjectionExec) -> bool {
     let (known, was_known) =
         (new.equivalence_properties(), old.properties().equivalence_properties());
@@ -214,7 +227,6 @@ fn is_as_well_known(new: &Plan, old: &ProjectionExec) -> bool {
     new.schema() == old.schema()
         && known.oeq_class() == was_known.oeq_class()
         && known.constants().len() >= was_known.constants().len()
-        && known.eq_group().len() >= was_known.eq_group().len()
         && (!is_hashed(old.properties().output_partitioning())
             || new.output_partitioning().to_string()
                 == old.properties().output_partitioning().to_string())

@@ -95,10 +95,10 @@ pub fn fuse_filters(
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let plan = rewrite(plan, config, |plan| {
-        plan.downcast_ref().map_or(Ok(None), |projection| hand_over(projection, config))
-    })?;
-    rewrite(plan, config, |plan| {
+    if ShortCircuitOptions::of(config).is_disabled() {
+        return Ok(plan);
+    }
+    rewrite(hand_over(plan, config)?, config, |plan| {
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             compile_filter(plan, filter, config)
         } else if let Some(projection) = plan.downcast_ref().filter(|p| projection::is_split(p)) {

@@ -9,6 +9,7 @@ use crate::classify::Classifier;
 use crate::compat::not_null::{declare_columns, has_columns_to_declare};
 use crate::compat::qualify_keys::{has_keys_to_qualify, qualify_keys};
 use crate::functions::Carrier;
+use crate::guard::dml;
 use crate::guard::hoist::{has_junctions_to_hoist, hoist_junctions};
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::{any_expression, map_keeping_names, where_needed};
@@ -39,8 +40,12 @@ impl OptimizerRule for Finish {
                 || has_junctions_to_hoist(node, classifier)
                 || has_columns_to_declare(node, classifier)
                 || has_keys_to_qualify(node)
+                || dml::changes_rows(node)
         };
         where_needed(plan, &is_needed, &|mut node| {
+            if dml::changes_rows(&node) {
+                return dml::with_whole_condition(node);
+            }
             if has_sealed_async(&node) {
                 node = map_keeping_names(node, release_async_calls)?;
             }

@@ -105,6 +105,8 @@ impl OptimizerRule for Supervised {
                 Ok(Transformed::new(result.data, result.transformed, TreeNodeRecursion::Stop))
             }
             Concern::PushDown => PushDown { classifier, stock, config }.step(plan),
+            // The table is handed expressions over its own columns, and knows of no others.
+            Concern::CommonSubexpressions if dml::changes_rows(&plan) => Ok(Transformed::no(plan)),
             Concern::CommonSubexpressions => {
                 common_subexpressions::eliminate(plan, classifier, stock, config)
             }

@@ -1,8 +1,21 @@
-//! Which DELETE and UPDATE statements the rules may touch.
+//! DELETE and UPDATE, whose plans are not run.
+//!
+//! DataFusion collects the conditions of the optimized plan's filters, and hands those to the table.
+//! On 55 it passes over any other node, so a condition that has become something else is lost, and
+//! the statement takes every row. For `DELETE FROM t WHERE 1 = 0`:
+//!
+//! ```text
+//! Delete: t                Delete: t
+//!   EmptyRelation    ->      Filter: false
+//!                              TableScan: t
+//! ```
+
+use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, not_impl_err};
 use datafusion::datasource::{MemTable, source_as_provider};
-use datafusion_expr::{LogicalPlan, WriteOp};
+use datafusion_expr::{LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
 use log::debug;
 
 use super::conjuncts::is_subquery;
@@ -32,4 +45,46 @@ pub(crate) fn is_off_limits(plan: &LogicalPlan) -> bool {
         );
     }
     is_off_limits
+}
+
+/// Whether `plan` is a DELETE or an UPDATE, or explains one.
+pub(crate) fn changes_rows(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Analyze(analyze) => changes_rows(&analyze.input),
+        LogicalPlan::Dml(dml) => matches!(dml.op, WriteOp::Delete | WriteOp::Update),
+        _ => false,
+    }
+}
+
+/// The optimized statement in a form that gives the table its whole condition, or an error.
+pub(crate) fn with_whole_condition(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Dml(mut dml) = plan else { return Ok(plan) };
+    let mut rows = dml.input.as_ref();
+    let cause = loop {
+        rows = match rows {
+            LogicalPlan::Projection(projection) => &projection.input,
+            LogicalPlan::SubqueryAlias(alias) => &alias.input,
+            LogicalPlan::Filter(filter) => &filter.input,
+            LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
+                return Ok(LogicalPlan::Dml(dml));
+            }
+            LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => {
+                let table = LogicalPlanBuilder::scan(
+                    dml.table_name.clone(),
+                    Arc::clone(&dml.target),
+                    None,
+                )?;
+                dml.input = Arc::new(table.filter(lit(false))?.build()?);
+                return Ok(LogicalPlan::Dml(dml));
+            }
+            LogicalPlan::TableScan(_) | LogicalPlan::Limit(_) => break "a LIMIT",
+            _ => break "a subquery or a join",
+        }
+    };
+    not_impl_err!(
+        "{} on {} with {cause}: the table would not be told of it, and would change the wrong rows. \
+         Select the keys of the rows first, and list them in the WHERE",
+        dml.op.name().to_uppercase(),
+        dml.table_name
+    )
 }

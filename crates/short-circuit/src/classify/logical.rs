@@ -82,7 +82,6 @@ impl Classifier<'_> {
             | Expr::Lambda(_)
             | Expr::LambdaVariable(_)
             | Expr::Not(_)
-            | Expr::Negative(_)
             | Expr::IsNull(_)
             | Expr::IsNotNull(_)
             | Expr::IsTrue(_)
@@ -103,6 +102,7 @@ impl Classifier<'_> {
             Expr::InList(e) => e.list.first().map_or(Traits::CHEAP, |first| {
                 operators::comparison(&typed(&e.expr), &typed(first))
             }),
+            Expr::Negative(e) => operators::negative(&typed(e)),
             Expr::Like(e) => operators::like(&typed(&e.pattern)),
             Expr::Cast(e) => operators::cast(&typed(&e.expr), e.field.data_type()),
             Expr::TryCast(e) => operators::try_cast(&typed(&e.expr), e.field.data_type()),

@@ -39,12 +39,19 @@ pub(super) fn regex(regex: &impl Operand, flags: Option<&str>) -> Traits {
     Traits::EXPENSIVE.failing_if(pattern.is_none_or(|pattern| pattern.may_be_refused()))
 }
 
-/// A LIKE becomes a regex, which the engine may refuse too.
+/// A LIKE becomes a regex, which the engine may refuse too. A column may hold any pattern.
 pub(super) fn like(pattern: &impl Operand) -> Traits {
     // It takes some ten thousand characters.
     const SURE_TO_FIT: usize = 1000;
-    let long = pattern.text(|text| (text.len() > SURE_TO_FIT).then(|| Pattern::like(text, true)));
-    Traits::EXPENSIVE.failing_if(long.is_some_and(|pattern| pattern.may_be_refused()))
+    let is_refused =
+        |text: &str| Some(text.len() > SURE_TO_FIT && Pattern::like(text, true).may_be_refused());
+    let can_fail = pattern.text(is_refused).unwrap_or_else(|| pattern.literal().is_none());
+    Traits::EXPENSIVE.failing_if(can_fail)
+}
+
+/// Numbers wrap around, and the least interval or duration overflows.
+pub(super) fn negative(operand: &dyn Operand) -> Traits {
+    Traits::CHEAP.failing_if(!operand.data_type().is_some_and(|t| t.is_numeric() || t.is_null()))
 }
 
 pub(super) fn binary(left: &dyn Operand, op: Operator, right: &impl Operand) -> Traits {
@@ -94,8 +101,11 @@ pub(super) fn cast(operand: &dyn Operand, to: &DataType) -> Traits {
     Traits { expensive: parses_or_prints, ..Traits::CHEAP }.failing_if(!is_total_cast(&from, to))
 }
 
+/// Arrow's conversions of a time that is out of range fail even when they are asked for NULL.
 pub(super) fn try_cast(operand: &dyn Operand, to: &DataType) -> Traits {
-    cast(operand, to).failing_if(to.is_nested())
+    let traits = cast(operand, to);
+    let is_temporal = || operand.data_type().is_some_and(|from| value_type(&from).is_temporal());
+    traits.failing_if(to.is_nested() || (traits.can_fail && is_temporal()))
 }
 
 /// The type of a dictionary's values, or the type itself.

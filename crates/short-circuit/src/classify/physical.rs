@@ -59,6 +59,8 @@ impl Classifier<'_> {
             Traits::CHEAP
         } else if let Some(e) = expr.downcast_ref::<BinaryExpr>() {
             operators::binary(&typed(e.left()), *e.op(), &typed(e.right()))
+        } else if let Some(e) = expr.downcast_ref::<NegativeExpr>() {
+            operators::negative(&typed(e.arg()))
         } else if let Some(e) = expr.downcast_ref::<LikeExpr>() {
             operators::like(&typed(e.pattern()))
         } else if let Some(e) = expr.downcast_ref::<CastExpr>() {
@@ -84,7 +86,6 @@ fn is_free(expr: &PhysicalExprRef) -> bool {
     expr.is::<Column>()
         || expr.is::<Literal>()
         || expr.is::<NotExpr>()
-        || expr.is::<NegativeExpr>()
         || expr.is::<IsNullExpr>()
         || expr.is::<IsNotNullExpr>()
         || expr.is::<InListExpr>()

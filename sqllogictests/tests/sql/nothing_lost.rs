@@ -208,3 +208,57 @@ async fn a_date_that_follows_from_a_timestamp_needs_no_sort() {
     let sql = format!("SELECT * FROM t WHERE {GUARDED} AND CAST(at AS DATE) = day ORDER BY at");
     assert_lacks(&session.explain(&sql).await, "SortExec");
 }
+
+#[tokio::test]
+async fn a_prefilter_below_a_join_prunes() {
+    for pushdown in [false, true] {
+        let session = with_parquet(pushdown).await;
+        session.run("CREATE TABLE k AS SELECT value AS k, value AS y FROM range(3)").await;
+        for condition in ["CAST(f AS INT) < 50", "(CAST(f AS INT) = 7 OR id = 9)"] {
+            let sql =
+                format!("SELECT count(*) FROM p JOIN k ON d = k WHERE y >= 0 AND {condition}");
+            let plan = session.analyze(&sql).await;
+            assert_has(&plan, "row_groups_pruned_statistics=10 total → 1 matched");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_key_is_found_wherever_stock_finds_it() {
+    let (ours, stock) = (Session::new(), Session::stock());
+    for session in [&ours, &stock] {
+        session.run("CREATE TABLE k AS SELECT value AS id, value % 10 AS g, CAST(value AS VARCHAR) AS n FROM range(1, 40)").await;
+    }
+    for condition in [
+        "(a.n = b.id AND a.g = 1) OR (a.n = b.id AND b.g = 2)",
+        "(a.g = 1 AND a.n = b.id) OR (b.g = 2 AND a.n = b.id AND 9 / a.id < 1)",
+        "a.n = b.id OR (a.g = 1 AND a.n = b.id)",
+        "1 = 0 OR a.n = b.id",
+        "1 = 1 AND ('x' IS NULL OR NULL OR (2 > 1 AND a.n = b.id))",
+        "NOT (a.id <> b.id OR 10 / a.id = 1)",
+        "NOT (a.g = 3 OR a.n <> b.id)",
+        "a.g > 0 AND CAST(a.n AS INT) IS NOT DISTINCT FROM b.id",
+    ] {
+        for join in ["CROSS JOIN k b WHERE", "JOIN k b ON", "LEFT JOIN k b ON"] {
+            let sql = format!("SELECT a.id, b.id FROM k a {join} {condition} ORDER BY 1, 2");
+            assert_eq!(ours.rows(&sql).await, stock.rows(&sql).await, "{sql}");
+            if stock.explain(&sql).await.contains("HashJoinExec") {
+                assert_has(&ours.explain(&sql).await, "HashJoinExec");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_drops_its_errors_finds_them_in_one_pass() {
+    let session = Session::new();
+    session
+        .run("CREATE TABLE t(x BIGINT, s VARCHAR) AS VALUES (0, 'n/a'), (1, '1'), (1, '7')")
+        .await;
+    for key in ["CAST(s AS BIGINT) + 1", "2 * CAST(s AS INT)", "-CAST(s AS BIGINT) + 3"] {
+        let sql =
+            format!("SELECT count(*) FROM t WHERE x = 0 OR {key} IN (SELECT * FROM range(3))");
+        assert_eq!(session.rows(&sql).await, ["2"], "{sql}");
+        assert_lacks(&session.explain(&sql).await, "short_circuit_or_null");
+    }
+}

@@ -51,12 +51,12 @@ pub(crate) fn lay_out(
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
     let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
-    if conjuncts.iter().all(|conjunct| compiler.traits(conjunct).is_trivial()) {
+    if !is_sealed(filter.predicate())
+        && conjuncts.iter().all(|conjunct| compiler.traits(conjunct).is_trivial())
+    {
         return Ok(None);
     }
 
-    let is_sealed =
-        |expr: &PhysicalExprRef| contains(expr, |node| Carrier::of_physical(node).is_some());
     let page_filters = conjuncts
         .iter()
         .filter(|_| conjuncts.len() > 1)
@@ -65,17 +65,22 @@ pub(crate) fn lay_out(
     let parts: Vec<_> = if filters_rows(scan, config) {
         stages(conjuncts, compiler)?
     } else if is_sealed(filter.predicate()) {
-        // Pruning can see into our node, and not into a carrier.
-        let open = |part: &PhysicalExprRef| match is_sealed(part) {
-            true => compiler.compile(part, Context::Truth),
-            false => Ok(Arc::clone(part)),
-        };
-        split_conjunction(filter.predicate()).into_iter().map(open).collect::<Result<_>>()?
+        split_conjunction(filter.predicate()).into_iter().cloned().collect()
     } else {
         return Ok(None);
     };
+    // Pruning can see into our nodes, and not into a carrier.
+    let open = |part: PhysicalExprRef| match is_sealed(&part) {
+        true => compiler.compile(&part, Context::Truth),
+        false => Ok(part),
+    };
+    let parts = parts.into_iter().map(open).collect::<Result<Vec<_>>>()?;
     let predicate = conjunction(page_filters.into_iter().chain(parts));
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+}
+
+fn is_sealed(expr: &PhysicalExprRef) -> bool {
+    contains(expr, |node| Carrier::of_physical(node).is_some())
 }
 
 /// A conjunct that costs no more than decoding its column keeps a stage of its own. The others

@@ -2,10 +2,12 @@
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
-use datafusion_expr::{Case, Expr, lit};
+use datafusion_expr::{Case, Expr, Operator, lit};
 use recursive::recursive;
 
+use super::conjuncts::is_subquery;
 use super::join_keys::or_null;
+use super::normal_form::factored;
 use super::sealer::Sealer;
 use crate::functions::Marker;
 use crate::rewrite::logical::{contains, is_async_call};
@@ -78,8 +80,8 @@ fn is_guarded_condition(case: &Case) -> bool {
         && case.else_expr.as_deref().is_none_or(is_not_true)
 }
 
-/// `(g AND a) OR (g AND b)` as `g AND (a OR b)`, for each safe `g`. The simplifier does this to
-/// find join keys, and cannot once the OR is sealed.
+/// `(a AND g) OR (b AND g)` as `g AND (a OR b)`, for each safe `g`. The simplifier does this to
+/// find join keys, and cannot once the OR is sealed. A risky `g` comes out behind its guards.
 pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tree<Expr> {
     let is_safe = |tree: &Tree<Expr>| tree.leaves().all(|leaf| sealer.traits(leaf).is_safe());
     let mut conjuncts = Vec::new();
@@ -96,16 +98,28 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
         let common: Vec<_> = branches[0].iter().filter(is_common).cloned().collect();
         branches.iter_mut().for_each(|branch| branch.retain(|part| !common.contains(part)));
 
-        if common.is_empty()
-            || branches.iter().any(Vec::is_empty)
-            || conjunct.is_volatile()
-            || is_safe(&conjunct)
-        {
+        // A subquery or an async call would not stay behind the guards that are made for it.
+        let can_be_moved = !conjunct.leaves().any(|leaf| {
+            contains(leaf, |node| is_subquery(node) || is_async_call(node)) || leaf.contains_outer()
+        });
+        let has_equality = |or: &Tree<Expr>| {
+            let is_equality = |leaf: &Expr| {
+                matches!(leaf, Expr::BinaryExpr(e)
+                    if matches!(e.op, Operator::Eq | Operator::IsNotDistinctFrom)
+                        && e.left.any_column_refs() && e.right.any_column_refs())
+            };
+            or.leaves().any(is_equality)
+        };
+        let parts = |or| if can_be_moved && has_equality(&or) { factored(or) } else { vec![or] };
+
+        if conjunct.is_volatile() || is_safe(&conjunct) {
             conjuncts.push(conjunct);
+        } else if common.is_empty() || branches.iter().any(Vec::is_empty) {
+            conjuncts.extend(parts(conjunct));
         } else {
             conjuncts.extend(common);
             let branches = branches.into_iter().map(|branch| Tree::Junction(Kind::Where, branch));
-            conjuncts.push(Tree::Junction(Kind::Or, branches.collect()));
+            conjuncts.extend(parts(Tree::Junction(Kind::Or, branches.collect())));
         }
     }
     match <[_; 1]>::try_from(conjuncts) {

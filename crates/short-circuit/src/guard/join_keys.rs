@@ -7,11 +7,14 @@ use datafusion::common::{DFSchemaRef, Result};
 use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, Operator, TryCast};
 use log::debug;
+use recursive::recursive;
 
 use super::conjuncts::{Conjunct, Conjuncts, Role};
-use super::dictionaries;
+use super::{dictionaries, normal_form};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
+use crate::rewrite::logical::is_junction;
+use crate::tree::{Context, Tree};
 
 /// The inputs of a join, or of a tree of inner joins that DataFusion may rearrange.
 pub(crate) struct JoinInputs {
@@ -78,7 +81,9 @@ impl JoinInputs {
     }
 
     /// Frees the conjuncts that can be keys, with their guards built in.
-    pub(crate) fn free_keys(&self, conjuncts: &mut [Conjunct], filters: Conjuncts) {
+    pub(crate) fn free_keys(&self, conjuncts: &mut Vec<Conjunct>, filters: Conjuncts) {
+        let opened = conjuncts.drain(..).flat_map(|c| self.with_keys_out_of_not(c, filters));
+        *conjuncts = opened.collect();
         let mut keyed = self.keys.clone();
         for conjunct in conjuncts.iter_mut().filter(|conjunct| conjunct.role == Role::Guard) {
             if self.is_key(&conjunct.expr) {
@@ -101,6 +106,25 @@ impl JoinInputs {
                 keyed.push(inputs);
             }
         }
+    }
+
+    /// `NOT (a.id <> b.id OR f)` as `a.id = b.id` and `NOT f`. A NULL then decides the row, which
+    /// under NOT it does not, so this is done only for a key.
+    fn with_keys_out_of_not(&self, conjunct: Conjunct, filters: Conjuncts) -> Vec<Conjunct> {
+        if conjunct.role == Role::Risky
+            && !conjunct.traits.is_volatile()
+            && is_junction(&conjunct.expr)
+            && let Tree::Not(inner) = Tree::open(conjunct.expr.clone(), Context::Truth)
+        {
+            let parts = normal_form::negated(*inner).flatten(Context::Truth).into_conjuncts();
+            let parts =
+                parts.into_iter().map(|part| part.close(filters.classifier, filters.schema));
+            let parts: Vec<Conjunct> = parts.map(|part| filters.conjunct(part)).collect();
+            if parts.iter().any(|part| self.is_key(&part.expr)) {
+                return parts;
+            }
+        }
+        vec![conjunct]
     }
 
     /// `None` if the equality is better left as an exact check after the join.
@@ -180,11 +204,29 @@ pub(crate) fn only_when(condition: Option<Expr>, value: Expr) -> Expr {
 
 /// `value`, or NULL on the rows where it fails.
 pub(crate) fn or_null(value: Expr, filters: Conjuncts) -> Expr {
+    let value = with_try_casts(value);
+    match filters.classifier.logical(&value, filters.schema).is_safe() {
+        true => value,
+        false => Carrier::OrNull.call([value]),
+    }
+}
+
+/// `value` with TRY_CAST for each cast whose NULL would make the whole NULL. That finds the bad rows
+/// in one pass, where the carrier takes several calls for each.
+#[recursive]
+fn with_try_casts(value: Expr) -> Expr {
+    let within = |operand: Box<Expr>| Box::new(with_try_casts(*operand));
     match value {
-        // TRY_CAST finds the bad rows in one pass.
-        Expr::Cast(cast) if filters.classifier.logical(&cast.expr, filters.schema).is_safe() => {
-            Expr::TryCast(TryCast::new_from_field(cast.expr, cast.field))
+        Expr::Cast(cast) => Expr::TryCast(TryCast::new_from_field(within(cast.expr), cast.field)),
+        Expr::Negative(operand) => Expr::Negative(within(operand)),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
+            Expr::BinaryExpr(BinaryExpr::new(within(left), op, within(right)))
         }
-        other => Carrier::OrNull.call([other]),
+        Expr::Case(mut case) if case.else_expr.is_none() => {
+            let branches = case.when_then_expr.into_iter();
+            case.when_then_expr = branches.map(|(when, then)| (when, within(then))).collect();
+            Expr::Case(case)
+        }
+        other => other,
     }
 }

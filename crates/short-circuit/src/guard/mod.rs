@@ -9,6 +9,7 @@ pub(crate) mod dml;
 pub(crate) mod hoist;
 mod in_common;
 pub(crate) mod join_keys;
+mod normal_form;
 mod rule;
 mod seal;
 mod sealer;

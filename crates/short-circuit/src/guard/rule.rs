@@ -9,7 +9,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion_expr::{Expr, Filter, Join, JoinType, LogicalPlan};
+use datafusion_expr::{Expr, Filter, Join, JoinType, LogicalPlan, Operator};
 use recursive::recursive;
 
 use super::conjuncts::{Conjunct, Role};
@@ -96,7 +96,7 @@ fn guard(
             guard_filter(predicate, input, &sealer)
         }
         LogicalPlan::Join(mut join) => match join.filter.take() {
-            Some(on) if join.join_type == JoinType::Inner => {
+            Some(on) if join.join_type == JoinType::Inner && !is_null_safe_equality(&on) => {
                 guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer)
             }
             on => {
@@ -112,6 +112,11 @@ fn guard(
             mask_filtered_arguments(sealed, classifier, config)
         }
     }
+}
+
+/// DataFusion makes a key of one only while it stands in the join's own filter.
+fn is_null_safe_equality(condition: &Expr) -> bool {
+    matches!(condition, Expr::BinaryExpr(e) if e.op == Operator::IsNotDistinctFrom)
 }
 
 fn sealed_conjuncts(predicate: Expr, sealer: &Sealer) -> Result<Vec<Conjunct>> {

@@ -9,7 +9,8 @@ use datafusion_expr::{Case, Expr, ExprSchemable, Operator};
 use recursive::recursive;
 
 use super::conditions::with_common_guards_first;
-use super::conjuncts::is_correlated_key;
+use super::conjuncts::{is_correlated_key, is_subquery};
+use super::normal_form::without_constants;
 use super::sealer::Sealer;
 use super::{dictionaries, simplify};
 use crate::classify::{Classifier, is_built_in};
@@ -41,6 +42,16 @@ fn is_plain_division(expr: &Expr) -> bool {
             if matches!(e.op, Operator::Divide | Operator::Modulo) && e.right.any_column_refs())
     };
     contains(expr, divides_by_column) && !contains(expr, |node| !is_plain(node))
+}
+
+fn is_constant(expr: &Expr) -> bool {
+    let reads_rows = |node: &Expr| {
+        matches!(node, Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::LambdaVariable(_))
+            || matches!(node, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
+            || matches!(node, Expr::Placeholder(_))
+            || is_subquery(node)
+    };
+    !contains(expr, reads_rows)
 }
 
 impl Sealer<'_> {
@@ -79,7 +90,8 @@ impl Sealer<'_> {
         let is_new = !contains(&expr, is_ours);
         let tree = Tree::open(expr, context).try_map(&mut |leaf| {
             let leaf = self.seal(leaf, Context::Value)?;
-            if !is_new || is_plain_division(&leaf) || self.traits(&leaf).is_safe() {
+            let is_settled = || is_plain_division(&leaf) || self.traits(&leaf).is_safe();
+            if !is_new || (!is_constant(&leaf) && is_settled()) {
                 return Ok(leaf);
             }
             // DataFusion's own pass will report the error, in its own words.
@@ -92,7 +104,12 @@ impl Sealer<'_> {
             true => dictionaries::with_bare_casts(leaf),
             false => Ok(leaf),
         })?;
-        let tree = self.with_guarded_subqueries(tree.flatten(context), context)?;
+        let mut tree = tree.flatten(context);
+        // In a SELECT list, dropping a NULL or a lone argument's AND could change the column's type.
+        if context == Context::Truth && tree.leaves().any(|leaf| leaf.as_literal().is_some()) {
+            tree = without_constants(tree, context).flatten(context);
+        }
+        let tree = self.with_guarded_subqueries(tree, context)?;
         let tree = self.with_lazy_conditions(tree, context, false)?.flatten(context);
         Ok(if context == Context::Truth { with_common_guards_first(tree, self) } else { tree })
     }

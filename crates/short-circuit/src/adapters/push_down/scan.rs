@@ -22,6 +22,10 @@ impl PushDown<'_> {
         mut scan: TableScan,
         filters: Conjuncts,
     ) -> Result<Arc<LogicalPlan>> {
+        // A table applies its filters before its limit.
+        if scan.fetch.is_some() {
+            return Ok(filters.filter(conjuncts, Arc::new(LogicalPlan::TableScan(scan))));
+        }
         let provider = source_as_provider(&scan.source).ok();
         let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
         // It prunes partitions with DataFusion's own evaluator, so it can run carriers and prefilters.

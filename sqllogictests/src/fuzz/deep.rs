@@ -156,7 +156,8 @@ impl Writer {
                 if self.rng.u8(..4) > 0 {
                     let is_first = self.rng.bool();
                     let (one, other) = if is_first { &scope } else { &on_scope }.split_at(left);
-                    let key = format!("{} = {}", self.term(one), self.term(other));
+                    let operands = [self.term(one), self.term(other)];
+                    let key = self.disguised_key(operands, &scope);
                     parts.insert(usize::from(!is_first), key);
                 }
                 from = format!("{from} ON {}", parts.join(" AND "));
@@ -169,6 +170,19 @@ impl Writer {
             if self.scans >= MAX_SCANS || self.rng.bool() {
                 return self.select(&from, scope);
             }
+        }
+    }
+
+    /// An equality, as often as not in a form that a query builder might emit.
+    fn disguised_key(&mut self, [left, right]: [String; 2], scope: &Scope) -> String {
+        let [p, q] = [(); 2].map(|()| self.conjuncts(&mut scope.clone(), 0, false));
+        let key = format!("{left} = {right}");
+        match self.rng.u8(..10) {
+            0 => format!("(1 = 0 OR {key})"),
+            1 => format!("(({key} AND {p}) OR ({key} AND {q}))"),
+            2 => format!("(({p} AND {key}) OR ({key} AND {q}))"),
+            3 => format!("NOT ({left} <> {right} OR {} = 3)", self.term(scope)),
+            _ => key,
         }
     }
 

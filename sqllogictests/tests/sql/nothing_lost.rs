@@ -262,3 +262,22 @@ async fn a_key_that_drops_its_errors_finds_them_in_one_pass() {
         assert_lacks(&session.explain(&sql).await, "short_circuit_or_null");
     }
 }
+
+#[tokio::test]
+async fn a_cheap_condition_overtakes_only_if_its_column_is_narrow() {
+    let session = with_parquet(true).await;
+    session
+        .run(
+            "COPY (SELECT value + 1 AS x, md5(to_hex(value)) AS tag, repeat(md5(to_hex(value)), 40) AS body
+               FROM range(500)) TO '{tmp}/b.parquet';
+             CREATE EXTERNAL TABLE b STORED AS PARQUET LOCATION '{tmp}/b.parquet'",
+        )
+        .await;
+    let sql = "SELECT x FROM b WHERE 1000 / x > 100 AND body > '1' AND tag > '2'";
+    let plan = session.explain(sql).await;
+    let (_, stages) = plan.split_once(", predicate=").unwrap();
+    assert!(
+        ["tag@", "1000 / x", "body@"].map(|part| stages.find(part).unwrap()).is_sorted(),
+        "{plan}"
+    );
+}

@@ -113,14 +113,17 @@ async fn with_the_extension_disabled_an_optimized_plan_exports_as_plain_sql() {
 #[tokio::test]
 async fn a_scan_with_a_limit_gets_no_filter() {
     use crate::datafusion::datasource::provider_as_source;
-    use crate::datafusion::logical_expr::{LogicalPlanBuilder, col, lit};
+    use crate::datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, col, lit};
 
     let remote = Arc::new(Remote { support: |_| Exact, received: Mutex::default() });
     let guarded = col("x").not_eq(lit(0_i64)).and((lit(9_i64) / col("x")).gt(lit(1_i64)));
     for (fetch, filters) in [(None, 2), (Some(5), 0)] {
         let table = provider_as_source(remote.clone());
-        let scan = LogicalPlanBuilder::scan_with_filters_fetch("r", table, None, vec![], fetch);
-        let plan = scan.unwrap().filter(guarded.clone()).unwrap().build().unwrap();
+        let mut scan = LogicalPlanBuilder::scan("r", table, None).unwrap().build().unwrap();
+        if let LogicalPlan::TableScan(scan) = &mut scan {
+            scan.fetch = fetch;
+        }
+        let plan = LogicalPlanBuilder::from(scan).filter(guarded.clone()).unwrap().build().unwrap();
         Session::new().ctx.state().create_physical_plan(&plan).await.unwrap();
         assert_eq!(remote.received.lock().unwrap().len(), filters);
     }

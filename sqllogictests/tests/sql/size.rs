@@ -80,3 +80,15 @@ fn a_long_or_of_regexes_is_made_shallow() {
         assert!(depth(&plan.expressions()[0]) < 50);
     });
 }
+
+#[tokio::test]
+async fn nested_coalesce_nests_no_carriers() {
+    let session = crate::Session::new();
+    session.run("CREATE TABLE t(x INT, y INT) AS VALUES (2, 0), (NULL, 5)").await;
+    let nested =
+        (0..12).fold("10 / y".to_owned(), |inner, _| format!("coalesce(10 / x, abs({inner}))"));
+    let sql = format!("SELECT {nested} AS v FROM t");
+    assert_eq!(session.rows(&sql).await, ["5", "2"]);
+    let logical = &session.rows(&format!("EXPLAIN {sql}")).await[0];
+    assert_eq!(logical.matches("short_circuit_coalesce").count(), 1, "{logical}");
+}

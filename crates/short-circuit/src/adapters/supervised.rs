@@ -8,6 +8,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion_expr::{Filter, LogicalPlan};
+use log::warn;
 
 use super::common_subexpressions;
 use super::push_down::PushDown;
@@ -28,6 +29,15 @@ enum Concern {
     CommonSubexpressions,
 }
 
+/// Each rule's name and stock apply order, and what it must be kept from.
+const RULES: [(&str, Option<ApplyOrder>, Concern); 5] = [
+    ("simplify_expressions", Some(ApplyOrder::BottomUp), Concern::Simplifier),
+    ("extract_equijoin_predicate", Some(ApplyOrder::BottomUp), Concern::JoinKeys),
+    ("eliminate_outer_join", Some(ApplyOrder::TopDown), Concern::OuterJoins),
+    ("push_down_filter", Some(ApplyOrder::TopDown), Concern::PushDown),
+    ("common_sub_expression_eliminate", None, Concern::CommonSubexpressions),
+];
+
 #[derive(Debug)]
 pub(crate) struct Supervised {
     stock: Rule,
@@ -37,15 +47,25 @@ pub(crate) struct Supervised {
 impl Supervised {
     /// `rule`, supervised if it needs to be.
     pub(crate) fn wrap(rule: Rule) -> Rule {
-        let concern = match (rule.name(), rule.apply_order()) {
-            ("simplify_expressions", Some(_)) => Concern::Simplifier,
-            ("extract_equijoin_predicate", Some(_)) => Concern::JoinKeys,
-            ("eliminate_outer_join", Some(_)) => Concern::OuterJoins,
-            ("push_down_filter", Some(ApplyOrder::TopDown)) => Concern::PushDown,
-            ("common_sub_expression_eliminate", None) => Concern::CommonSubexpressions,
-
-            _ => return rule,
+        let Some(&(name, order, concern)) = RULES.iter().find(|(name, ..)| *name == rule.name())
+        else {
+            return rule;
         };
+        let can_be_supervised = match concern {
+            Concern::Simplifier | Concern::JoinKeys | Concern::OuterJoins => {
+                rule.apply_order().is_some()
+            }
+            Concern::PushDown | Concern::CommonSubexpressions => rule.apply_order() == order,
+        };
+        if !can_be_supervised {
+            warn!(
+                "the optimizer rule `{name}` has the apply order {:?} and not {order:?}, so it cannot \
+                 be supervised and may separate a guard from what it guards. If it wraps \
+                 DataFusion's rule, forward `apply_order`, or wrap it after adding this extension",
+                rule.apply_order()
+            );
+            return rule;
+        }
         Arc::new(Self { stock: rule, concern })
     }
 

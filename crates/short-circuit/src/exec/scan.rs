@@ -15,8 +15,10 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::filter_pushdown::PushedDown;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal, lit};
+use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 
+use super::compiled_exec::input_statistics;
 use crate::compile::Compiler;
 use crate::compile::spellings::PatternMatch;
 use crate::config::Reorder;
@@ -24,6 +26,9 @@ use crate::eval::PrefilterExpr;
 use crate::functions::Carrier;
 use crate::rewrite::physical::contains;
 use crate::tree::{Context, Kind, Tree};
+
+/// Decompressing a value of this size takes about as long as a call such as `md5` on a short one.
+const WIDE_BYTES: usize = 256;
 
 pub(crate) fn file_scan(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
@@ -63,7 +68,8 @@ pub(crate) fn lay_out(
         .filter_map(|conjunct| page_filter(conjunct, compiler));
     let page_filters: Vec<_> = page_filters.collect();
     let parts: Vec<_> = if filters_rows(scan, config) {
-        stages(conjuncts, compiler)?
+        let statistics = input_statistics(filter);
+        stages(conjuncts, Compiler { statistics: statistics.as_deref(), ..compiler })?
     } else if is_sealed(filter.predicate()) {
         split_conjunction(filter.predicate()).into_iter().cloned().collect()
     } else {
@@ -84,9 +90,10 @@ fn is_sealed(expr: &PhysicalExprRef) -> bool {
 }
 
 /// A conjunct that costs no more than decoding its column keeps a stage of its own. The others
-/// share the last stage, where they can still be reordered.
+/// share a stage after those, where they can still be reordered. Decoding a wide column costs more
+/// than most conditions do, so a conjunct on one that is written after them stays after them.
 fn stages(
-    conjuncts: Vec<Tree<PhysicalExprRef>>,
+    mut conjuncts: Vec<Tree<PhysicalExprRef>>,
     compiler: Compiler,
 ) -> Result<Vec<PhysicalExprRef>> {
     let is_light = |conjunct: &Tree<PhysicalExprRef>| {
@@ -94,6 +101,10 @@ fn stages(
             || matches!(conjunct, Tree::Leaf(leaf) if PatternMatch::of(leaf, compiler.schema)
                 .is_some_and(|found| found.patterns[0].is_plain() && found.subject.is::<Column>()))
     };
+    let heavy_end = conjuncts.iter().rposition(|conjunct| !is_light(conjunct)).map(|last| last + 1);
+    let wide: Vec<_> = conjuncts
+        .extract_if(heavy_end.unwrap_or(conjuncts.len()).., |c| reads_wide_column(c, compiler))
+        .collect();
     let may_overtake = compiler.classifier().options.reorder != Reorder::Off;
     let (mut light, mut last) = (Vec::new(), Vec::new());
     // `reorder_filters` may run the last stage first, so it repeats the guards that it relies on.
@@ -118,9 +129,21 @@ fn stages(
     let mut stages: Vec<PhysicalExprRef> =
         light.into_iter().map(|stage| stage.into_plain()).collect();
     if !last.is_empty() {
-        stages.push(compiler.node(Tree::Junction(Kind::Where, last))?);
+        stages.push(
+            Compiler { statistics: None, ..compiler }.node(Tree::Junction(Kind::Where, last))?,
+        );
     }
+    stages.extend(wide.into_iter().map(|stage| stage.into_plain()));
     Ok(stages)
+}
+
+fn reads_wide_column(conjunct: &Tree<PhysicalExprRef>, compiler: Compiler) -> bool {
+    let bytes_per_row = |column: Column| {
+        let statistics = compiler.statistics?;
+        let bytes = statistics.column_statistics.get(column.index())?.byte_size.get_value()?;
+        bytes.checked_div(*statistics.num_rows.get_value()?)
+    };
+    conjunct.leaves().flat_map(collect_columns).filter_map(bytes_per_row).any(|b| b >= WIDE_BYTES)
 }
 
 /// A copy of `CAST(column) < literal` for page pruning, which cannot use it among its guards.

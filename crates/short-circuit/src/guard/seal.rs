@@ -182,7 +182,12 @@ impl Sealer<'_> {
 
         let is_worth_it = others.iter().any(|argument| !self.traits(argument).is_trivial())
             || (data_type == DataType::Boolean && !self.traits(last).is_safe());
-        if !is_worth_it || data_type.is_null() || contains(&plain, is_async_call) {
+        // DataFusion takes time exponential in the depth of nested lambdas to find their types.
+        let is_carrier = |node: &Expr| Carrier::of(node) == Some(Carrier::Coalesce);
+        let would_nest = data_type != DataType::Boolean
+            && !others.iter().any(Expr::is_volatile)
+            && args.iter().any(|argument| !is_carrier(argument) && contains(argument, is_carrier));
+        if !is_worth_it || would_nest || data_type.is_null() || contains(&plain, is_async_call) {
             return Ok(plain);
         }
         let mut bodies = Vec::new();

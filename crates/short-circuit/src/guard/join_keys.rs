@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, Result};
 use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
 use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, Operator, TryCast};
@@ -154,7 +155,10 @@ impl JoinInputs {
             // A guard on the other input alone says nothing about this one's rows. A guard on
             // both does, and cannot run before the key, so the key has to drop its errors.
             let is_opaque = |guard: &&Conjunct| {
-                self.read_by(&guard.expr).iter().any(|input| inputs.contains(input))
+                let reads_them =
+                    |expr: &Expr| self.read_by(expr).iter().any(|i| inputs.contains(i));
+                let mut correlated = outer_columns(&guard.expr).into_iter();
+                reads_them(&guard.expr) || correlated.any(|column| reads_them(&column))
             };
             let value = std::mem::take(operand.as_mut());
             let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
@@ -168,6 +172,26 @@ impl JoinInputs {
         }
         Some(Expr::BinaryExpr(key))
     }
+}
+
+/// The columns that the subqueries in `expr` read of their outer query.
+fn outer_columns(expr: &Expr) -> Vec<Expr> {
+    let mut columns = Vec::new();
+    let _infallible = expr.apply(|node| {
+        let references = match node {
+            Expr::ScalarSubquery(subquery) => &subquery.outer_ref_columns[..],
+            Expr::Exists(test) => &test.subquery.outer_ref_columns,
+            Expr::InSubquery(test) => &test.subquery.outer_ref_columns,
+            Expr::SetComparison(test) => &test.subquery.outer_ref_columns,
+            _ => &[],
+        };
+        columns.extend(references.iter().filter_map(|reference| match reference {
+            Expr::OuterReferenceColumn(_, column) => Some(Expr::Column(column.clone())),
+            _ => None,
+        }));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    columns
 }
 
 /// Guards the keys of a join that was a subquery until now.

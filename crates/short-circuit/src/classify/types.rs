@@ -16,7 +16,7 @@ use super::is_built_in;
 
 /// `None` if DataFusion cannot tell either.
 #[recursive]
-pub(crate) fn type_of(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
+pub(super) fn type_of(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
     let quickly = match expr {
         Expr::Column(column) => return schema.data_type(column).ok().cloned(),
         Expr::BinaryExpr(e) if e.op.is_logic_operator() => return Some(DataType::Boolean),

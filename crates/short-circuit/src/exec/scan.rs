@@ -27,7 +27,7 @@ use crate::functions::Carrier;
 use crate::rewrite::physical::contains;
 use crate::tree::{Context, Kind, Tree};
 
-/// Decompressing a value of this size takes about as long as a call such as `md5` on a short one.
+/// An estimate of the size at which decoding a value costs as much as a call such as `md5`.
 const WIDE_BYTES: usize = 256;
 
 pub(crate) fn file_scan(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {

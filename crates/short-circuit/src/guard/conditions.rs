@@ -7,7 +7,7 @@ use recursive::recursive;
 
 use super::conjuncts::is_subquery;
 use super::join_keys::or_null;
-use super::normal_form::factored;
+use super::normal_form::{factored, junction};
 use super::sealer::Sealer;
 use crate::functions::Marker;
 use crate::rewrite::logical::{contains, is_async_call};
@@ -122,8 +122,5 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
             conjuncts.extend(parts(Tree::Junction(Kind::Or, branches.collect())));
         }
     }
-    match <[_; 1]>::try_from(conjuncts) {
-        Ok([only]) => only,
-        Err(conjuncts) => Tree::Junction(Kind::Where, conjuncts),
-    }
+    junction(Kind::Where, conjuncts)
 }

@@ -10,6 +10,7 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr::AggregateFunctionParams;
 use datafusion_expr::{Expr, LogicalPlan, Operator, Projection};
 
+use super::conjuncts::is_subquery;
 use super::in_common::{has_work, has_work_in_common};
 use super::join_keys::only_when;
 use crate::classify::Classifier;
@@ -252,8 +253,7 @@ fn hoist(
 fn may_read(plan: &LogicalPlan, column: &Column) -> bool {
     let may_read = |node: &Expr| match node {
         Expr::Column(read) => read.name == column.name,
-        Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::SetComparison(_) => true,
-        other => matches!(other, Expr::Exists(_)),
+        other => is_subquery(other),
     };
     any_expression(plan, |expr| contains(expr, may_read))
 }

@@ -90,7 +90,8 @@ pub(super) fn negated(tree: Tree<Expr>) -> Tree<Expr> {
     }
 }
 
-fn junction(kind: Kind, arguments: Vec<Tree<Expr>>) -> Tree<Expr> {
+/// A junction of `arguments`, or the only one itself.
+pub(super) fn junction(kind: Kind, arguments: Vec<Tree<Expr>>) -> Tree<Expr> {
     match <[_; 1]>::try_from(arguments) {
         Ok([only]) => only,
         Err(none) if none.is_empty() => Tree::Leaf(lit(kind != Kind::Or)),

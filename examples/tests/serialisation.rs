@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{AsArray, BooleanArray};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::common::{Result, not_impl_err};
 use datafusion::execution::{FunctionRegistry, TaskContext};
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::bytes::{
@@ -36,6 +38,18 @@ const QUERIES: [&str; 9] = [
 fn stock() -> SessionContext {
     let ctx = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
     RemoteModel::register(&ctx);
+    let is_even = Arc::new(|args: &[ColumnarValue]| {
+        let ids = args[0].to_array(1)?;
+        let answers = BooleanArray::from_unary(ids.as_primitive::<Int64Type>(), |id| id % 2 == 0);
+        Ok(ColumnarValue::Array(Arc::new(answers)))
+    });
+    ctx.register_udf(create_udf(
+        "is_even",
+        vec![DataType::Int64],
+        DataType::Boolean,
+        Volatility::Immutable,
+        is_even,
+    ));
     ctx
 }
 
@@ -69,6 +83,12 @@ async fn rows(plan: Arc<dyn ExecutionPlan>, ctx: &SessionContext) -> Vec<String>
     lines
 }
 
+/// The same for those that `format_1` has no stored plan of.
+const NEWER_QUERIES: [&str; 2] = [
+    "SELECT a.id FROM t a JOIN t b ON a.d = b.d AND b.d < 5 - 9 * (a.id % 2) AND CAST(a.s AS INT) = b.id",
+    "SELECT a.id FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0 AND is_even(a.id)",
+];
+
 #[tokio::test]
 async fn logical_and_physical_plans_make_the_round_trip() {
     let folder = tempfile::tempdir().unwrap();
@@ -81,7 +101,7 @@ async fn logical_and_physical_plans_make_the_round_trip() {
             &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{file}'"),
         ])
         .await;
-        for sql in QUERIES {
+        for sql in QUERIES.into_iter().chain(NEWER_QUERIES) {
             let receiver = extended();
             let sent = plan(&sender, sql).await;
             let bytes = encode(Arc::clone(&sent), &codec).unwrap();

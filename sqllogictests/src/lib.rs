@@ -8,6 +8,7 @@ pub extern crate datafusion;
 pub extern crate datafusion_56 as datafusion;
 
 pub mod fuzz;
+pub mod plans;
 mod session;
 pub mod slt;
 mod spy;

@@ -41,8 +41,15 @@ impl Session {
     }
 
     pub async fn batches(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        let sql = sql.replace("{tmp}", &self.folder.path().to_string_lossy());
-        self.ctx.sql(&sql).await?.collect().await
+        self.ctx.sql(&self.located(sql)).await?.collect().await
+    }
+
+    pub async fn plan_faults(&self, sql: &str) -> Vec<String> {
+        crate::plans::faults(&self.ctx, &self.located(sql)).await
+    }
+
+    fn located(&self, sql: &str) -> String {
+        sql.replace("{tmp}", &self.folder.path().to_string_lossy())
     }
 
     /// Each row as its cells, joined by spaces.

@@ -16,6 +16,12 @@ impl AsyncDB for Session {
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
+        // The plan hardly depends on the size of a batch, so one size is enough.
+        let is_checked = self.ctx.copied_config().batch_size() == SessionConfig::new().batch_size();
+        let faults = if is_checked { self.plan_faults(sql).await } else { Vec::new() };
+        if !faults.is_empty() {
+            return Err(DataFusionError::Internal(faults.join("\n")));
+        }
         let batches = self.batches(sql).await?;
         let types =
             vec![DefaultColumnType::Any; batches.first().map_or(0, |batch| batch.num_columns())];

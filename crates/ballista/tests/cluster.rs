@@ -50,8 +50,9 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     thread_local!(static TICKS: Cell<u64> = const { Cell::new(0) });
     let mut options = ShortCircuitOptions::default();
     options.set_clock(|| Duration::from_micros(TICKS.replace(TICKS.get() + 1)));
-    let cluster = local::start(folder.path(), vec![lax, strict], options).await?;
+    let cluster = local::start(folder.path(), vec![lax, strict.clone()], options).await?;
     let machine = SessionContext::new();
+    machine.register_udf(strict);
     datafusion_short_circuit::register(&machine)?;
 
     let files = folder.path().join("t/").to_string_lossy().into_owned();
@@ -71,6 +72,8 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
         "SELECT d, (id + 7) / d FROM t WHERE d > 0 AND id < 9 AND s <> '' ORDER BY 1, 2",
         "SELECT count(*) FROM t a JOIN t b ON a.id = b.id + 1 WHERE a.d * b.d > 0 AND 9 / a.d > 2",
         "SELECT count(*) FROM (SELECT * FROM t WHERE id < 40) a JOIN (SELECT * FROM t WHERE id < 40) b ON CASE WHEN a.d > b.d THEN 9 / a.d END > 2",
+        "SELECT count(*) FROM t a JOIN t b ON a.id = b.id AND b.id % 3 = 0 AND CAST(a.s AS INT) = b.id + 0 * b.d",
+        "SELECT count(*) FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0 AND strict(a.id)",
     ];
     for is_adaptive in [false, true] {
         run(&cluster, &format!("SET ballista.planner.adaptive.enabled = {is_adaptive}")).await?;

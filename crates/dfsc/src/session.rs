@@ -22,7 +22,8 @@ use datafusion_short_circuit::{FunctionHint, declare};
 use crate::Result;
 use crate::args::Args;
 
-/// Those that answer NULL to malformed JSON and to a missing path.
+/// Those that answer NULL to malformed JSON and to a missing path. They refuse a path of several
+/// steps with a column in it.
 const TOTAL_JSON_FUNCTIONS: [&str; 11] = [
     "json_as_text",
     "json_contains",
@@ -57,7 +58,7 @@ pub async fn create(
     datafusion_functions_json::register_all(&mut ctx)?;
     datafusion_short_circuit::register(&ctx)?;
     for name in TOTAL_JSON_FUNCTIONS {
-        declare(&ctx, name, FunctionHint::new().expensive().cannot_fail());
+        declare(&ctx, name, FunctionHint::new().expensive().cannot_fail_on_constants());
     }
     for name in ["json_from_scalar", "json_union_to_text"] {
         declare(&ctx, name, FunctionHint::new().expensive().harmless());

@@ -45,6 +45,15 @@ fn the_demo_shows_a_guard_and_a_learned_order() {
 }
 
 #[test]
+fn a_json_path_with_a_column_in_it_stays_behind_its_guard() {
+    let table =
+        "CREATE TABLE t(id INT, j VARCHAR, k VARCHAR) AS VALUES (1, '{}', 'b'), (2, '{}', 'b')";
+    let query = "SELECT count(*) AS n FROM t JOIN t u ON t.id = u.id
+                 WHERE u.id + t.id > 10 AND json_get_int(t.j, t.k, 'a') = 2";
+    assert_eq!(csv(&[], &["-c", table, query]), "n 0");
+}
+
+#[test]
 fn it_reads_csv_json_and_parquet() {
     let files: [(&str, &[u8]); 3] = [
         ("a.csv", b"x\n0\n5\n"),

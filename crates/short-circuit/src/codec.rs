@@ -24,7 +24,7 @@ use prost::Message;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
-use crate::exec::MaskedCallExec;
+use crate::exec::{KeyCheckExec, MaskedCallExec};
 use crate::tree::Tree;
 
 /// No protobuf message starts with a zero byte, so these cannot be another codec's.
@@ -36,13 +36,14 @@ const PREFILTER: u8 = 2;
 const MASKED_CALL: u8 = 3;
 /// Written like a junction of one leaf. A reader that lacks this kind would take it for a condition.
 const VALUE: u8 = 4;
+const KEY_CHECK: u8 = 5;
 
 #[derive(Message)]
 struct Body {
     /// A junction's shape, or the name of a masked call's column.
     #[prost(string, tag = "1")]
     text: String,
-    /// A junction's leaves, or a masked call and its condition.
+    /// A junction's leaves, a masked call and its condition, or a key check's trigger.
     #[prost(message, repeated, tag = "2")]
     exprs: Vec<PhysicalExprNode>,
     /// The settings that a junction was planned under: a key, its value, the next key.
@@ -151,6 +152,11 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
         buf: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if let Some(check) = node.downcast_ref::<KeyCheckExec>() {
+            let exprs = vec![converter.physical_expr_to_proto(&check.trigger, self)?];
+            Body { exprs, ..Body::default() }.write(KEY_CHECK, buf);
+            return Ok(());
+        }
         let Some(masked) = node.downcast_ref::<MaskedCallExec>() else {
             return self.0.try_encode(node, buf, converter);
         };
@@ -179,6 +185,13 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                     exprs.map(|expr| converter.proto_to_physical_expr(expr, &schema, &ctx));
                 let call = Arc::new(AsyncFuncExpr::try_new(body.text, call?, &schema)?);
                 Ok(Arc::new(MaskedCallExec::try_new(call, condition?, Arc::clone(input))?))
+            }
+            Some((KEY_CHECK, body)) => {
+                let [input, side_plan] = take_function_args("KeyCheckExec", inputs.to_vec())?;
+                let [trigger] = take_function_args("KeyCheckExec", &body.exprs)?;
+                let ctx = PhysicalPlanDecodeContext::new(ctx, self);
+                let trigger = converter.proto_to_physical_expr(trigger, &input.schema(), &ctx)?;
+                Ok(Arc::new(KeyCheckExec::new(input, side_plan, trigger)))
             }
             Some((kind, _)) => plan_err!("{kind} is no kind of short-circuit operator"),
         }

@@ -71,6 +71,8 @@ mod compat;
 
 mod adapters;
 
+mod verify;
+
 #[cfg(feature = "proto")]
 mod codec;
 
@@ -78,7 +80,8 @@ mod session;
 
 #[cfg(feature = "proto")]
 pub use codec::ShortCircuitCodec;
-pub use config::{FunctionHint, Mode, Reorder, ShortCircuitOptions};
+pub use config::{FunctionHint, Mode, Providers, Reorder, ShortCircuitOptions};
 pub use exec::{fuse_filters, shield};
 pub use reorder::CheapFirst;
 pub use session::{SessionStateBuilderExt, declare, register};
+pub use verify::verify_guards;

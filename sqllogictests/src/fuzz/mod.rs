@@ -62,6 +62,8 @@ pub async fn run(seed: u64, tally: &mut Tally) {
             (_, Err(_)) => &mut tally.had_to_fail,
             _ => &mut tally.could_do_either,
         } += 1;
+        let case = format!("seed {seed}, settings {settings:?}");
+        check_plan(&session, &sql, &case, tally).await;
         let actual = run_catching_panics(&session, &sql).await;
         let mut violation = judge(&actual, strict.is_ok(), lenient);
         if violation.is_some() {
@@ -75,9 +77,7 @@ pub async fn run(seed: u64, tally: &mut Tally) {
                 (tally.stock_faults, violation) = (tally.stock_faults + 1, None);
             }
         }
-        tally.violations.extend(
-            violation.map(|what| format!("seed {seed}, settings {settings:?}\n{sql}\n{what}")),
-        );
+        tally.violations.extend(violation.map(|what| format!("{case}\n{sql}\n{what}")));
     }
 }
 
@@ -93,6 +93,7 @@ pub async fn run_deep(seed: u64, tally: &mut Tally) {
         let settings = shuffle_settings(&session, &mut rng);
         let deep::Twins { risky, total } = deep::Twins::random(&mut rng);
         let case = format!("seed {seed}, settings {settings:?}");
+        check_plan(&session, &risky, &case, tally).await;
         compare(&session, &plain, [&risky, &total], &case, tally).await;
     }
 }
@@ -107,6 +108,7 @@ pub async fn run_wide(seed: u64, tally: &mut Tally) {
         let sql = wide::random_query(&mut rng);
         let settings = shuffle_settings(&session, &mut rng);
         let case = format!("seed {seed}, settings {settings:?}");
+        check_plan(&session, &sql, &case, tally).await;
         compare(&session, &plain, [&sql, &sql], &case, tally).await;
     }
 }
@@ -122,11 +124,20 @@ pub async fn run_broad(seed: u64, tally: &mut Tally) {
         let sql = broad::random_query(&mut rng);
         let settings = shuffle_settings(&session, &mut rng);
         let case = format!("seed {seed}, settings {settings:?}");
+        check_plan(&session, &sql, &case, tally).await;
+        spy.take_seen();
         compare(&session, &plain, [&sql, &broad::total(&sql)], &case, tally).await;
         if let Some([id, _]) = spy.take_seen().array_windows().find(|[a, b]| a == b) {
             tally.violations.push(format!("{case}\n{sql}\nthe spy saw {id} twice"));
         }
     }
+}
+
+/// A panic is left to the run of the query itself to report.
+async fn check_plan(session: &Session, sql: &str, case: &str, tally: &mut Tally) {
+    let faults =
+        AssertUnwindSafe(session.plan_faults(sql)).catch_unwind().await.unwrap_or_default();
+    tally.violations.extend(faults.first().map(|fault| format!("{case}\n{sql}\n{fault}")));
 }
 
 /// Holds `sql` in `session` to the answer that `plain` gives to `equivalent`.

@@ -7,12 +7,14 @@ mod files;
 mod learning;
 mod masking;
 mod nothing_lost;
+mod panics;
 mod providers;
 mod random_queries;
 mod registration;
 mod rule_sets;
 mod sharing;
 mod size;
+mod verifier;
 
 use short_circuit_sqllogictests::{Session, datafusion};
 

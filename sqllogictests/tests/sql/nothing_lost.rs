@@ -192,8 +192,62 @@ async fn a_function_is_not_called_again_for_each_partner() {
     let sql =
         "SELECT count(*) FROM t a JOIN t b ON a.id % 2 = b.id % 2 WHERE b.id >= 20 AND f(a.id)";
     assert_eq!(session.rows(sql).await, ["400"]);
-    let calls = f.take_seen().len();
-    assert!(calls <= 110, "{calls} calls");
+    assert_eq!(f.take_seen(), ids(100, |_| true));
+}
+
+#[tokio::test]
+async fn a_held_function_is_called_once_a_row() {
+    for pushdown in [false, true] {
+        let session = with_parquet(pushdown).await;
+        session.run("CREATE TABLE t AS SELECT value AS id FROM range(100)").await;
+        let f = Spy::new("f", |id| id % 2 == 0).register(&session.ctx);
+        let g = Spy::new("g", |id| id < 10).register(&session.ctx);
+        for rows in [
+            "p JOIN t ON p.d = t.id % 3 WHERE t.id > 5 AND",
+            "p LEFT JOIN t ON p.d = t.id % 3 WHERE (t.id IS DISTINCT FROM 5) AND",
+            "t LEFT JOIN p ON p.d = t.id % 3 AND t.id > 5 AND",
+            "p WHERE d IN (SELECT id FROM t) AND",
+            "(SELECT p.* FROM p JOIN t ON p.d = t.id % 3) p JOIN t ON p.d = t.id WHERE t.id < 5 AND",
+            "(SELECT id, count(*) AS n FROM p GROUP BY id) p WHERE n > 0 AND",
+        ] {
+            session.run(&format!("SELECT count(p.id) FROM {rows} f(p.id) AND g(p.id)")).await;
+            assert!(f.take_seen() == ids(10_000, |_| true), "{rows}");
+            assert!(g.take_seen() == ids(10_000, |id| id % 2 == 0), "{rows}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_can_fail_stays_a_key_beside_another() {
+    let session = with_ids(100).await;
+    session.run("CREATE TABLE k AS SELECT id % 2 AS g, CAST(id AS VARCHAR) AS s FROM t").await;
+    let sql =
+        "SELECT count(*) FROM k JOIN t ON g = id % 2 AND id + g > 4 AND CAST(s AS BIGINT) = id";
+    assert_eq!(session.rows(sql).await, ["95"]);
+    let plan = session.analyze(sql).await;
+    let joins: Vec<&str> = plan.lines().filter(|line| line.contains("HashJoinExec")).collect();
+    assert_has(joins[0], "), (");
+    // The side plan has not run.
+    assert_has(joins[1], "metrics=[]");
+}
+
+#[tokio::test]
+async fn a_cast_that_can_panic_still_prunes_below_a_join() {
+    for pushdown in [false, true] {
+        let session = with_parquet(pushdown).await;
+        session
+            .run(
+                "COPY (SELECT id, d, arrow_cast(id * 86400000, 'Timestamp(Microsecond, Some(\"+00:00\"))') AS at FROM p)
+                 TO '{tmp}/z.parquet' OPTIONS ('format.max_row_group_size' 1000);
+                 CREATE EXTERNAL TABLE z STORED AS PARQUET LOCATION '{tmp}/z.parquet'",
+            )
+            .await;
+        let sql = "SELECT id FROM z JOIN range(3) ON d = value WHERE value > 0 AND CAST(at AS DATE) = '1970-01-02'";
+        assert_has(
+            &session.analyze(sql).await,
+            "row_groups_pruned_statistics=10 total → 1 matched",
+        );
+    }
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use short_circuit_sqllogictests::Session;
+use short_circuit_sqllogictests::{Session, Spy};
 
 use crate::datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use crate::datafusion::catalog::{Session as CatalogSession, TableProvider};
@@ -97,6 +97,25 @@ async fn a_table_gets_nothing_risky_without_its_guard() {
     let guard_is_elsewhere =
         "SELECT * FROM r, range(3) WHERE x > 1 AND x > value AND CAST(s AS INT) > 5";
     assert_eq!(received(Session::new(), |_| Exact, guard_is_elsewhere).await, ["(x > 1)"]);
+}
+
+#[tokio::test]
+async fn a_setting_hands_a_table_all_that_stock_would() {
+    let no_like = |sql: &str| if sql.contains("LIKE") { Unsupported } else { Exact };
+    for sql in [
+        "SELECT * FROM r WHERE x > 1 AND s LIKE '1%' AND CAST(s AS INT) > 5",
+        "SELECT * FROM r, range(3) WHERE x > 1 AND x > value AND CAST(s AS INT) > 5",
+        "SELECT * FROM r, range(3) WHERE x > value AND f(x)",
+    ] {
+        let (ours, stock) = (Session::new(), Session::stock());
+        for session in [&ours, &stock] {
+            Spy::new("f", |_| true).register(&session.ctx);
+        }
+        ours.run("SET short_circuit.providers = 'all'").await;
+        let on_stock = received(stock, no_like, sql).await;
+        assert!(on_stock.iter().any(|filter| filter.contains("CAST") || filter.contains("f(")));
+        assert_eq!(received(ours, no_like, sql).await, on_stock, "{sql}");
+    }
 }
 
 #[tokio::test]

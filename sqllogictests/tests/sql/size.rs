@@ -92,3 +92,19 @@ async fn nested_coalesce_nests_no_carriers() {
     let logical = &session.rows(&format!("EXPLAIN {sql}")).await[0];
     assert_eq!(logical.matches("short_circuit_coalesce").count(), 1, "{logical}");
 }
+
+/// Time that doubled with each view would never end.
+#[test]
+fn a_filter_over_a_deep_stack_of_casts_is_planned() {
+    on_main_sized_stack(async {
+        let session = with_ids(10).await;
+        let views: Vec<_> = (0..40)
+            .map(|n| format!("c{} AS (SELECT x, CAST(v + 1 AS INT) AS v FROM c{n})", n + 1))
+            .collect();
+        let sql = format!(
+            "WITH c0 AS (SELECT id AS x, id AS v FROM t), {} SELECT count(*) FROM c40 WHERE x <> 0 AND v / x > 10",
+            views.join(", ")
+        );
+        assert_eq!(session.rows(&sql).await, ["4"]);
+    });
+}

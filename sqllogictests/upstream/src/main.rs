@@ -12,12 +12,14 @@ use datafusion_sqllogictest::{
     DataFusion, TestContext, df_value_validator, setup_scratch_dir, value_normalizer,
 };
 use indicatif::ProgressBar;
+use short_circuit_sqllogictests::plans;
 use sqllogictest::{QueryExpect, Record, Runner, StatementExpect, strict_column_validator};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Every record that stock DataFusion passes must pass with the extension, unless it is a plan's
-/// text, a list of settings or functions, or an error that a guard now prevents.
+/// text, a list of settings or functions, or an error that a guard now prevents. No plan may lose
+/// a guard, or be worse than stock's.
 #[derive(Parser)]
 struct Args {
     /// Only the files whose path contains one of these
@@ -33,6 +35,7 @@ struct Totals {
     listings: usize,
     prevented_errors: Vec<String>,
     regressions: Vec<String>,
+    plan_faults: Vec<String>,
 }
 
 /// One record's run.
@@ -40,6 +43,7 @@ struct Outcome {
     sql: String,
     expects_error: bool,
     failure: Option<String>,
+    plan_faults: Vec<String>,
 }
 
 fn main() -> Result<ExitCode> {
@@ -53,18 +57,27 @@ fn main() -> Result<ExitCode> {
     println!("\nErrors that no longer happen:\n{}", totals.prevented_errors.join("\n"));
     println!("\nRegressions:\n{}", totals.regressions.join("\n"));
     println!(
+        "\nPlans that lose a guard, or are worse than stock's:\n{}",
+        totals.plan_faults.join("\n")
+    );
+    println!(
         "\n{} files, {} records, of which stock passes {}",
         totals.files, totals.records, totals.stock_passes
     );
     println!(
         "Of those, with the extension: {} differ in plan text, {} list its settings or functions, \
-         {} no longer fail, {} regress",
+         {} no longer fail, {} regress, {} have a faulty plan",
         totals.plan_texts,
         totals.listings,
         totals.prevented_errors.len(),
-        totals.regressions.len()
+        totals.regressions.len(),
+        totals.plan_faults.len()
     );
-    Ok(if totals.regressions.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if totals.regressions.is_empty() && totals.plan_faults.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 async fn compare(args: Args) -> Result<Totals> {
@@ -98,6 +111,8 @@ impl Totals {
     fn add(&mut self, stock: &Outcome, ours: Outcome) {
         self.records += 1;
         self.stock_passes += usize::from(stock.failure.is_none());
+        self.plan_faults
+            .extend(ours.plan_faults.first().map(|fault| format!("{}\n{fault}", ours.sql)));
         let Some(failure) = ours.failure.filter(|_| stock.failure.is_none()) else { return };
         let sql = ours.sql.trim_start().to_lowercase();
         let is_mismatch = failure.starts_with("query result mismatch");
@@ -144,12 +159,17 @@ async fn run(name: &Path, with_extension: bool) -> Result<Vec<Outcome>> {
             }
             _ => None,
         };
+        let plan_faults = match &described {
+            Some((sql, false)) if with_extension => plans::faults(&ctx, sql).await,
+            _ => Vec::new(),
+        };
         let failure =
             runner.run_async(record).await.err().map(|error| error.display(false).to_string());
         outcomes.extend(described.map(|(sql, expects_error)| Outcome {
             sql,
             expects_error,
             failure,
+            plan_faults,
         }));
     }
     Ok(outcomes)

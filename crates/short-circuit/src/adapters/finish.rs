@@ -6,6 +6,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::{Expr, LogicalPlan};
 
 use crate::classify::Classifier;
+use crate::compat::deep_casts::{has_deep_casts, with_shallow_casts};
 use crate::compat::not_null::{declare_columns, has_columns_to_declare};
 use crate::compat::qualify_keys::{has_keys_to_qualify, qualify_keys};
 use crate::functions::Carrier;
@@ -37,6 +38,7 @@ impl OptimizerRule for Finish {
             |node: &LogicalPlan| any_expression(node, |expr| contains(expr, seals_async_call));
         let is_needed = |node: &LogicalPlan| {
             has_sealed_async(node)
+                || any_expression(node, has_deep_casts)
                 || has_junctions_to_hoist(node, classifier)
                 || has_columns_to_declare(node, classifier)
                 || has_keys_to_qualify(node)
@@ -48,6 +50,9 @@ impl OptimizerRule for Finish {
             }
             if has_sealed_async(&node) {
                 node = map_keeping_names(node, release_async_calls)?;
+            }
+            if any_expression(&node, has_deep_casts) {
+                node = map_keeping_names(node, with_shallow_casts)?;
             }
             if has_junctions_to_hoist(&node, classifier) {
                 node = hoist_junctions(node, classifier, config)?;

@@ -5,6 +5,7 @@ mod common_subexpressions;
 mod finish;
 mod keep_order;
 mod leaf_calls;
+mod outer_joins;
 mod push_down;
 mod supervised;
 

@@ -5,18 +5,15 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion_expr::{Filter, LogicalPlan};
+use datafusion_expr::LogicalPlan;
 use log::warn;
 
-use super::common_subexpressions;
 use super::push_down::PushDown;
+use super::{common_subexpressions, outer_joins};
 use crate::classify::Classifier;
-use crate::functions::Carrier;
 use crate::guard::{dml, join_keys, simplify};
-use crate::rewrite::logical::contains;
-use crate::rewrite::unseal::unseal;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -68,31 +65,6 @@ impl Supervised {
         }
         Arc::new(Self { stock: rule, concern })
     }
-
-    /// Shows the rule a filter with its carriers open, to learn which sides it rejects NULLs on.
-    fn eliminate_outer_joins(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        match plan {
-            LogicalPlan::Filter(Filter { predicate, input, .. })
-                if input.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?
-                    && contains(&predicate, |node| Carrier::of(node).is_some()) =>
-            {
-                let open = unseal(predicate.clone())?;
-                let result =
-                    self.stock.rewrite(LogicalPlan::Filter(Filter::new(open, input)), config)?;
-                Ok(result.update_data(|plan| match plan {
-                    LogicalPlan::Filter(filter) => {
-                        LogicalPlan::Filter(Filter::new(predicate, filter.input))
-                    }
-                    other => other,
-                }))
-            }
-            other => self.stock.rewrite(other, config),
-        }
-    }
 }
 
 impl OptimizerRule for Supervised {
@@ -115,10 +87,8 @@ impl OptimizerRule for Supervised {
         match self.concern {
             _ if classifier.options.is_disabled() => stock.rewrite(plan, config),
             Concern::Simplifier => simplify::node(plan, classifier, stock, config),
-            Concern::JoinKeys => {
-                stock.rewrite(join_keys::guard_new_keys(plan, classifier)?, config)
-            }
-            Concern::OuterJoins => self.eliminate_outer_joins(plan, config),
+            Concern::JoinKeys => join_keys::extract_keys(plan, classifier, stock, config),
+            Concern::OuterJoins => outer_joins::eliminate(plan, stock, config),
             Concern::PushDown if dml::is_off_limits(&plan) => {
                 let result =
                     plan.transform_down_with_subqueries(|node| stock.rewrite(node, config))?;

@@ -4,11 +4,12 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use arrow::datatypes::DataType;
 use datafusion::execution::SessionStateDefaults;
 use datafusion_expr::{ScalarUDF, Volatility};
 
-use super::Classifier;
 use super::operators::{Operand, regex};
+use super::{Classifier, panics};
 use crate::config::Reorder;
 use crate::config::Safety;
 use crate::functions::{Conditional, Marker};
@@ -39,8 +40,15 @@ impl Classifier<'_> {
         {
             return Traits::CHEAP;
         }
-        let known = is_built_in(function).then(|| built_in(function.name(), arguments));
-        let traits = self.with_hints(function.name(), function.signature().volatility, known);
+        let known = is_built_in(function).then(|| {
+            built_in(function.name(), arguments)
+                .panicking_if(panics::in_call(function.name(), arguments))
+        });
+        let mut traits = self.with_hints(function.name(), function.signature().volatility, known);
+        let safety = self.options.hint(function.name()).and_then(|hint| hint.safety);
+        if safety == Some(Safety::CannotFailOnConstants) {
+            traits.can_fail = arguments.iter().skip(1).any(|argument| argument.literal().is_none());
+        }
         match function.as_async() {
             // Each row may be paid for, so no hint or setting lets it run early.
             Some(_) => traits | Traits::UNKNOWN,
@@ -63,6 +71,7 @@ impl Classifier<'_> {
             traits.expensive = hint.expensive.unwrap_or(traits.expensive);
             if let Some(safety) = hint.safety {
                 traits.can_fail = safety != Safety::CannotFail;
+                traits.can_panic &= safety == Safety::Pinned;
                 traits.barrier =
                     if safety == Safety::Pinned { Barrier::Pinned } else { Barrier::None };
             }
@@ -87,6 +96,19 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
             Traits::CHEAP.failing_if(!container.is_some_and(|t| t.is_nested()))
         }
         "abs" | "ceil" | "floor" => Traits::CHEAP.failing_if(!takes_floats()),
+        "round" | "trunc" if arguments.len() == 1 => Traits::EXPENSIVE.failing_if(!takes_floats()),
+        "cardinality" | "empty" | "bit_length" => Traits::EXPENSIVE,
+        "array_length" if arguments.len() == 1 => Traits::EXPENSIVE,
+        "date_part" => {
+            let is_plain = |part: &str| {
+                let plain =
+                    ["year", "quarter", "month", "week", "day", "doy", "dow", "hour", "minute"];
+                Some(plain.iter().any(|plain| part.eq_ignore_ascii_case(plain)))
+            };
+            let is_total = matches!(arguments, [part, time] if part.text(is_plain) == Some(true)
+                && matches!(time.data_type(), Some(DataType::Date32 | DataType::Timestamp(_, None))));
+            Traits::EXPENSIVE.failing_if(!is_total)
+        }
         "sqrt" => Traits::CHEAP.failing_if(true),
 
         "lower" | "upper" | "initcap" | "btrim" | "ltrim" | "rtrim" | "reverse" | "left"

@@ -7,6 +7,7 @@
 mod functions;
 mod logical;
 mod operators;
+mod panics;
 mod physical;
 mod types;
 
@@ -15,6 +16,7 @@ use datafusion::config::ConfigOptions;
 use crate::config::ShortCircuitOptions;
 
 pub(crate) use functions::is_built_in;
+pub(crate) use panics::harmless_times;
 
 /// Classifies expressions under a session's hints.
 #[derive(Debug, Clone, Copy)]

@@ -4,6 +4,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion_expr::Operator;
 
+use super::panics;
 use crate::eval::Pattern;
 use crate::learn::Traits;
 
@@ -64,7 +65,9 @@ pub(super) fn binary(left: &dyn Operand, op: Operator, right: &impl Operand) -> 
             comparison(left, right)
         }
         Plus | Minus | Multiply | Divide | Modulo => {
-            Traits::CHEAP.failing_if(!is_total_arithmetic(left, op, right))
+            let can_fail = !is_total_arithmetic(left, op, right);
+            let can_panic = can_fail && op == Minus && panics::in_subtraction(left, right);
+            Traits::CHEAP.failing_if(can_fail).panicking_if(can_panic)
         }
         StringConcat => Traits::EXPENSIVE,
         LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch => like(right),
@@ -98,7 +101,9 @@ pub(super) fn cast(operand: &dyn Operand, to: &DataType) -> Traits {
         return Traits::EXPENSIVE.failing_if(true);
     };
     let parses_or_prints = value_type(&from).is_string() != value_type(to).is_string();
-    Traits { expensive: parses_or_prints, ..Traits::CHEAP }.failing_if(!is_total_cast(&from, to))
+    Traits { expensive: parses_or_prints, ..Traits::CHEAP }
+        .failing_if(!is_total_cast(&from, to))
+        .panicking_if(panics::in_cast(value_type(&from), value_type(to)))
 }
 
 /// Arrow's conversions of a time that is out of range fail even when they are asked for NULL.
@@ -124,10 +129,17 @@ fn is_total_arithmetic(left: &dyn Operand, op: Operator, right: &dyn Operand) ->
         (Some(l), Some(r)) if l.is_integer() && r.is_integer() => {
             !divides || right.integer().is_some_and(|divisor| !matches!(divisor, 0 | -1))
         }
-        (Some(DataType::Decimal128(lp, ls)), Some(DataType::Decimal128(rp, rs))) if !divides => {
+        (Some(DataType::Date32), Some(DataType::Date32)) => op == Operator::Minus,
+        (Some(DataType::Decimal128(lp, ls)), Some(DataType::Decimal128(rp, rs))) => {
             let (lp, ls, rp, rs) = (i16::from(lp), i16::from(ls), i16::from(rp), i16::from(rs));
+            let is_nonzero =
+                |divisor| matches!(divisor, ScalarValue::Decimal128(value, ..) if value != Some(0));
             let digits = match op {
+                _ if divides && !right.literal().is_some_and(is_nonzero) => return false,
                 Operator::Multiply => lp + rp,
+                // Arrow first scales the dividend, to give the quotient four more places.
+                Operator::Divide if ls >= 0 && rs >= 0 => lp + rs + 4,
+                Operator::Divide => return false,
                 _ => (lp - ls).max(rp - rs) + ls.max(rs) + 1,
             };
             digits <= DECIMAL128_MAX_PRECISION.into()
@@ -160,6 +172,10 @@ fn is_total_cast(from: &DataType, to: &DataType) -> bool {
             .is_some_and(|(whole, fraction)| {
                 whole <= i16::from(*precision) - i16::from(*scale) && fraction <= i16::from(*scale)
             }),
+        (Decimal128(precision, scale), Int32 | Int64) if *scale >= 0 => {
+            i16::from(*precision) - i16::from(*scale) <= if *to == Int32 { 9 } else { 18 }
+        }
+        (Timestamp(..) | Date32 | Date64 | Duration(_), Int64) => true,
         // Coarser timestamps reach years that have no date.
         (Date32, Date64) | (Timestamp(TimeUnit::Nanosecond, _), Date32) => true,
         (Timestamp(from_unit, from_zone), Timestamp(to_unit, to_zone)) => {

@@ -53,7 +53,8 @@ impl Classifier<'_> {
         traits.failing_if(traits.can_fail && !drops_errors)
     }
 
-    fn physical_node<'e>(self, expr: &'e PhysicalExprRef, schema: &'e Schema) -> Traits {
+    /// The traits of the root of `expr` alone.
+    pub(crate) fn physical_node<'e>(self, expr: &'e PhysicalExprRef, schema: &'e Schema) -> Traits {
         let typed = |expr: &'e PhysicalExprRef| Typed(expr, schema);
         if is_free(expr) {
             Traits::CHEAP

@@ -149,9 +149,10 @@ impl Compiler<'_> {
                 (Some(Carrier::Prefilter), Some(body)) => {
                     skip(Arc::new(PrefilterExpr(self.compile(&body, Context::Truth)?)) as _, true)
                 }
-                (Some(Carrier::OrNull), Some(body)) => {
-                    let body =
-                        LambdaExpr::try_new(Vec::new(), self.compile(&body, Context::Value)?)?;
+                (Some(carrier @ (Carrier::OrNull | Carrier::Verdict)), Some(body)) => {
+                    let context =
+                        if carrier == Carrier::Verdict { Context::Truth } else { Context::Value };
+                    let body = LambdaExpr::try_new(Vec::new(), self.compile(&body, context)?)?;
                     skip(node.with_new_children(vec![Arc::new(body)])?, true)
                 }
                 _ => {

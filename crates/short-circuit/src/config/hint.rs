@@ -29,6 +29,7 @@ pub struct FunctionHint {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Safety {
     CannotFail,
+    CannotFailOnConstants,
     Harmless,
     Pinned,
 }
@@ -54,6 +55,13 @@ impl FunctionHint {
     /// The function returns a value for every input, so it may run on any row, anywhere.
     pub fn cannot_fail(mut self) -> Self {
         self.safety = Some(Safety::CannotFail);
+        self
+    }
+
+    /// The function [cannot fail](Self::cannot_fail) if all its arguments after the first are
+    /// constants, as a path or a pattern often is. Otherwise it is [harmless](Self::harmless).
+    pub fn cannot_fail_on_constants(mut self) -> Self {
+        self.safety = Some(Safety::CannotFailOnConstants);
         self
     }
 
@@ -84,6 +92,9 @@ impl FunctionHint {
             "cheap" if self.expensive.is_none() => Some(self.cheap()),
             "expensive" if self.expensive.is_none() => Some(self.expensive()),
             "cannot_fail" if self.safety.is_none() => Some(self.cannot_fail()),
+            "cannot_fail_on_constants" if self.safety.is_none() => {
+                Some(self.cannot_fail_on_constants())
+            }
             "harmless" if self.safety.is_none() => Some(self.harmless()),
             "pinned" if self.safety.is_none() => Some(self.pinned()),
             _ => {
@@ -105,7 +116,7 @@ impl FromStr for FunctionHint {
             Some(hint) => Ok(hint),
             None => config_err!(
                 "'{word}' does not fit in the function hint '{text}'; list at most one of \
-                     cheap, expensive; one of cannot_fail, harmless, pinned; \
+                     cheap, expensive; one of cannot_fail, cannot_fail_on_constants, harmless, pinned; \
                      and selectivity=<0 to 1>"
             ),
         })
@@ -117,6 +128,7 @@ impl fmt::Display for FunctionHint {
         let cost = self.expensive.map(|yes| if yes { "expensive" } else { "cheap" });
         let safety = self.safety.map(|safety| match safety {
             Safety::CannotFail => "cannot_fail",
+            Safety::CannotFailOnConstants => "cannot_fail_on_constants",
             Safety::Harmless => "harmless",
             Safety::Pinned => "pinned",
         });

@@ -7,4 +7,4 @@ mod options;
 pub(crate) use clock::Clock;
 pub use hint::FunctionHint;
 pub(crate) use hint::Safety;
-pub use options::{Mode, Reorder, ShortCircuitOptions};
+pub use options::{Mode, Providers, Reorder, ShortCircuitOptions};

@@ -76,6 +76,16 @@ setting! {
     Speculative = "speculative",
 }
 
+setting! {
+    /// `short_circuit.providers`: which conditions that can fail a `TableProvider` is handed.
+    Providers, "short_circuit.providers",
+    /// Those whose guards it accepts too.
+    #[default]
+    Guarded = "guarded",
+    /// All that stock DataFusion would hand it. It may then fail on rows that a guard rejects.
+    All = "all",
+}
+
 const FUNCTION_PREFIX: &str = "function.";
 
 /// The extension's settings, reachable through `SET`, `SessionConfig` and
@@ -97,6 +107,8 @@ pub struct ShortCircuitOptions {
     pub mode: Mode,
     /// How far arguments may be reordered.
     pub reorder: Reorder,
+    /// Which conditions a table is handed.
+    pub providers: Providers,
     hints: BTreeMap<String, FunctionHint>,
     clock: Clock,
 }
@@ -159,12 +171,13 @@ impl ExtensionOptions for ShortCircuitOptions {
         match key {
             "mode" => self.mode = value.parse()?,
             "reorder" => self.reorder = value.parse()?,
+            "providers" => self.providers = value.parse()?,
             _ => {
                 let name = key.strip_prefix(FUNCTION_PREFIX).filter(|name| !name.is_empty());
                 let name = name.ok_or_else(|| {
                     config_datafusion_err!(
                         "short_circuit.{key} is not a setting; use short_circuit.mode, \
-                         short_circuit.reorder or short_circuit.function.<name>"
+                         short_circuit.reorder, short_circuit.providers or short_circuit.function.<name>"
                     )
                 })?;
                 self.declare(name, value.parse()?);
@@ -189,6 +202,11 @@ impl ExtensionOptions for ShortCircuitOptions {
                 "reorder",
                 &self.reorder,
                 "How arguments of AND/OR are ordered: off, static, adaptive or speculative",
+            ),
+            entry(
+                "providers",
+                &self.providers,
+                "Which conditions that can fail a table provider is handed: guarded or all",
             ),
         ];
         entries.extend(self.hints.iter().map(|(name, hint)| {

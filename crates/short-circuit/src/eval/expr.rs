@@ -8,6 +8,7 @@ use arrow::array::{RecordBatch, new_empty_array};
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
+use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion_expr::{ColumnarValue, Operator};
 use datafusion_physical_expr::expressions::{BinaryExpr, NotExpr, lit};
@@ -187,7 +188,7 @@ impl PhysicalExpr for ShortCircuitExpr {
 
     /// Pruning reads this, and drops its errors.
     fn snapshot(&self) -> Result<Option<PhysicalExprRef>> {
-        Ok(Some(self.written()?.into_plain()))
+        snapshot_physical_expr(self.written()?.into_plain()).map(Some)
     }
 
     /// A call such as `date_trunc` keeps the order of its input, shared or not.

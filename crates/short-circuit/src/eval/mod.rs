@@ -36,7 +36,7 @@ use frame::Frame;
 pub(crate) use junction::Junction;
 pub(crate) use pattern::{Budget, COMPARISONS_PER_PASS, Case, Pattern, PatternSet, Place};
 pub(crate) use pieces::{Gather, first_not_null};
-pub(crate) use prefilter::{PrefilterExpr, null_on_error, prefilter};
+pub(crate) use prefilter::{PrefilterExpr, null_on_error, prefilter, verdict};
 pub(crate) use program::{Output, Pass, Program, Slot, Source};
 pub(crate) use rows::Rows;
 pub(crate) use rule::{Rule, Test};

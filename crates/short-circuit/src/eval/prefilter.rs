@@ -29,6 +29,15 @@ pub(crate) fn prefilter(len: usize, evaluate: EvaluateSlice) -> Result<ArrayRef>
     bisect(len, PREFILTER_SPLITS, &as_boolean, |len| Arc::new(BooleanArray::from(vec![true; len])))
 }
 
+/// Whether a condition is true on `len` rows, with NULL for those that it cannot judge.
+pub(crate) fn verdict(len: usize, evaluate: EvaluateSlice) -> Result<ArrayRef> {
+    let is_true = |offset, len| {
+        let answer = Answer::read(evaluate(offset, len)?, &Rows::all(len))?;
+        Ok(ColumnarValue::Array(Arc::new(answer.is_true.to_mask())))
+    };
+    bisect(len, PREFILTER_SPLITS, &is_true, |len| Arc::new(BooleanArray::new_null(len)))
+}
+
 /// A value on `len` rows, with NULL for exactly those on which it fails.
 pub(crate) fn null_on_error(
     len: usize,

@@ -2,6 +2,12 @@
 //!
 //! DataFusion computes each async call for every row, in an operator below the expression that
 //! uses it. We give each call the condition under which that expression would need its result.
+//!
+//! ```text
+//! Filter: id > 8 OR result                   Filter: id > 8 OR result
+//!   AsyncFunc: is_spam(id) AS result    ->     MaskedCall: is_spam(id) AS result,
+//!                                                where = id > 8 IS DISTINCT FROM true
+//! ```
 
 use std::sync::Arc;
 
@@ -16,14 +22,15 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
-use datafusion_physical_expr::expressions::{BinaryExpr, CaseExpr, Column, lit};
+use datafusion_physical_expr::expressions::{BinaryExpr, Column, is_null, lit};
 use recursive::recursive;
 
 use super::masked_call_exec::MaskedCallExec;
 use crate::compile::Compiler;
 use crate::config::Reorder;
 use crate::learn::{Traits, cheap_first};
-use crate::rewrite::physical::{contains, is_junction};
+use crate::rewrite::physical::contains;
+use crate::rewrite::reach::{Reach, Step};
 use crate::tree::{Context, Kind, Leaf, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -46,16 +53,12 @@ pub(super) fn mask(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> 
     let mut masked = Arc::clone(calls.input());
     let mut has_mask = false;
     for call in calls_of(calls)? {
-        let mut search = Search {
+        let search = Search {
             compiler: Compiler::new(config, &schema),
             column: masked.schema().fields().len(),
             first_call: calls.input().schema().fields().len(),
-            paths: Vec::new(),
         };
-        for (expr, context) in &users {
-            search.expression(expr, *context, &[])?;
-        }
-        masked = match search.condition()? {
+        masked = match search.condition(&users)? {
             Some(condition) => {
                 has_mask = true;
                 Arc::new(MaskedCallExec::try_new(call, condition, masked)?)
@@ -81,8 +84,6 @@ struct Search<'a> {
     /// The result's column. The calls' columns follow the input's, from `first_call` on.
     column: usize,
     first_call: usize,
-    /// For each place, what is true of the rows that get there.
-    paths: Vec<Vec<Condition>>,
 }
 
 impl Search<'_> {
@@ -92,52 +93,41 @@ impl Search<'_> {
         })
     }
 
-    #[recursive]
-    fn expression(
-        &mut self,
-        expr: &PhysicalExprRef,
-        context: Context,
-        path: &[Condition],
-    ) -> Result<()> {
-        if !Self::reads(expr, |index| index == self.column) {
-            return Ok(());
+    /// The rows that need the result in one of its `users`. `None` if all do.
+    fn condition(&self, users: &[(&PhysicalExprRef, Context)]) -> Result<Option<PhysicalExprRef>> {
+        // A volatile guard might say otherwise the second time, and a later call is not made yet.
+        let can_repeat = |step: &&Step<PhysicalExprRef>| {
+            let is_unknown = |leaf: &PhysicalExprRef| {
+                leaf.is_volatile() || Self::reads(leaf, |i| i >= self.column)
+            };
+            !step.leaves().into_iter().any(is_unknown)
+        };
+        let mut paths: Vec<Vec<_>> = Vec::new();
+        let mut reach = Reach {
+            is_on_the_way: &|part| Self::reads(part, |index| index == self.column),
+            open: &|expr, context| self.in_running_order(Tree::open(expr, context)),
+            visit: &mut |node, path| {
+                paths.extend(
+                    node.is::<Column>()
+                        .then(|| path.iter().take_while(can_repeat).cloned().collect()),
+                );
+            },
+        };
+        users.iter().for_each(|(expr, context)| reach.walk(Arc::clone(expr), *context));
+        if paths.iter().any(Vec::is_empty) {
+            return Ok(None);
         }
-        if expr.is::<Column>() {
-            self.paths.push(path.to_vec());
-        } else if is_junction(expr) {
-            self.tree(&Tree::open(Arc::clone(expr), context), context, path)?;
-        } else if let Some(case) =
-            expr.downcast_ref::<CaseExpr>().filter(|case| case.expr().is_none())
-        {
-            let mut path = path.to_vec();
-            for (when, then) in case.when_then_expr() {
-                self.expression(when, Context::Truth, &path)?;
-                let when = Tree::open(Arc::clone(when), Context::Truth);
-                self.expression(
-                    then,
-                    Context::Value,
-                    &[&path[..], std::slice::from_ref(&when)].concat(),
-                )?;
-                path.push(self.undecided_by(when, Kind::Or, Context::Truth)?);
-            }
-            if let Some(otherwise) = case.else_expr() {
-                self.expression(otherwise, Context::Value, &path)?;
-            }
-        } else {
-            for child in expr.children() {
-                self.expression(child, Context::Value, path)?;
-            }
-        }
-        Ok(())
+        let all = |path: Vec<_>| {
+            let steps = path.into_iter().map(|step| self.as_condition(step));
+            Ok(Tree::Junction(Kind::Where, steps.collect::<Result<_>>()?))
+        };
+        let any = Tree::Junction(Kind::Or, paths.into_iter().map(all).collect::<Result<_>>()?);
+        self.compiler.compile(&any.into_plain(), Context::Truth).map(Some)
     }
 
+    /// `tree` with its cheap arguments first, so that they too spare a call.
     #[recursive]
-    fn tree(&mut self, tree: &Condition, context: Context, path: &[Condition]) -> Result<()> {
-        let (kind, arguments) = match tree {
-            Tree::Leaf(leaf) => return self.expression(leaf, Context::Value, path),
-            Tree::Not(inner) => return self.tree(inner, Context::Value, path),
-            Tree::Junction(kind, arguments) => (*kind, arguments),
-        };
+    fn in_running_order(&self, tree: Condition) -> Condition {
         let traits = |argument: &Condition| match argument
             .leaves()
             .any(|leaf| Self::reads(leaf, |i| i >= self.first_call))
@@ -145,50 +135,30 @@ impl Search<'_> {
             true => Traits::UNKNOWN,
             false => self.compiler.traits(argument),
         };
-        let order = match self.compiler.classifier().options.reorder {
-            Reorder::Off => (0..arguments.len()).collect(),
-            _ => cheap_first(&arguments.iter().map(traits).collect::<Vec<_>>()),
-        };
-        let (context, mut path) = (kind.inner_context(context), path.to_vec());
-        for argument in order.into_iter().map(|i| &arguments[i]) {
-            self.tree(argument, context, &path)?;
-            path.push(self.undecided_by(argument.clone(), kind, context)?);
+        match tree {
+            Tree::Not(inner) => Tree::Not(Box::new(self.in_running_order(*inner))),
+            Tree::Junction(kind, arguments) if self.compiler.options.reorder != Reorder::Off => {
+                let order = cheap_first(&arguments.iter().map(traits).collect::<Vec<_>>());
+                let ordered =
+                    order.into_iter().map(|i| self.in_running_order(arguments[i].clone()));
+                Tree::Junction(kind, ordered.collect())
+            }
+            other => other,
         }
-        Ok(())
     }
 
-    /// True for the rows that `argument` does not decide in a junction of `kind`.
-    fn undecided_by(&self, argument: Condition, kind: Kind, context: Context) -> Result<Condition> {
-        if kind == Kind::Where {
-            return Ok(argument);
-        }
-        let value = self.compiler.compile(&argument.into_plain(), context)?;
-        Ok(Tree::Leaf(Arc::new(BinaryExpr::new(
-            value,
-            Operator::IsDistinctFrom,
-            lit(kind == Kind::Or),
-        ))))
-    }
-
-    /// `None` if every row needs the result.
-    fn condition(self) -> Result<Option<PhysicalExprRef>> {
-        // A volatile guard might say otherwise the second time, and a later call is not made yet.
-        let can_repeat = |step: &Condition| {
-            !step
-                .leaves()
-                .any(|leaf| leaf.is_volatile() || Self::reads(leaf, |index| index >= self.column))
+    fn as_condition(&self, step: Step<PhysicalExprRef>) -> Result<Condition> {
+        let (tree, deciding) = match step {
+            Step::IsTrue(tree) => return Ok(tree),
+            Step::IsNull(value) => return Ok(Tree::Leaf(is_null(value)?)),
+            Step::IsNotTrue(tree) => (tree, true),
+            Step::IsNotFalse(tree) => (tree, false),
         };
-        let paths = self
-            .paths
-            .iter()
-            .map(|path| path.iter().take_while(|step| can_repeat(step)).cloned().collect());
-        let paths: Vec<Vec<Condition>> = paths.collect();
-        if paths.iter().any(Vec::is_empty) {
-            return Ok(None);
-        }
-        let paths = paths.into_iter().map(|path| Tree::Junction(Kind::Where, path));
-        self.compiler
-            .compile(&Tree::Junction(Kind::Or, paths.collect()).into_plain(), Context::Truth)
-            .map(Some)
+        let value = match tree {
+            Tree::Leaf(leaf) => leaf,
+            // A node keeps the kind of each AND, which says whether NULL decides it.
+            junction => self.compiler.node(junction)?,
+        };
+        Ok(Tree::Leaf(Arc::new(BinaryExpr::new(value, Operator::IsDistinctFrom, lit(deciding)))))
     }
 }

@@ -4,11 +4,13 @@ mod async_calls;
 mod compiled_exec;
 mod filtered_aggregates;
 mod hand_over;
+mod key_check_exec;
 mod masked_call_exec;
 pub(crate) mod projection;
 mod rules;
 pub(crate) mod scan;
 
+pub(crate) use key_check_exec::KeyCheckExec;
 #[cfg(feature = "proto")]
 pub(crate) use masked_call_exec::MaskedCallExec;
 pub(crate) use rules::{CompileFilters, CompileOperators};

@@ -22,7 +22,7 @@ use log::debug;
 use super::compiled_exec::{CompiledExec, input_statistics};
 use super::hand_over::hand_over;
 use super::projection::has_risky_projection;
-use super::{async_calls, filtered_aggregates, projection, scan};
+use super::{KeyCheckExec, async_calls, filtered_aggregates, projection, scan};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::functions::Marker;
@@ -155,6 +155,9 @@ fn compile_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>>
     } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
         scan::lay_out(filter, config)
     } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        if let Some(check) = KeyCheckExec::replacing(join, config)? {
+            return Ok(Some(Arc::new(check)));
+        }
         with_nested_loop_filter(
             join,
             join.filter().map(|filter| hide_risky_parts(filter, config)).transpose()?.flatten(),

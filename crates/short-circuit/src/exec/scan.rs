@@ -65,6 +65,8 @@ pub(crate) fn lay_out(
     let page_filters = conjuncts
         .iter()
         .filter(|_| conjuncts.len() > 1)
+        // As a stage, the copy would run on rows.
+        .filter(|conjunct| !compiler.traits(conjunct).can_panic || !filters_rows(scan, config))
         .filter_map(|conjunct| page_filter(conjunct, compiler));
     let page_filters: Vec<_> = page_filters.collect();
     let parts: Vec<_> = if filters_rows(scan, config) {

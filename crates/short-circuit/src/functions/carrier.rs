@@ -33,11 +33,13 @@ pub(crate) enum Carrier {
     OrNull,
     /// COALESCE that evaluates each argument once.
     Coalesce,
+    /// Whether a condition is true, or NULL on rows that it may fail on.
+    Verdict,
 }
 
 impl Carrier {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Junction, Self::Held, Self::Prefilter, Self::OrNull, Self::Coalesce];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Junction, Self::Held, Self::Prefilter, Self::OrNull, Self::Coalesce, Self::Verdict];
 
     pub(crate) fn of(expr: &Expr) -> Option<Self> {
         let Expr::HigherOrderFunction(call) = expr else { return None };
@@ -59,6 +61,7 @@ impl Carrier {
             Self::Prefilter => "short_circuit_maybe",
             Self::OrNull => "short_circuit_or_null",
             Self::Coalesce => "short_circuit_coalesce",
+            Self::Verdict => "short_circuit_verdict",
         }
     }
 
@@ -67,21 +70,22 @@ impl Carrier {
     }
 
     pub(crate) fn drops_errors(self) -> bool {
-        matches!(self, Self::Prefilter | Self::OrNull)
+        matches!(self, Self::Prefilter | Self::OrNull | Self::Verdict)
     }
 
     pub(crate) fn function(self) -> Arc<HigherOrderUDF> {
-        static FUNCTIONS: LazyLock<[Arc<HigherOrderUDF>; 5]> = LazyLock::new(|| {
-            Carrier::ALL.map(|carrier| {
-                let volatility = if carrier == Carrier::Held {
-                    Volatility::Volatile
-                } else {
-                    Volatility::Immutable
-                };
-                let signature = HigherOrderSignature::variadic_any(volatility);
-                Arc::new(HigherOrderUDF::new_from_impl(CarrierFunction { carrier, signature }))
-            })
-        });
+        static FUNCTIONS: LazyLock<[Arc<HigherOrderUDF>; Carrier::ALL.len()]> =
+            LazyLock::new(|| {
+                Carrier::ALL.map(|carrier| {
+                    let volatility = if carrier == Carrier::Held {
+                        Volatility::Volatile
+                    } else {
+                        Volatility::Immutable
+                    };
+                    let signature = HigherOrderSignature::variadic_any(volatility);
+                    Arc::new(HigherOrderUDF::new_from_impl(CarrierFunction { carrier, signature }))
+                })
+            });
         Arc::clone(&FUNCTIONS[self as usize])
     }
 
@@ -163,7 +167,7 @@ impl HigherOrderUDFImpl for CarrierFunction {
                 Tree::from_shape(Carrier::shape(args.scalar_arguments[0]), &bodies)?;
                 (DataType::Boolean, bodies.iter().any(|body| body.is_nullable()))
             }
-            (Carrier::Prefilter, 0, [_]) => (DataType::Boolean, true),
+            (Carrier::Prefilter | Carrier::Verdict, 0, [_]) => (DataType::Boolean, true),
             (Carrier::OrNull, 0, [body]) => (body.data_type().clone(), true),
             (Carrier::Coalesce, 0, [first, ..]) => {
                 let typed = bodies.iter().find(|body| !body.data_type().is_null()).unwrap_or(first);

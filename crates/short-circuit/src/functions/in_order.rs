@@ -10,7 +10,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, HigherOrderFunctionArgs, LambdaArgument, ValueOrLambda};
 
 use super::Carrier;
-use crate::eval::{Answer, Gather, Rows, first_not_null, null_on_error, prefilter};
+use crate::eval::{Answer, Gather, Rows, first_not_null, null_on_error, prefilter, verdict};
 use crate::tree::Tree;
 
 pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ArrayRef> {
@@ -32,6 +32,7 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
             Ok(Arc::new(answer.into_array()))
         }
         (Carrier::Prefilter, [body]) => prefilter(len, &|offset, len| on_slice(body, offset, len)),
+        (Carrier::Verdict, [body]) => verdict(len, &|offset, len| on_slice(body, offset, len)),
         (Carrier::OrNull, [body]) => {
             null_on_error(len, data_type, &|offset, len| on_slice(body, offset, len))
         }

@@ -26,11 +26,21 @@ pub(crate) enum Marker {
     /// Volatile, which makes some stock rules leave a filter's order alone.
     /// It is in a plan only while they run.
     KeepOrder,
+    /// The condition of a key check. Volatile, so that it stays whole.
+    KeyCheck,
+    /// Volatile, so that a filter is not pushed through a projection, with a copy of its column.
+    Stay,
 }
 
 impl Marker {
-    pub(crate) const ALL: [Self; 4] =
-        [Self::ValuesInUse, Self::NotNull, Self::After, Self::KeepOrder];
+    pub(crate) const ALL: [Self; 6] = [
+        Self::ValuesInUse,
+        Self::NotNull,
+        Self::After,
+        Self::KeepOrder,
+        Self::KeyCheck,
+        Self::Stay,
+    ];
 
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
         function.inner().downcast_ref::<MarkerFunction>().map(|function| function.marker)
@@ -42,13 +52,14 @@ impl Marker {
     }
 
     pub(crate) fn function(self) -> Arc<ScalarUDF> {
-        static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 4]> = LazyLock::new(|| {
+        static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; Marker::ALL.len()]> = LazyLock::new(|| {
             Marker::ALL.map(|marker| {
-                let volatility = if marker == Marker::KeepOrder {
-                    Volatility::Volatile
-                } else {
-                    Volatility::Immutable
-                };
+                let volatility =
+                    if matches!(marker, Marker::KeepOrder | Marker::KeyCheck | Marker::Stay) {
+                        Volatility::Volatile
+                    } else {
+                        Volatility::Immutable
+                    };
                 Arc::new(
                     MarkerFunction { marker, signature: Signature::variadic_any(volatility) }
                         .into(),
@@ -76,6 +87,8 @@ impl ScalarUDFImpl for MarkerFunction {
             Marker::NotNull => "short_circuit_not_null",
             Marker::After => "short_circuit_after",
             Marker::KeepOrder => "short_circuit_keep_order",
+            Marker::KeyCheck => "short_circuit_key_check",
+            Marker::Stay => "short_circuit_stay",
         }
     }
 

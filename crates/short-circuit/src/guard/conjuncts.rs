@@ -9,10 +9,8 @@ use std::sync::Arc;
 use datafusion::common::{DFSchema, HashSet};
 use datafusion_expr::utils::{conjunction, split_conjunction};
 use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
-use recursive::recursive;
 
 use crate::classify::Classifier;
-use crate::config::Reorder;
 use crate::functions::Carrier;
 use crate::learn::Traits;
 use crate::rewrite::logical::{contains, is_async_call};
@@ -95,28 +93,6 @@ impl Conjuncts<'_> {
         Conjunct { expr, traits, role }
     }
 
-    /// A weaker copy of a risky conjunct that is safe to run ahead of its guards: it keeps the
-    /// rows that it cannot judge. It cuts rows early, and the original judges what is left.
-    pub(crate) fn prefilter(self, conjunct: &Conjunct) -> Option<Expr> {
-        (conjunct.role == Role::Risky && !conjunct.traits.is_volatile())
-            .then(|| self.weakened(Tree::open(conjunct.expr.clone(), Context::Truth)))
-    }
-
-    /// AND and OR stay in sight, so that DataFusion can derive one-table filters from them.
-    #[recursive]
-    fn weakened(self, tree: Tree<Expr>) -> Expr {
-        if let Tree::Junction(kind, arguments) = tree {
-            let arguments =
-                arguments.into_iter().map(|argument| Tree::Leaf(self.weakened(argument)));
-            return Tree::Junction(kind, arguments.collect()).into_plain();
-        }
-        let expr = tree.close(self.classifier, self.schema);
-        match self.classifier.logical(&expr, self.schema).is_safe() {
-            true => expr,
-            false => Carrier::Prefilter.call([expr]),
-        }
-    }
-
     /// Drops repeats, and prefilters that have met their originals.
     pub(crate) fn deduplicated(self, conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
         let prefilters: Vec<Expr> =
@@ -162,21 +138,36 @@ impl Conjuncts<'_> {
     }
 
     /// Sorts the conjuncts into filters, bottom first. One is enough, unless something is risky
-    /// and something must stand alone.
+    /// and something must stand alone. Then all that is safe comes first. It also stands beside the
+    /// last subquery, so that DataFusion can copy a condition into each subquery's side of its join.
     pub(crate) fn levels(self, conjuncts: Vec<Conjunct>) -> Vec<Vec<Conjunct>> {
-        if !conjuncts.iter().any(Conjunct::is_risky) {
+        if !conjuncts.iter().any(Conjunct::is_risky)
+            || conjuncts.iter().all(|c| c.role != Role::Alone)
+        {
             return vec![conjuncts];
         }
-        let mut levels = vec![Vec::new()];
-        let mut may_overtake = self.classifier.options.reorder != Reorder::Off;
+        // A key must be right above its join to become one.
+        let (keys, safe) = (0, 1);
+        let mut levels = vec![Vec::new(); 3];
+        let mut may_overtake = true;
         for conjunct in conjuncts {
             may_overtake &= !conjunct.traits.is_volatile();
             let top = levels.len() - 1;
             match conjunct.role {
+                Role::Free if may_overtake && !conjunct.expr.contains_outer() => {
+                    levels[keys].push(conjunct)
+                }
+                _ if may_overtake && !conjunct.is_risky() => levels[safe].push(conjunct),
                 Role::Alone => levels.extend([vec![conjunct], Vec::new()]),
-                Role::Guard | Role::Free if may_overtake => levels[0].push(conjunct),
                 _ => levels[top].push(conjunct),
             }
+        }
+        let last_join =
+            levels.iter().rposition(|level| level.iter().any(|c| contains(&c.expr, becomes_join)));
+        if let Some(level) = last_join.filter(|&level| level > safe && may_overtake) {
+            let guards: Vec<_> =
+                levels[safe].iter().filter(|c| c.role == Role::Guard).cloned().collect();
+            levels[level].extend(guards);
         }
         levels.retain(|level| !level.is_empty());
         levels

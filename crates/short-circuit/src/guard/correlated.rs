@@ -12,7 +12,9 @@ use recursive::recursive;
 
 use super::conjuncts::{is_correlated_key, is_subquery};
 use super::sealer::Sealer;
+use crate::functions::Carrier;
 use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::reach::paths_to;
 use crate::tree::{Context, Kind, Tree};
 
 impl Sealer<'_> {
@@ -22,60 +24,59 @@ impl Sealer<'_> {
         context: Context,
     ) -> Result<Tree<Expr>> {
         match tree {
-            _ if !tree.leaves().any(is_correlated_test) => Ok(tree),
+            _ if !tree.leaves().any(|leaf| contains(leaf, is_correlated_test)) => Ok(tree),
             // Each of these gets a filter of its own, above the ones before it.
             Tree::Junction(Kind::Where, conjuncts) => {
-                let each = conjuncts.into_iter().map(|c| self.under_guards(c, Context::Truth, &[]));
+                let each = conjuncts.into_iter().map(|c| self.with_guarded_subqueries(c, context));
                 Ok(Tree::Junction(Kind::Where, each.collect::<Result<_>>()?))
             }
-            other => self.under_guards(other, context, &[]),
+            other => {
+                let other = self.with_exists(other, context)?;
+                let root = Carrier::Junction.seal(other.clone());
+                other.try_map(&mut |leaf| {
+                    leaf.transform_up(|node| self.under_guards(node, &root, context)).data()
+                })
+            }
         }
     }
 
-    /// `guards` are all true on exactly the rows that reach `tree`.
-    #[recursive]
+    /// `node` with the guards that it has in `root`, if it is a subquery that needs them.
     fn under_guards(
         &self,
-        tree: Tree<Expr>,
+        mut node: Expr,
+        root: &Expr,
         context: Context,
-        guards: &[Expr],
-    ) -> Result<Tree<Expr>> {
+    ) -> Result<Transformed<Expr>> {
+        if !is_correlated_test(&node) || !self.traits(&node).can_fail {
+            return Ok(Transformed::no(node));
+        }
+        let Ok([path]) = <[_; 1]>::try_from(paths_to(&node, root, context)) else {
+            return Ok(Transformed::no(node));
+        };
+        let close = |tree: Tree<Expr>| tree.close(self.classifier, self.schema());
+        let guards: Vec<Expr> = path.into_iter().map(|step| step.into_condition(close)).collect();
+        if let Expr::Exists(Exists { subquery, .. })
+        | Expr::InSubquery(InSubquery { subquery, .. }) = &mut node
+        {
+            let plan = self.filtered_first(subquery.subquery.as_ref().clone(), &guards)?;
+            *subquery = with_plan(subquery, plan);
+        }
+        Ok(Transformed::yes(node))
+    }
+
+    /// Applies [`Self::as_exists`] wherever only the truth of an IN matters.
+    #[recursive]
+    fn with_exists(&self, tree: Tree<Expr>, context: Context) -> Result<Tree<Expr>> {
         Ok(match tree {
-            _ if !tree.leaves().any(is_correlated_test) => tree,
             Tree::Junction(kind, arguments) => {
-                let (mut guards, mut guarded) = (guards.to_vec(), Vec::new());
-                for argument in arguments {
-                    let written = argument.clone().close(self.classifier, self.schema());
-                    guarded.push(self.under_guards(
-                        argument,
-                        kind.inner_context(context),
-                        &guards,
-                    )?);
-                    guards.push(match kind {
-                        Kind::And => written.is_not_false(),
-                        Kind::Where => written,
-                        Kind::Or => written.is_not_true(),
-                    });
-                }
-                Tree::Junction(kind, guarded)
+                let each =
+                    arguments.into_iter().map(|a| self.with_exists(a, kind.inner_context(context)));
+                Tree::Junction(kind, each.collect::<Result<_>>()?)
             }
-            Tree::Not(inner) => {
-                Tree::Not(Box::new(self.under_guards(*inner, Context::Value, guards)?))
+            Tree::Leaf(Expr::InSubquery(test)) if context == Context::Truth => {
+                Tree::Leaf(self.as_exists(&test)?.unwrap_or(Expr::InSubquery(test)))
             }
-            Tree::Leaf(mut leaf) => {
-                if let (Expr::InSubquery(test), Context::Truth) = (&leaf, context) {
-                    leaf = self.as_exists(test)?.unwrap_or(leaf);
-                }
-                if !guards.is_empty()
-                    && self.traits(&leaf).can_fail
-                    && let Expr::Exists(Exists { subquery, .. })
-                    | Expr::InSubquery(InSubquery { subquery, .. }) = &mut leaf
-                {
-                    let plan = self.filtered_first(subquery.subquery.as_ref().clone(), guards)?;
-                    *subquery = with_plan(subquery, plan);
-                }
-                Tree::Leaf(leaf)
-            }
+            other => other,
         })
     }
 

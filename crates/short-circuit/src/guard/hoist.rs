@@ -1,6 +1,13 @@
 //! Moves expressions out of aggregates, windows and sorts into a projection below them.
 //!
 //! The physical rule can rebuild a projection, and those operators it cannot.
+//! For `SELECT sum(10 / x) FILTER (WHERE x <> 0 AND 10 / x > 1) FROM t`:
+//!
+//! ```text
+//! Aggregate: sum(10 / x) FILTER (WHERE ...)        Aggregate: sum(CASE WHEN c THEN 10 / x END) FILTER (WHERE c)
+//!   TableScan: t                              ->     Projection: x, short_circuit(x <> 0, 10 / x > 1) AS c
+//!                                                      TableScan: t
+//! ```
 
 use std::sync::Arc;
 
@@ -18,6 +25,7 @@ use crate::config::Mode;
 use crate::functions::Carrier;
 use crate::rewrite::logical::{contains, is_async_call, is_junction};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, new_column_name};
+use crate::rewrite::reach::{self, Lazy};
 use crate::tree::{Context, Kind, Tree};
 
 /// Judges the operands of one operator.
@@ -62,27 +70,22 @@ impl<'a> Operands<'a> {
             || contains(expr, gains_alone)
     }
 
-    fn needs_mask(&self, argument: &Expr, filter: &Expr) -> bool {
-        let traits = self.classifier.logical(argument, &self.schema);
-        // Some aggregates insist on a constant, such as a percentile.
-        (argument.any_column_refs() || traits.is_volatile())
-            && (!traits.is_safe() || self.is_worth_hoisting(argument))
-            && only_when(Some(filter.clone()), argument.clone()) != *argument
-    }
-
-    fn has_arguments_to_mask(&self, expr: &Expr) -> bool {
-        let (filter, arguments, keys) = match expr {
-            Expr::Alias(alias) => return self.has_arguments_to_mask(&alias.expr),
-            Expr::AggregateFunction(call) => {
-                (&call.params.filter, &call.params.args, &call.params.order_by[..])
-            }
-            Expr::WindowFunction(call) => (&call.params.filter, &call.params.args, &[][..]),
-            _ => return false,
+    /// The arguments of an aggregate or window `call` that must wait for its FILTER.
+    fn arguments_to_mask(&self, call: &Expr) -> Vec<Expr> {
+        if let Expr::Alias(alias) = call {
+            return self.arguments_to_mask(&alias.expr);
+        }
+        let reach::Operands::Filtered { filter, mut guarded, .. } = call.operands() else {
+            return Vec::new();
         };
-        let mut guarded = arguments.iter().chain(keys.iter().map(|key| &key.expr));
-        filter
-            .as_ref()
-            .is_some_and(|filter| guarded.any(|argument| self.needs_mask(argument, filter)))
+        guarded.retain(|argument| {
+            let traits = self.classifier.logical(argument, &self.schema);
+            // Some aggregates insist on a constant, such as a percentile.
+            (argument.any_column_refs() || traits.is_volatile())
+                && (!traits.is_safe() || self.is_worth_hoisting(argument))
+                && only_when(Some(filter.clone()), argument.clone()) != *argument
+        });
+        guarded
     }
 }
 
@@ -163,7 +166,7 @@ pub(crate) fn has_arguments_to_mask(plan: &LogicalPlan, classifier: Classifier) 
     };
     any_expression(plan, |expr| contains(expr, has_filter))
         && Operands::of(plan, classifier).is_some_and(|operands| {
-            any_expression(plan, |expr| operands.has_arguments_to_mask(expr))
+            any_expression(plan, |expr| !operands.arguments_to_mask(expr).is_empty())
         })
 }
 
@@ -179,8 +182,9 @@ pub(crate) fn mask_filtered_arguments(
         return Ok(plan);
     };
     hoist(plan, config, |mut expr, below| {
+        let to_mask = operands.arguments_to_mask(&expr);
         if let Some((filter, mut arguments)) = filtered_arguments(&mut expr) {
-            arguments.retain(|argument| operands.needs_mask(argument, filter));
+            arguments.retain(|argument| to_mask.contains(argument));
             if !arguments.is_empty() && !matches!(filter, Expr::Column(_)) {
                 *filter = below.column_for(std::mem::take(filter));
             }

@@ -1,114 +1,75 @@
-//! Equalities between a join's inputs. They must stay in sight to become hash keys, and a key
-//! is computed for every input row, so a guard has to go inside it.
+//! Equalities between a join's inputs, where one can fail.
+//!
+//! They must stay in sight to become hash keys, and a key is computed for every input row. So a
+//! guard on the same input goes inside the key, and one on another input into a
+//! [key check](super::key_check). For `a LEFT JOIN b ON a.kind = 1 AND CAST(a.s AS INT) = b.id`:
+//!
+//! ```text
+//! Stock: Left Join: CAST(a.s AS INT) = b.id, Filter: a.kind = 1
+//! Ours:  Left Join: CASE WHEN a.kind = 1 THEN CAST(a.s AS INT) END = b.id, Filter: a.kind = 1
+//! ```
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchemaRef, Result};
-use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction};
-use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, Operator, TryCast};
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion_expr::utils::conjunction;
+use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, TryCast};
 use log::debug;
 use recursive::recursive;
 
 use super::conjuncts::{Conjunct, Conjuncts, Role};
+use super::join_inputs::JoinInputs;
+use super::key_check::{KeyChecks, is_key_check};
 use super::{dictionaries, normal_form};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::rewrite::logical::is_junction;
+use crate::rewrite::plan::{join_scope, narrowed};
 use crate::tree::{Context, Tree};
 
-/// The inputs of a join, or of a tree of inner joins that DataFusion may rearrange.
-pub(crate) struct JoinInputs {
-    schemas: Vec<DFSchemaRef>,
-    /// For each key that the joins already have, the inputs that it reads.
-    keys: Vec<Vec<usize>>,
+/// Frees those of `conjuncts` that can be keys of `join`, with their guards built in. That may add
+/// columns to the join.
+pub(crate) fn free_keys(
+    join: &mut Join,
+    conjuncts: &mut Vec<Conjunct>,
+    filters: Conjuncts,
+    config: &dyn OptimizerConfig,
+) -> Result<()> {
+    let inputs = JoinInputs::of(join);
+    let opened = conjuncts.drain(..).flat_map(|c| inputs.with_keys_out_of_not(c, filters));
+    *conjuncts = opened.collect();
+    let keys = inputs.conditions.iter().filter(|condition| inputs.is_key(condition));
+    let mut keyed: Vec<_> = keys.map(|key| inputs.read_by(key)).collect();
+    for conjunct in conjuncts.iter_mut().filter(|conjunct| conjunct.role == Role::Guard) {
+        if inputs.is_key(&conjunct.expr) {
+            conjunct.role = Role::Free;
+            keyed.push(inputs.read_by(&conjunct.expr));
+        }
+    }
+
+    let mut checks = KeyChecks::new(&inputs, conjuncts.clone(), filters, config);
+    for position in 0..conjuncts.len() {
+        let (before, [conjunct, ..]) = conjuncts.split_at_mut(position) else { continue };
+        if conjunct.role != Role::Risky || conjunct.traits.is_volatile() {
+            continue;
+        }
+        let Some(operand_inputs) = inputs.key_inputs(&conjunct.expr) else { continue };
+        let pair = inputs.read_by(&conjunct.expr);
+        let needs_key = !keyed.contains(&pair);
+        let key = checks.checked_key(position, needs_key)?.or_else(|| {
+            inputs.guarded_key(&conjunct.expr, operand_inputs, before, needs_key, filters)
+        });
+        if let Some(key) = key {
+            *conjunct = Conjunct { role: Role::Free, ..filters.conjunct(key) };
+            keyed.push(pair);
+        }
+    }
+    checks.install(join)
 }
 
 impl JoinInputs {
-    pub(crate) fn of(join: &Join) -> Self {
-        let (mut stack, mut schemas) = (vec![&join.right, &join.left], Vec::new());
-        let mut joins = vec![join];
-        while let Some(plan) = stack.pop() {
-            match plan.as_ref() {
-                LogicalPlan::Join(lower)
-                    if join.join_type == JoinType::Inner && lower.join_type == JoinType::Inner =>
-                {
-                    stack.extend([&lower.right, &lower.left]);
-                    joins.push(lower);
-                }
-                input => schemas.push(Arc::clone(input.schema())),
-            }
-        }
-        let mut inputs = Self { schemas, keys: Vec::new() };
-        for join in joins {
-            let extracted = join.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
-            let written = join.filter.iter().flat_map(split_conjunction).cloned();
-            for key in extracted.chain(written) {
-                if inputs.is_key(&key) {
-                    inputs.keys.push(inputs.read_by(&key));
-                }
-            }
-        }
-        inputs
-    }
-
-    /// The inputs that `expr` reads, ascending.
-    fn read_by(&self, expr: &Expr) -> Vec<usize> {
-        let columns = expr.column_refs();
-        (0..self.schemas.len())
-            .filter(|&i| columns.iter().any(|column| self.schemas[i].has_column(column)))
-            .collect()
-    }
-
-    /// The inputs that each operand reads, if `expr` can be a key.
-    fn key_inputs(&self, expr: &Expr) -> Option<[Vec<usize>; 2]> {
-        let Expr::BinaryExpr(BinaryExpr {
-            left,
-            op: Operator::Eq | Operator::IsNotDistinctFrom,
-            right,
-        }) = expr
-        else {
-            return None;
-        };
-        let (left, right) = (self.read_by(left), self.read_by(right));
-        let is_key = !left.is_empty()
-            && !right.is_empty()
-            && left.iter().all(|input| !right.contains(input));
-        is_key.then_some([left, right])
-    }
-
-    pub(crate) fn is_key(&self, expr: &Expr) -> bool {
-        self.key_inputs(expr).is_some()
-    }
-
-    /// Frees the conjuncts that can be keys, with their guards built in.
-    pub(crate) fn free_keys(&self, conjuncts: &mut Vec<Conjunct>, filters: Conjuncts) {
-        let opened = conjuncts.drain(..).flat_map(|c| self.with_keys_out_of_not(c, filters));
-        *conjuncts = opened.collect();
-        let mut keyed = self.keys.clone();
-        for conjunct in conjuncts.iter_mut().filter(|conjunct| conjunct.role == Role::Guard) {
-            if self.is_key(&conjunct.expr) {
-                conjunct.role = Role::Free;
-                keyed.push(self.read_by(&conjunct.expr));
-            }
-        }
-        for position in 0..conjuncts.len() {
-            let (before, [conjunct, ..]) = conjuncts.split_at_mut(position) else { continue };
-            if conjunct.role != Role::Risky || conjunct.traits.is_volatile() {
-                continue;
-            }
-            let Some(operand_inputs) = self.key_inputs(&conjunct.expr) else { continue };
-            let inputs = self.read_by(&conjunct.expr);
-            let needs_key = !keyed.contains(&inputs);
-            if let Some(key) =
-                self.guarded_key(&conjunct.expr, operand_inputs, before, needs_key, filters)
-            {
-                *conjunct = Conjunct { role: Role::Free, ..filters.conjunct(key) };
-                keyed.push(inputs);
-            }
-        }
-    }
-
     /// `NOT (a.id <> b.id OR f)` as `a.id = b.id` and `NOT f`. A NULL then decides the row, which
     /// under NOT it does not, so this is done only for a key.
     fn with_keys_out_of_not(&self, conjunct: Conjunct, filters: Conjuncts) -> Vec<Conjunct> {
@@ -154,12 +115,8 @@ impl JoinInputs {
             }
             // A guard on the other input alone says nothing about this one's rows. A guard on
             // both does, and cannot run before the key, so the key has to drop its errors.
-            let is_opaque = |guard: &&Conjunct| {
-                let reads_them =
-                    |expr: &Expr| self.read_by(expr).iter().any(|i| inputs.contains(i));
-                let mut correlated = outer_columns(&guard.expr).into_iter();
-                reads_them(&guard.expr) || correlated.any(|column| reads_them(&column))
-            };
+            let is_opaque =
+                |guard: &&Conjunct| self.read_by(&guard.expr).iter().any(|i| inputs.contains(i));
             let value = std::mem::take(operand.as_mut());
             let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
             **operand = if remote.iter().any(is_opaque) {
@@ -174,32 +131,19 @@ impl JoinInputs {
     }
 }
 
-/// The columns that the subqueries in `expr` read of their outer query.
-fn outer_columns(expr: &Expr) -> Vec<Expr> {
-    let mut columns = Vec::new();
-    let _infallible = expr.apply(|node| {
-        let references = match node {
-            Expr::ScalarSubquery(subquery) => &subquery.outer_ref_columns[..],
-            Expr::Exists(test) => &test.subquery.outer_ref_columns,
-            Expr::InSubquery(test) => &test.subquery.outer_ref_columns,
-            Expr::SetComparison(test) => &test.subquery.outer_ref_columns,
-            _ => &[],
-        };
-        columns.extend(references.iter().filter_map(|reference| match reference {
-            Expr::OuterReferenceColumn(_, column) => Some(Expr::Column(column.clone())),
-            _ => None,
-        }));
-        Ok(TreeNodeRecursion::Continue)
-    });
-    columns
-}
-
-/// Guards the keys of a join that was a subquery until now.
-pub(crate) fn guard_new_keys(mut plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
+/// Guards the keys of a join that was a subquery until now, and lets `stock` extract them.
+pub(crate) fn extract_keys(
+    mut plan: LogicalPlan,
+    classifier: Classifier,
+    stock: &dyn OptimizerRule,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    let output = Arc::clone(plan.schema());
     if let LogicalPlan::Join(join) = &mut plan
         && join.filter.is_some()
+        && !is_key_check(join)
     {
-        let schema = merge_schema(&[&join.left, &join.right]);
+        let schema = join_scope(join);
         if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_safe()) {
             let on = dictionaries::compact_within(on, classifier, &schema)?;
             let filters = Conjuncts { classifier, schema: &schema };
@@ -207,12 +151,13 @@ pub(crate) fn guard_new_keys(mut plan: LogicalPlan, classifier: Classifier) -> R
                 Some(on)
             } else {
                 let mut conjuncts = filters.open(on);
-                JoinInputs::of(join).free_keys(&mut conjuncts, filters);
+                free_keys(join, &mut conjuncts, filters, config)?;
                 filters.close(conjuncts)
             };
         }
     }
-    Ok(plan)
+    let extracted = stock.rewrite(plan, config)?;
+    Ok(extracted.update_data(|plan| narrowed(plan, output)))
 }
 
 /// `CASE WHEN condition THEN value END`, unless that is what `value` already is.

@@ -1,5 +1,9 @@
 //! The first rule: records the written order of whatever needs a guard.
 //!
+//! ```text
+//! Filter: x <> 0 AND 10 / x > 1   ->   Filter: x <> 0 AND short_circuit(x <> 0, 10 / x > 1)
+//! ```
+//!
 //! It is an optimizer rule because PREPARE skips the analyzer.
 
 use std::sync::Arc;
@@ -14,14 +18,18 @@ use recursive::recursive;
 
 use super::conjuncts::{Conjunct, Role};
 use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
-use super::join_keys::JoinInputs;
+use super::join_inputs::JoinInputs;
+use super::join_keys::free_keys;
+use super::key_check::is_key_check;
 use super::seal::is_concerned;
 use super::sealer::Sealer;
 use super::{dml, simplify};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::rewrite::logical::{contains, is_ours};
-use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, where_needed};
+use crate::rewrite::plan::{
+    any_expression, input_schema, map_keeping_names, narrowed, where_needed,
+};
 use crate::tree::Context;
 
 #[derive(Debug)]
@@ -54,6 +62,7 @@ impl OptimizerRule for Guard {
 
 fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
     if matches!(plan, LogicalPlan::TableScan(_) | LogicalPlan::Dml(_))
+        || matches!(plan, LogicalPlan::Join(join) if is_key_check(join))
         || !any_expression(plan, |e| !matches!(e, Expr::Column(_)))
     {
         return false;
@@ -91,27 +100,29 @@ fn guard(
 ) -> Result<LogicalPlan> {
     let context = simplify::context(input_schema(&plan), config);
     let sealer = Sealer { classifier, context: &context };
-    match plan {
+    let output = Arc::clone(plan.schema());
+    let guarded = match plan {
         LogicalPlan::Filter(Filter { predicate, input, .. }) => {
-            guard_filter(predicate, input, &sealer)
+            guard_filter(predicate, input, &sealer, config)?
         }
         LogicalPlan::Join(mut join) => match join.filter.take() {
             Some(on) if join.join_type == JoinType::Inner && !is_null_safe_equality(&on) => {
-                guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer)
+                guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer, config)?
             }
             on => {
                 let mut conjuncts =
                     on.map_or(Ok(Vec::new()), |on| sealed_conjuncts(on, &sealer))?;
-                JoinInputs::of(&join).free_keys(&mut conjuncts, sealer.filters());
+                free_keys(&mut join, &mut conjuncts, sealer.filters(), config)?;
                 join.filter = sealer.filters().close(conjuncts);
-                Ok(LogicalPlan::Join(join))
+                LogicalPlan::Join(join)
             }
         },
         other => {
             let sealed = map_keeping_names(other, |expr| sealer.seal(expr, Context::Value))?;
-            mask_filtered_arguments(sealed, classifier, config)
+            return mask_filtered_arguments(sealed, classifier, config);
         }
-    }
+    };
+    Ok(narrowed(guarded, output))
 }
 
 /// DataFusion makes a key of one only while it stands in the join's own filter.
@@ -141,6 +152,7 @@ fn guard_filter(
     predicate: Expr,
     mut input: Arc<LogicalPlan>,
     sealer: &Sealer,
+    config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
     let mut conjuncts = sealed_conjuncts(predicate, sealer)?;
     let is_moving =
@@ -156,7 +168,7 @@ fn guard_filter(
         if let Some(conditions) = conjunction(conditions) {
             conjuncts.splice(0..0, sealed_conjuncts(conditions, sealer)?);
         }
-        JoinInputs::of(join).free_keys(&mut conjuncts, sealer.filters());
+        free_keys(join, &mut conjuncts, sealer.filters(), config)?;
     }
     Ok(Arc::unwrap_or_clone(sealer.filters().filter(conjuncts, input)))
 }

@@ -13,9 +13,9 @@ use super::conjuncts::{is_correlated_key, is_subquery};
 use super::normal_form::without_constants;
 use super::sealer::Sealer;
 use super::{dictionaries, simplify};
-use crate::classify::{Classifier, is_built_in};
+use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker};
-use crate::rewrite::logical::{contains, is_async_call, is_junction, is_ours};
+use crate::rewrite::logical::{contains, is_async_call, is_coalesce, is_junction, is_ours};
 use crate::tree::{Context, Tree};
 
 /// Whether sealing could change `expr`. Most expressions stop here.
@@ -26,10 +26,6 @@ pub(crate) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchem
 
 fn is_correlated_in(node: &Expr) -> bool {
     matches!(node, Expr::InSubquery(test) if !test.subquery.outer_ref_columns.is_empty())
-}
-
-fn is_coalesce(node: &Expr) -> bool {
-    matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") && is_built_in(&call.func))
 }
 
 /// Whether `expr` is operators alone and divides by a column, which no simplifying makes safe.

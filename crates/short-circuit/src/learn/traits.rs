@@ -18,17 +18,31 @@ pub(crate) enum Barrier {
 pub(crate) struct Traits {
     pub expensive: bool,
     pub can_fail: bool,
+    /// It has a built-in that panics on some values, which no prefilter can take back.
+    pub can_panic: bool,
     pub barrier: Barrier,
     /// It calls a user's function, so the rest may rest on a wrong hint.
     pub user_defined: bool,
 }
 
 impl Traits {
-    pub(crate) const CHEAP: Self =
-        Self { expensive: false, can_fail: false, barrier: Barrier::None, user_defined: false };
+    pub(crate) const CHEAP: Self = Self {
+        expensive: false,
+        can_fail: false,
+        can_panic: false,
+        barrier: Barrier::None,
+        user_defined: false,
+    };
     pub(crate) const EXPENSIVE: Self = Self { expensive: true, ..Self::CHEAP };
     pub(crate) const UNKNOWN: Self =
-        Self { expensive: true, can_fail: true, barrier: Barrier::Pinned, user_defined: true };
+        Self { can_fail: true, barrier: Barrier::Pinned, user_defined: true, ..Self::EXPENSIVE };
+
+    pub(crate) fn panicking_if(self, can_panic: bool) -> Self {
+        match can_panic {
+            true => Self { can_fail: true, can_panic, barrier: Barrier::Pinned, ..self },
+            false => self,
+        }
+    }
 
     pub(crate) fn failing_if(self, can_fail: bool) -> Self {
         Self { can_fail, ..self }
@@ -56,6 +70,7 @@ impl BitOr for Traits {
         Self {
             expensive: self.expensive || other.expensive,
             can_fail: self.can_fail || other.can_fail,
+            can_panic: self.can_panic || other.can_panic,
             barrier: self.barrier.max(other.barrier),
             user_defined: self.user_defined || other.user_defined,
         }

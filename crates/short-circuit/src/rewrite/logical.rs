@@ -2,10 +2,10 @@
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
-use datafusion_expr::{BinaryExpr, Expr, Operator, lit};
+use datafusion_expr::{BinaryExpr, Expr, Operator, Subquery, lit};
 use recursive::recursive;
 
-use crate::classify::Classifier;
+use crate::classify::{Classifier, is_built_in};
 use crate::functions::{Carrier, Marker};
 use crate::tree::{Kind, Leaf, Top, Tree, join_all};
 
@@ -85,14 +85,33 @@ pub(crate) fn contains(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|node| Ok(is_wanted(node))).unwrap_or_default()
 }
 
+pub(crate) fn is_coalesce(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") && is_built_in(&call.func))
+}
+
 /// Whether `node` is a call that only this extension understands.
 pub(crate) fn is_ours(node: &Expr) -> bool {
     Carrier::of(node).is_some() || Marker::of_call(node).is_some()
 }
 
+pub(crate) fn subquery_of(node: &Expr) -> Option<&Subquery> {
+    match node {
+        Expr::ScalarSubquery(subquery) => Some(subquery),
+        Expr::Exists(test) => Some(&test.subquery),
+        Expr::InSubquery(test) => Some(&test.subquery),
+        Expr::SetComparison(test) => Some(&test.subquery),
+        _ => None,
+    }
+}
+
 /// DataFusion cannot plan one of these inside a lambda.
 pub(crate) fn is_async_call(node: &Expr) -> bool {
     matches!(node, Expr::ScalarFunction(call) if call.func.as_async().is_some())
+}
+
+/// Whether a copy of `expr` elsewhere in its query would have the same value, and cost nobody money.
+pub(crate) fn can_be_repeated(expr: &Expr) -> bool {
+    !Leaf::is_volatile(expr) && !expr.contains_outer() && !contains(expr, is_async_call)
 }
 
 impl Tree<Expr> {

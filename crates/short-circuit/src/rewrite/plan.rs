@@ -4,10 +4,16 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::source_as_provider;
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
-use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Window};
+use datafusion_expr::{
+    Expr, Filter, Join, JoinType, LogicalPlan, Projection, Window, build_join_schema,
+};
+
+use super::logical::{contains, is_async_call, is_ours};
 
 /// How the names of the columns that we add begin.
 pub(crate) const COLUMN_PREFIX: &str = "__short_circuit";
@@ -67,6 +73,34 @@ pub(crate) fn filter(predicate: Option<Expr>, input: Arc<LogicalPlan>) -> Arc<Lo
     }
 }
 
+/// `plan` with `column` after its own.
+pub(crate) fn with_column(plan: Arc<LogicalPlan>, column: Expr) -> Result<Arc<LogicalPlan>> {
+    let columns = plan.schema().iter().map(Expr::from).chain([column]).collect();
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns, plan)?)))
+}
+
+/// `plan` without the columns that were added since it had the schema `output`.
+pub(crate) fn narrowed(plan: LogicalPlan, output: DFSchemaRef) -> LogicalPlan {
+    if plan.schema().fields().len() == output.fields().len() {
+        return plan;
+    }
+    LogicalPlan::Projection(Projection::new_from_schema(Arc::new(plan), output))
+}
+
+/// Brings the schema of `join` up to date with those of its inputs.
+pub(crate) fn refresh_schema(join: &mut Join) -> Result<()> {
+    let schema = build_join_schema(join.left.schema(), join.right.schema(), &join.join_type)?;
+    join.schema = Arc::new(schema);
+    Ok(())
+}
+
+/// All that a condition in or right above `join` may read. A mark join has a column of its own.
+pub(crate) fn join_scope(join: &Join) -> DFSchema {
+    let mut schema = merge_schema(&[&join.left, &join.right]);
+    schema.merge(&join.schema);
+    schema
+}
+
 /// Whether some condition in `plan` drops rows, and so guards whatever is above it.
 pub(crate) fn has_guard(plan: &LogicalPlan) -> bool {
     let guards = |node: &LogicalPlan| {
@@ -78,6 +112,23 @@ pub(crate) fn has_guard(plan: &LogicalPlan) -> bool {
         })
     };
     plan.exists(guards).unwrap_or(true)
+}
+
+/// Whether a copy of `plan` would give the same rows.
+pub(crate) fn can_run_twice(plan: &LogicalPlan) -> bool {
+    let differs = |node: &LogicalPlan| {
+        let is_unrepeatable =
+            |part: &Expr| is_async_call(part) || (part.is_volatile_node() && !is_ours(part));
+        // The work table of a recursive query can be read only once.
+        let is_work_table = matches!(node, LogicalPlan::TableScan(scan)
+            if source_as_provider(&scan.source).is_ok_and(|table| table.is::<CteWorkTable>()));
+        let is_any_few = matches!(node, LogicalPlan::Limit(limit) if !matches!(*limit.input, LogicalPlan::Sort(_)));
+        Ok(is_work_table
+            || is_any_few
+            || node.contains_outer_reference()
+            || any_expression(node, |expr| contains(expr, is_unrepeatable)))
+    };
+    !plan.exists(differs).unwrap_or(true)
 }
 
 /// These joins are what IN and EXISTS become.

@@ -1,7 +1,7 @@
 //! Takes our functions out of an expression, for a reader that does not know them.
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, ScalarValue};
 use datafusion_expr::{Case, Expr, lit};
 
 use crate::functions::{Carrier, Marker};
@@ -15,6 +15,7 @@ pub(crate) fn unseal(expr: Expr) -> Result<Expr> {
                 Tree::open(node, Context::Value).into_plain()
             }
             (Some(Carrier::Prefilter), _) => lit(true),
+            (Some(Carrier::Verdict), _) => lit(ScalarValue::Boolean(None)),
             (Some(Carrier::OrNull | Carrier::Coalesce), Expr::HigherOrderFunction(call)) => {
                 first_not_null(Carrier::bodies(call).collect())
             }
@@ -25,6 +26,19 @@ pub(crate) fn unseal(expr: Expr) -> Result<Expr> {
         }))
     });
     plain.data()
+}
+
+/// `expr` with the condition that each prefilter was made from in its place.
+pub(crate) fn with_originals(expr: Expr) -> Result<Expr> {
+    let original = expr.transform_up(|node| {
+        Ok(match (Carrier::of(&node), node) {
+            (Some(Carrier::Prefilter), Expr::HigherOrderFunction(call)) => {
+                Transformed::yes(Carrier::bodies(call).next().unwrap_or_default())
+            }
+            (_, other) => Transformed::no(other),
+        })
+    });
+    original.data()
 }
 
 fn first_not_null(mut values: Vec<Expr>) -> Expr {

@@ -1,18 +1,29 @@
 //! Pushdown through a join, where a guard may read the other table, or both.
+//!
+//! For `FROM a JOIN b ON a.k = b.k WHERE b.is_number AND CAST(a.s AS INT) > 5`:
+//!
+//! ```text
+//! Stock                               Ours
+//!                                     Filter: held(CAST(a.s AS INT) > 5)
+//! Join: a.k = b.k                       Join: a.k = b.k
+//!   Filter: CAST(a.s AS INT) > 5          Filter: maybe(CAST(a.s AS INT) > 5)
+//!   Filter: b.is_number                   Filter: b.is_number
+//! ```
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
-use datafusion_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
-use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan, Projection};
+use datafusion_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan};
 use log::debug;
 
 use super::{PushDown, Pushed, hold, remaining_of, safe_and_prefilters, verdict};
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
-use crate::guard::join_keys::JoinInputs;
+use crate::guard::join_keys::free_keys;
+use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::{contains, is_ours};
-use crate::rewrite::plan::{filter, has_guard, reads_only};
+use crate::rewrite::plan::{filter, has_guard, join_scope, narrowed, reads_only};
 
 /// One flag for the left input, one for the right.
 type Sides = [bool; 2];
@@ -23,9 +34,7 @@ impl PushDown<'_> {
         mut above: Vec<Conjunct>,
         mut join: Join,
     ) -> Result<Arc<LogicalPlan>> {
-        // A mark join has a column that neither input has.
-        let mut schema = merge_schema(&[&join.left, &join.right]);
-        schema.merge(&join.schema);
+        let (output, schema) = (Arc::clone(&join.schema), join_scope(&join));
         let filters = self.filters(&schema);
         let is_inner = join.join_type == JoinType::Inner;
 
@@ -34,24 +43,26 @@ impl PushDown<'_> {
             on.append(&mut above);
             above = filters.deduplicated(std::mem::take(&mut on));
         }
-        JoinInputs::of(&join).free_keys(if is_inner { &mut above } else { &mut on }, filters);
+        free_keys(&mut join, if is_inner { &mut above } else { &mut on }, filters, self.config)?;
+        let schema = join_scope(&join);
+        let filters = self.filters(&schema);
 
         // A row without a partner reaches no condition, so a filter on one input guards the other.
         let is_unguarded = [!has_guard(&join.right), !has_guard(&join.left)];
         let is_alone =
             is_unguarded == [true; 2] && above.iter().filter(|c| c.role != Role::Free).count() == 1;
         let (on_sides, above_sides) = open_sides(join.join_type, is_unguarded);
-        let on_ahead = sink(&mut on, on_sides, &mut join, filters);
-        let above_ahead = sink(&mut above, above_sides, &mut join, filters);
+        let (left, right) = join.join_type.on_lr_is_preserved();
+        let on_ahead = self.sink(&mut on, on_sides, [left, right], &mut join, filters)?;
+        let filterable = filterable_sides(join.join_type);
+        let above_ahead = self.sink(&mut above, above_sides, filterable, &mut join, filters)?;
+        let schema = join_scope(&join);
+        let filters = self.filters(&schema);
 
         let prefilters: HashSet<Expr> =
             on.iter().chain(&above).filter_map(|conjunct| filters.prefilter(conjunct)).collect();
         let prefilters: HashSet<Expr> =
             prefilters.into_iter().flat_map(split_conjunction_owned).collect();
-        let output = Arc::clone(&join.schema);
-        for conjunct in &mut above {
-            verdict::add_below(&mut join, conjunct, self.config)?;
-        }
         join.filter = conjunction(on_ahead.iter().cloned());
         let Some((kept, mut join)) = self.push_into(above_ahead.clone(), join)? else {
             let empty = EmptyRelation { produce_one_row: false, schema: output };
@@ -84,10 +95,47 @@ impl PushDown<'_> {
         }
         hold(&mut above);
         let plan = filters.filter(above, Arc::new(LogicalPlan::Join(join)));
-        if plan.schema().fields().len() == output.fields().len() {
-            return Ok(plan);
+        Ok(Arc::new(narrowed(Arc::unwrap_or_clone(plan), output)))
+    }
+
+    /// Moves to each `open` side the risky conjuncts whose guards all read that side alone, and
+    /// returns what DataFusion may push on top of that, to the `filterable` sides. Prefilters of the
+    /// moved ones are among it, since DataFusion may copy them across an equality.
+    fn sink(
+        self,
+        conjuncts: &mut Vec<Conjunct>,
+        mut open: Sides,
+        filterable: Sides,
+        join: &mut Join,
+        filters: Conjuncts,
+    ) -> Result<Vec<Expr>> {
+        let mut ahead = Vec::new();
+        let mut sunk = [Vec::new(), Vec::new()];
+        conjuncts.retain(|conjunct| {
+            let mut side = None;
+            if conjunct.role != Role::Free {
+                let can_move = conjunct.role != Role::Held && !conjunct.traits.is_volatile();
+                let sides = sides_of(&conjunct.expr, join);
+                open = [0, 1].map(|i| open[i] && sides[i] && can_move);
+                (0..2).filter(|&i| open[i]).for_each(|i| sunk[i].push(conjunct.clone()));
+                side = open.iter().position(|&is_open| is_open).filter(|_| conjunct.is_risky());
+            }
+            // One that reads no column could go to either side, and goes to the first.
+            if side == Some(0) && std::mem::take(&mut open[1]) {
+                sunk[1].pop();
+            }
+            ahead.extend(side.and_then(|_| filters.prefilter(conjunct)));
+            side.is_none()
+        });
+
+        for (input, mut conjuncts) in [&mut join.left, &mut join.right].into_iter().zip(sunk) {
+            conjuncts.truncate(
+                conjuncts.iter().rposition(Conjunct::is_risky).map_or(0, |last| last + 1),
+            );
+            *input = filter(filters.close(conjuncts), Arc::clone(input));
         }
-        Ok(Arc::new(LogicalPlan::Projection(Projection::new_from_schema(plan, output))))
+        ahead.extend(verdict::add_below(join, filterable, conjuncts, filters, self.config)?);
+        Ok([safe_and_prefilters(conjuncts, filters), ahead].concat())
     }
 
     /// Lets the stock rule push `conjuncts` and the join's own filter. Gives back those that
@@ -123,42 +171,6 @@ fn open_sides(join_type: JoinType, is_unguarded: Sides) -> (Sides, Sides) {
 
 fn sides_of(expr: &Expr, join: &Join) -> Sides {
     [&join.left, &join.right].map(|side| reads_only(expr, side.schema()))
-}
-
-/// Moves to each `open` side the risky conjuncts whose guards all read that side alone, and
-/// returns what DataFusion may push on top of that. Prefilters of the moved ones are among it, since
-/// DataFusion may copy them across an equality.
-fn sink(
-    conjuncts: &mut Vec<Conjunct>,
-    mut open: Sides,
-    join: &mut Join,
-    filters: Conjuncts,
-) -> Vec<Expr> {
-    let mut ahead = Vec::new();
-    let mut sunk = [Vec::new(), Vec::new()];
-    conjuncts.retain(|conjunct| {
-        let mut side = None;
-        if conjunct.role != Role::Free {
-            let can_move = conjunct.role != Role::Held && !conjunct.traits.is_volatile();
-            let sides = sides_of(&conjunct.expr, join);
-            open = [0, 1].map(|i| open[i] && sides[i] && can_move);
-            (0..2).filter(|&i| open[i]).for_each(|i| sunk[i].push(conjunct.clone()));
-            side = open.iter().position(|&is_open| is_open).filter(|_| conjunct.is_risky());
-        }
-        // One that reads no column could go to either side, and goes to the first.
-        if side == Some(0) && std::mem::take(&mut open[1]) {
-            sunk[1].pop();
-        }
-        ahead.extend(safe_and_prefilters(std::slice::from_ref(conjunct), filters));
-        side.is_none()
-    });
-
-    for (input, mut conjuncts) in [&mut join.left, &mut join.right].into_iter().zip(sunk) {
-        conjuncts
-            .truncate(conjuncts.iter().rposition(Conjunct::is_risky).map_or(0, |last| last + 1));
-        *input = filter(filters.close(conjuncts), Arc::clone(input));
-    }
-    ahead
 }
 
 /// Whether a join's only risky condition can stand in its filter as written, where other rules

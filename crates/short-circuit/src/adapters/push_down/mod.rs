@@ -14,14 +14,15 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion_expr::{Expr, Filter, LogicalPlan};
+use datafusion_expr::{Expr, Filter, Join, LogicalPlan};
 
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::config::Reorder;
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
+use crate::guard::key_check::is_key_check;
 use crate::rewrite::logical::{contains, is_junction, is_ours};
-use crate::rewrite::plan::{has_guard, input_schema};
+use crate::rewrite::plan::{COLUMN_PREFIX, has_guard, input_schema};
 
 #[derive(Clone, Copy)]
 pub(super) struct PushDown<'a> {
@@ -61,6 +62,9 @@ impl<'a> PushDown<'a> {
         } else {
             let conjuncts = levels.pop().unwrap_or_default();
             match input {
+                LogicalPlan::Join(join) if is_key_check(&join) => {
+                    through_key_check(conjuncts, join, filters)
+                }
                 LogicalPlan::Join(join) => self.through_join(conjuncts, join)?,
                 LogicalPlan::TableScan(scan) => self.into_scan(conjuncts, scan, filters)?,
                 node => self.through(conjuncts, Arc::new(node), filters)?,
@@ -136,7 +140,16 @@ impl<'a> PushDown<'a> {
         // Physical pushdown goes through a projection where logical pushdown does not.
         let is_passable =
             is_guard || (matches!(node.as_ref(), LogicalPlan::Projection(_)) && has_guard(&node));
-        let ahead = safe_and_prefilters(&conjuncts, filters);
+        let mut ahead = Vec::new();
+        for conjunct in &mut conjuncts {
+            if verdict::must_run_once(conjunct)
+                && !scan::is_for_a_table(&conjunct.expr, &node, self.classifier)
+            {
+                ahead.extend(filters.safe_part(conjunct));
+                conjunct.role = Role::Held;
+            }
+        }
+        let ahead = [safe_and_prefilters(&conjuncts, filters), ahead].concat();
         let pushed = self.push(conjunction(ahead.iter().cloned()), node)?;
         let kept: HashSet<Expr> = pushed.kept.into_iter().collect();
         let has_prefilter_ahead = conjuncts
@@ -150,6 +163,26 @@ impl<'a> PushDown<'a> {
         }
         Ok(filters.filter(conjuncts, pushed.node))
     }
+}
+
+/// A condition on the key, which DataFusion may have inferred, would drop the failed rows unseen.
+fn through_key_check(
+    mut conjuncts: Vec<Conjunct>,
+    mut check: Join,
+    filters: Conjuncts,
+) -> Arc<LogicalPlan> {
+    let reads_a_key =
+        |c: &Conjunct| c.expr.column_refs().iter().any(|c| c.name.starts_with(COLUMN_PREFIX));
+    let mut is_open = true;
+    let below = conjuncts.extract_if(.., |conjunct| {
+        let goes = !reads_a_key(conjunct)
+            && conjunct.role != Role::Held
+            && (is_open || !conjunct.is_risky());
+        is_open &= goes;
+        goes
+    });
+    check.left = filters.filter(below.collect(), check.left);
+    filters.filter(conjuncts, Arc::new(LogicalPlan::Join(check)))
 }
 
 /// Whether `plan` is a filter that had reached its table when DataFusion slid a projection of struct

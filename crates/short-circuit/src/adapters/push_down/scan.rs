@@ -1,4 +1,12 @@
 //! Pushdown into a table, which may not know our functions.
+//!
+//! For `WHERE s LIKE '1%' AND CAST(s AS INT) > 5 AND x > 1`, on a table that refuses LIKE:
+//!
+//! ```text
+//! Stock                                         Ours
+//! Filter: s LIKE '1%'                           Filter: short_circuit(s LIKE '1%', CAST(s AS INT) > 5)
+//!   TableScan: [CAST(s AS INT) > 5, x > 1]        TableScan: [x > 1]
+//! ```
 
 use std::sync::Arc;
 
@@ -10,10 +18,13 @@ use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use log::debug;
 
 use super::PushDown;
+use crate::classify::Classifier;
+use crate::config::Providers;
 use crate::functions::Carrier;
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_subquery};
+use crate::rewrite::descent::reaches_table;
 use crate::rewrite::logical::{contains, is_async_call};
-use crate::rewrite::unseal::unseal;
+use crate::rewrite::unseal::{unseal, with_originals};
 
 impl PushDown<'_> {
     pub(super) fn into_scan(
@@ -33,7 +44,8 @@ impl PushDown<'_> {
             return self.through(conjuncts, Arc::new(LogicalPlan::TableScan(scan)), filters);
         }
 
-        let offers = conjuncts.iter().map(offer).collect::<Result<Vec<_>>>()?;
+        let gets_all = self.classifier.options.providers == Providers::All && listing.is_none();
+        let offers = conjuncts.iter().map(|c| offer(c, gets_all)).collect::<Result<Vec<_>>>()?;
         let offered: Vec<&Expr> = offers.iter().flatten().collect();
         let mut answers = scan.source.supports_filters_pushdown(&offered)?.into_iter();
 
@@ -43,7 +55,7 @@ impl PushDown<'_> {
             let mut support = offer.as_ref().and_then(|_| answers.next()).unwrap_or(Unsupported);
             // The order in which the table applies what it accepts is its own affair. But it
             // gets nothing risky without the guards.
-            if conjunct.is_risky() && strength(&support) > strength(&weakest_guard) {
+            if conjunct.is_risky() && !gets_all && strength(&support) > strength(&weakest_guard) {
                 debug!(
                     "declined to push {} into {}: the table does not take its guards",
                     conjunct.expr, scan.table_name
@@ -66,17 +78,38 @@ impl PushDown<'_> {
     }
 }
 
-/// The conjunct as stock DataFusion would offer it to a table, if it would.
-fn offer(conjunct: &Conjunct) -> Result<Option<Expr>> {
+/// Whether a table in `plan` would make better use of `condition` than a filter on its rows does.
+pub(super) fn is_for_a_table(condition: &Expr, plan: &LogicalPlan, classifier: Classifier) -> bool {
+    reaches_table(condition, plan, &|scan, condition| {
+        let is_listing =
+            source_as_provider(&scan.source).is_ok_and(|table| table.is::<ListingTable>());
+        match support_for(scan, condition) {
+            support if is_listing => support == Exact,
+            support => support != Unsupported && classifier.options.providers == Providers::All,
+        }
+    })
+}
+
+fn support_for(scan: &TableScan, condition: &Expr) -> Support {
+    let answers =
+        unseal(condition.clone()).and_then(|c| scan.source.supports_filters_pushdown(&[&c]));
+    answers.ok().and_then(|mut answers| answers.pop()).unwrap_or(Unsupported)
+}
+
+/// The conjunct as stock DataFusion would offer it to a table, if it would. A prefilter is offered
+/// only to a table that `gets_all`, as the condition that it was made from.
+fn offer(conjunct: &Conjunct, gets_all: bool) -> Result<Option<Expr>> {
+    let expr =
+        if gets_all { with_originals(conjunct.expr.clone())? } else { conjunct.expr.clone() };
     let stays = |node: &Expr| {
         Carrier::of(node).is_some_and(Carrier::drops_errors)
             || is_subquery(node)
             || is_async_call(node)
     };
-    if conjunct.traits.is_volatile() || contains(&conjunct.expr, stays) {
+    if conjunct.traits.is_volatile() || contains(&expr, stays) {
         return Ok(None);
     }
-    unseal(conjunct.expr.clone()).map(Some)
+    unseal(expr).map(Some)
 }
 
 fn strength(support: &Support) -> u8 {

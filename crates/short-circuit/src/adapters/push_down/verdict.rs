@@ -1,70 +1,136 @@
-//! Keeps a held call of an expensive function from running again for each of its row's partners.
+//! Calls a held function of the user's once a row, where a prefilter would make it twice.
 //!
-//! The function's table gets a column that says whether the condition is known to be true, and
-//! `f` above the join becomes `verdict OR f`. So `f` runs there only on rows that it failed on.
+//! The call's *verdict* is computed where DataFusion would have filtered by it, and travels up as a
+//! column. It is NULL where the call failed, and only there is the call made again, to raise.
+//! For `FROM a JOIN b ON a.k = b.k WHERE b.is_valid AND f(a.x)`:
+//!
+//! ```text
+//! Filter: held(v OR f(a.x))
+//!   Join: a.k = b.k
+//!     Filter: stay(v IS NOT FALSE)
+//!       Projection: a.k, a.x, stay(verdict(f(a.x))) AS v
+//!     Filter: b.is_valid
+//! ```
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, Projection};
+use datafusion_expr::{Expr, Join, LogicalPlan, Projection};
 use recursive::recursive;
 
-use crate::functions::Carrier;
-use crate::guard::conjuncts::{Conjunct, Role, is_subquery};
+use super::scan::is_for_a_table;
+use crate::functions::{Carrier, Marker};
+use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_subquery};
+use crate::rewrite::descent::in_input;
 use crate::rewrite::logical::contains;
-use crate::rewrite::plan::{new_column_name, reads_only};
+use crate::rewrite::plan::{filter, new_column_name, reads_only, refresh_schema, with_column};
 use crate::tree::{Context, Kind, Tree};
 
-/// Adds the column for `conjunct` below an inner `join`, if it is worth one, and makes the
-/// conjunct read it.
+/// Whether a prefilter would cost `conjunct` a second call that someone could count.
+pub(super) fn must_run_once(conjunct: &Conjunct) -> bool {
+    let Conjunct { expr, traits, role } = conjunct;
+    *role == Role::Risky
+        && traits.user_defined
+        && !traits.is_volatile()
+        && !traits.can_panic
+        && expr.any_column_refs()
+        && !expr.contains_outer()
+        && !contains(expr, is_subquery)
+}
+
+/// Gives a verdict to each of `conjuncts` that needs one and reads one of the `open` sides of
+/// `join`, and holds it. Returns what else of them may go ahead.
 pub(super) fn add_below(
     join: &mut Join,
-    conjunct: &mut Conjunct,
+    open: [bool; 2],
+    conjuncts: &mut [Conjunct],
+    filters: Conjuncts,
     config: &dyn OptimizerConfig,
-) -> Result<()> {
-    let Conjunct { expr, traits, role } = conjunct;
-    let is_worth_it =
-        *role == Role::Risky && traits.user_defined && traits.expensive && !traits.is_volatile();
-    if !is_worth_it || expr.contains_outer() || contains(expr, is_subquery) {
-        return Ok(());
+) -> Result<Vec<Expr>> {
+    // Those that go to one place share a verdict, so that their order can still be learned.
+    let mut places: Vec<(Vec<usize>, Vec<(usize, Expr)>)> = Vec::new();
+    for (position, conjunct) in conjuncts.iter().enumerate().filter(|(_, c)| must_run_once(c)) {
+        let sides = [&join.left, &join.right];
+        let side = (0..2).find(|&i| open[i] && reads_only(&conjunct.expr, sides[i].schema()));
+        let Some(side) =
+            side.filter(|&i| !is_for_a_table(&conjunct.expr, sides[i], filters.classifier))
+        else {
+            continue;
+        };
+        let mut path = vec![side];
+        let member = (position, lowest_place(conjunct.expr.clone(), sides[side], &mut path));
+        match places.iter_mut().find(|(other, _)| *other == path) {
+            Some((_, members)) => members.push(member),
+            None => places.push((path, vec![member])),
+        }
     }
-    let name = new_column_name(&join.schema, config);
-    let verdict =
-        Expr::Not(Box::new(Carrier::Prefilter.call([expr.clone().is_not_true()]))).alias(&name);
-    if add_to_side(join, &verdict)? {
-        let either = vec![
-            Tree::Leaf(Column::from_name(name).into()),
-            Tree::open(expr.clone(), Context::Truth),
-        ];
-        *expr = Carrier::Junction.seal(Tree::Junction(Kind::Or, either));
+
+    let mut ahead = Vec::new();
+    for (path, members) in places {
+        let (positions, conditions): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+        let all = Tree::Junction(Kind::Where, conditions.into_iter().map(Tree::Leaf).collect());
+        let name = new_column_name(filters.schema, config);
+        let verdict = Carrier::Verdict.call([Carrier::Junction.seal(all.flatten(Context::Truth))]);
+        let side = if path[0] == 0 { &mut join.left } else { &mut join.right };
+        *side = with_verdict(Arc::clone(side), &path[1..], verdict, &name)?;
+        let column = Expr::from(side.schema().qualified_field_with_unqualified_name(&name)?);
+        for position in positions {
+            let conjunct = &mut conjuncts[position];
+            ahead.extend(filters.safe_part(conjunct));
+            let call = Tree::open(std::mem::take(&mut conjunct.expr), Context::Truth);
+            let either = Tree::Junction(Kind::Or, vec![Tree::Leaf(column.clone()), call]);
+            (conjunct.expr, conjunct.role) = (Carrier::Junction.seal(either), Role::Held);
+        }
+        refresh_schema(join)?;
     }
-    Ok(())
+    Ok(ahead)
 }
 
-/// Returns whether one side has all that `verdict` reads.
+/// Takes `condition` below the joins of `plan`, noting the inputs on the way in `path`.
 #[recursive]
-fn add_to_side(join: &mut Join, verdict: &Expr) -> Result<bool> {
-    let side =
-        if reads_only(verdict, join.left.schema()) { &mut join.left } else { &mut join.right };
-    if join.join_type != JoinType::Inner || !reads_only(verdict, side.schema()) {
-        return Ok(false);
+fn lowest_place(condition: Expr, plan: &LogicalPlan, path: &mut Vec<usize>) -> Expr {
+    use LogicalPlan::*;
+    if matches!(plan, Join(_) | Filter(_) | Projection(_) | SubqueryAlias(_))
+        && plan.exists(|node| Ok(matches!(node, Join(_)))).unwrap_or_default()
+    {
+        for (position, input) in plan.inputs().into_iter().enumerate() {
+            if let Some(lower) = in_input(&condition, plan, position) {
+                path.push(position);
+                return lowest_place(lower, input, path);
+            }
+        }
     }
-    add(side, verdict)?;
-    let widened = LogicalPlan::Join(join.clone()).recompute_schema()?;
-    join.schema = Arc::clone(widened.schema());
-    Ok(true)
+    condition
 }
 
-fn add(plan: &mut Arc<LogicalPlan>, verdict: &Expr) -> Result<()> {
-    let is_added = match Arc::make_mut(plan) {
-        LogicalPlan::Join(join) => add_to_side(join, verdict)?,
-        LogicalPlan::Filter(filter) => add(&mut filter.input, verdict).map(|()| true)?,
-        _ => false,
+/// `plan` with a column for `verdict`, which is computed at the end of `path`.
+#[recursive]
+fn with_verdict(
+    plan: Arc<LogicalPlan>,
+    path: &[usize],
+    verdict: Expr,
+    name: &str,
+) -> Result<Arc<LogicalPlan>> {
+    let Some((&next, rest)) = path.split_first() else {
+        let passes = Marker::Stay.call(Expr::from(Column::from_name(name)).is_not_false());
+        return Ok(filter(
+            Some(passes),
+            with_column(plan, Marker::Stay.call(verdict).alias(name))?,
+        ));
     };
-    if !is_added {
-        let columns = plan.schema().iter().map(Expr::from).chain([verdict.clone()]).collect();
-        *plan = Arc::new(LogicalPlan::Projection(Projection::try_new(columns, Arc::clone(plan))?));
-    }
-    Ok(())
+    let widened = with_verdict(Arc::new(plan.inputs()[next].clone()), rest, verdict, name)?;
+    let mut positions = 0..;
+    let replace = |input| {
+        let is_next = positions.next() == Some(next);
+        Ok(Transformed::yes(if is_next { widened.as_ref().clone() } else { input }))
+    };
+    Ok(Arc::new(match Arc::unwrap_or_clone(plan).map_children(replace)?.data {
+        LogicalPlan::Projection(Projection { mut expr, input, .. }) => {
+            expr.push(input.schema().qualified_field_with_unqualified_name(name)?.into());
+            LogicalPlan::Projection(Projection::try_new(expr, input)?)
+        }
+        other => other.recompute_schema()?,
+    }))
 }

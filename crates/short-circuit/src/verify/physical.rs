@@ -1,0 +1,188 @@
+//! The risks of a physical plan.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use datafusion::common::JoinSide;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::utils::collect_columns;
+use recursive::recursive;
+
+use super::risks::{Flow, Origin, Origins, Reader, Risks, open_sealed};
+use crate::classify::Classifier;
+use crate::eval::{PrefilterExpr, ShortCircuitExpr};
+use crate::exec::scan::{file_scan, filters_rows};
+use crate::functions::Carrier;
+use crate::tree::Context;
+
+type Plan = Arc<dyn ExecutionPlan>;
+type Keys<'a> = &'a [(PhysicalExprRef, PhysicalExprRef)];
+
+pub(super) fn risks(plan: &Plan, config: &ConfigOptions) -> Risks {
+    let mut walk = Walk { config, risks: Risks::default() };
+    walk.flow(plan);
+    walk.risks
+}
+
+struct Walk<'a> {
+    config: &'a ConfigOptions,
+    risks: Risks,
+}
+
+impl Walk<'_> {
+    #[recursive]
+    fn flow(&mut self, plan: &Plan) -> Flow {
+        let children = plan.children();
+        if plan.is::<EmptyExec>() {
+            let columns = table(&plan.schema()).columns;
+            return Flow { guards: columns.clone(), columns };
+        }
+        if children.is_empty() {
+            return file_scan(plan.as_ref())
+                .map_or_else(|| table(&plan.schema()), |scan| self.scan(scan));
+        }
+        let inputs: Vec<Flow> = children.iter().map(|child| self.flow(child)).collect();
+        let (first, schema) = (&inputs[0], children[0].schema());
+        if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+            return self.project(projection.expr(), first.clone(), &schema);
+        }
+        let guards = inputs.iter().flat_map(|input| input.guards.clone()).collect();
+        let mut flow = Flow { columns: Vec::new(), guards };
+        // What the operator computes from, if it has a column that no input has.
+        let mut read = Origins::new();
+        if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+            read = self.add(filter.predicate(), Context::Truth, first, &schema);
+            self.risks.test(read.clone(), &mut flow);
+        } else if let Some((keys, filter)) = join_conditions(plan) {
+            for (left, right) in keys {
+                read.extend(self.add(left, Context::Value, first, &schema));
+                read.extend(self.add(right, Context::Value, &inputs[1], &children[1].schema()));
+            }
+            self.risks.test(read.clone(), &mut flow);
+            if let Some(filter) = filter {
+                let columns = filter.column_indices().iter().map(|column| {
+                    inputs[usize::from(column.side == JoinSide::Right)].columns[column.index]
+                        .clone()
+                });
+                let pairs = Flow { columns: columns.collect(), guards: flow.guards.clone() };
+                read.extend(self.add(filter.expression(), Context::Truth, &pairs, filter.schema()));
+                self.risks.test(read.clone(), &mut flow);
+            }
+        } else {
+            let _infallible = plan.apply_expressions(&mut |expr| {
+                read.extend(origins(expr, first));
+                Ok(TreeNodeRecursion::Continue)
+            });
+        }
+
+        let is_union = plan.is::<UnionExec>() || plan.is::<InterleaveExec>();
+        let column = |(position, field): (usize, &Arc<arrow::datatypes::Field>)| {
+            let mut same = children
+                .iter()
+                .zip(&inputs)
+                .flat_map(|(child, input)| {
+                    let schema = child.schema();
+                    let is_same = move |&(i, _): &(usize, &Origins)| {
+                        if is_union {
+                            i == position
+                        } else {
+                            schema.field(i).name() == field.name()
+                        }
+                    };
+                    input.columns.iter().enumerate().filter(is_same)
+                })
+                .peekable();
+            match same.peek() {
+                Some(_) => same.flat_map(|(_, origins)| origins.clone()).collect(),
+                None => read.clone(),
+            }
+        };
+        flow.columns = plan.schema().fields().iter().enumerate().map(column).collect();
+        flow
+    }
+
+    fn scan(&mut self, scan: &FileScanConfig) -> Flow {
+        let source = scan.file_source();
+        let schema = source.table_schema().table_schema();
+        let mut flow = table(schema);
+        // A condition on a partition column has chosen the files, and is gone.
+        flow.guards = flow.columns[source.table_schema().file_schema().fields().len()..].to_vec();
+        if let Some(filter) = source.filter().filter(|_| filters_rows(scan, self.config)) {
+            let read = self.add(&filter, Context::Truth, &flow, schema);
+            self.risks.test(read, &mut flow);
+        }
+        match source.projection() {
+            Some(projection) => self.project(projection.as_ref(), flow, schema),
+            None => flow,
+        }
+    }
+
+    fn project(&mut self, items: &[ProjectionExpr], input: Flow, schema: &Schema) -> Flow {
+        let columns = items.iter().map(|item| self.add(&item.expr, Context::Value, &input, schema));
+        Flow { columns: columns.collect(), ..input }
+    }
+
+    /// Returns what `expr` reads.
+    fn add(
+        &mut self,
+        expr: &PhysicalExprRef,
+        context: Context,
+        input: &Flow,
+        schema: &Schema,
+    ) -> Origins {
+        let reader = Reader {
+            origins: &|expr| origins(expr, input),
+            tested: &|step| {
+                step.leaves().into_iter().flat_map(|leaf| origins(leaf, input)).collect()
+            },
+            can_fail: &|node: &PhysicalExprRef| {
+                !node.is::<ShortCircuitExpr>()
+                    && Classifier::of(self.config).physical_node(node, schema).can_fail
+            },
+            drops_errors: &|node| {
+                node.is::<PrefilterExpr>()
+                    || Carrier::of_physical(node).is_some_and(Carrier::drops_errors)
+            },
+            open: &open_sealed,
+        };
+        self.risks.add(expr, context, &input.guards, &reader);
+        origins(expr, input)
+    }
+}
+
+fn table(schema: &Schema) -> Flow {
+    let origins = schema
+        .fields()
+        .iter()
+        .map(|field| Origins::from([Origin { table: None, column: field.name().clone() }]));
+    Flow { columns: origins.collect(), guards: Vec::new() }
+}
+
+fn origins(expr: &PhysicalExprRef, input: &Flow) -> Origins {
+    collect_columns(expr)
+        .iter()
+        .filter_map(|column| input.columns.get(column.index()))
+        .flatten()
+        .cloned()
+        .collect()
+}
+
+fn join_conditions(plan: &Plan) -> Option<(Keys<'_>, Option<&JoinFilter>)> {
+    if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        Some((join.on(), join.filter()))
+    } else if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
+        Some((join.on(), join.filter().as_ref()))
+    } else {
+        plan.downcast_ref::<NestedLoopJoinExec>().map(|join| (&[][..], join.filter()))
+    }
+}

@@ -1,0 +1,244 @@
+//! Checks a query's plan: that its guards hold, and that it is nowhere worse than stock's.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::dataframe::DataFrame;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
+};
+use datafusion::physical_plan::metrics::MetricValue;
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion::prelude::SessionContext;
+use datafusion_short_circuit::verify_guards;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// What makes one plan for a query better than another.
+#[derive(Debug, Default)]
+struct Merits {
+    scans: usize,
+    joins_without_keys: usize,
+    keys: usize,
+    has_key_check: bool,
+    /// Each table's columns that are filtered before its rows meet another's or are aggregated.
+    filtered: BTreeSet<String>,
+    files: usize,
+    row_groups: Option<usize>,
+}
+
+/// What is wrong with the plan of `sql`. Nothing, if it is no query or cannot be planned.
+pub async fn faults(ctx: &SessionContext, sql: &str) -> Vec<String> {
+    let state = ctx.state();
+    let Ok(plan) = state.create_logical_plan(sql).await else { return Vec::new() };
+    use LogicalPlan::*;
+    if matches!(
+        plan,
+        Ddl(_) | Dml(_) | Copy(_) | Statement(_) | Explain(_) | Analyze(_) | DescribeTable(_)
+    ) {
+        return Vec::new();
+    }
+    let mut faults =
+        verify_guards(DataFrame::new(state.clone(), plan.clone())).await.unwrap_or_default();
+    faults.extend(losses(state, &plan).await.unwrap_or_default());
+    faults
+}
+
+async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<String>> {
+    // What a dynamic filter saves depends on timing.
+    state
+        .config_mut()
+        .options_mut()
+        .set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
+    let mut disabled = state.clone();
+    disabled.config_mut().options_mut().set("short_circuit.mode", "disable")?;
+    let (ours, stock) = (state.optimize(plan)?, disabled.optimize(plan)?);
+    if ours == stock {
+        return Ok(Vec::new());
+    }
+    let has_held_key = ours.exists(|node| {
+        Ok(matches!(node, LogicalPlan::Join(_))
+            && node.expressions().iter().flat_map(split_conjunction).any(is_prefilter_of_a_key))
+    })?;
+    let has_verdict = ours.display_indent().to_string().contains("short_circuit_verdict");
+    let (ours, stock) = (
+        Merits::of(&ours, &state, |_| true).await?,
+        Merits::of(&stock, &disabled, |c| !has_no_prefilter(c)).await?,
+    );
+    // Stock has found a contradiction by moving a condition past what can fail, and reads nothing.
+    if stock.scans < ours.scans {
+        return Ok(Vec::new());
+    }
+    let unfiltered: Vec<_> = stock.filtered.difference(&ours.filtered).collect();
+    let row_groups = ours.row_groups.zip(stock.row_groups);
+    let is_whole = stock.scans == ours.scans;
+    let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
+    let has_filters_alike = is_whole && !ours.has_key_check && !has_condition(plan, is_conditional);
+    let losses = [
+        (
+            has_joins_alike && ours.joins_without_keys > stock.joins_without_keys,
+            "a join of a worse kind".to_owned(),
+        ),
+        (has_joins_alike && is_whole && ours.keys < stock.keys, "a key fewer".to_owned()),
+        (
+            has_filters_alike && !unfiltered.is_empty(),
+            format!("no condition pushed down on {unfiltered:?}"),
+        ),
+        (!has_verdict && ours.files > stock.files, "more files".to_owned()),
+        (
+            !has_verdict && row_groups.is_some_and(|(ours, stock)| ours > stock),
+            "more row groups".to_owned(),
+        ),
+    ];
+    let found = losses.into_iter().filter(|(is_so, _)| *is_so);
+    Ok(found.map(|(_, loss)| format!("worse than stock: {loss}")).collect())
+}
+
+impl Merits {
+    async fn of(
+        logical: &LogicalPlan,
+        state: &SessionState,
+        counts: fn(&Expr) -> bool,
+    ) -> Result<Self> {
+        let mut merits = Self::default();
+        logical.apply_with_subqueries(|node| {
+            merits.note_filters(node, counts);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let physical = state.query_planner().create_physical_plan(logical, state).await?;
+        let has_limit = logical
+            .exists(|node| Ok(matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Join(_))))?;
+        let reads_files = physical.exists(|node| Ok(files_of(node).is_some()))?;
+        // A limit or a join may stop before it has read all that it would.
+        if reads_files
+            && !has_limit
+            && collect(Arc::clone(&physical), state.task_ctx()).await.is_ok()
+        {
+            merits.row_groups = Some(0);
+        }
+        merits.note(&physical);
+        Ok(merits)
+    }
+
+    fn note_filters(&mut self, plan: &LogicalPlan, counts: fn(&Expr) -> bool) {
+        let (conditions, mut rows) = match plan {
+            LogicalPlan::Filter(filter) => {
+                (std::slice::from_ref(&filter.predicate), filter.input.as_ref())
+            }
+            LogicalPlan::TableScan(scan) => (&scan.filters[..], plan),
+            _ => return,
+        };
+        let mut columns: Vec<String> = conditions
+            .iter()
+            .flat_map(split_conjunction)
+            .filter(|c| counts(c))
+            .flat_map(names)
+            .collect();
+        loop {
+            match rows {
+                LogicalPlan::TableScan(scan) => {
+                    return self.filtered.extend(
+                        columns.iter().map(|column| format!("{}.{column}", scan.table_name)),
+                    );
+                }
+                LogicalPlan::Projection(projection) => {
+                    let read = projection
+                        .expr
+                        .iter()
+                        .filter(|item| columns.contains(&item.qualified_name().1));
+                    columns = read.flat_map(names).collect();
+                }
+                LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {}
+                _ => return,
+            }
+            rows = rows.inputs()[0];
+        }
+    }
+
+    fn note(&mut self, plan: &Plan) {
+        self.scans += usize::from(plan.is::<DataSourceExec>());
+        self.joins_without_keys +=
+            usize::from(plan.is::<CrossJoinExec>() || plan.is::<NestedLoopJoinExec>());
+        let hashed = plan.downcast_ref().map(HashJoinExec::on);
+        let keys = hashed.or(plan.downcast_ref().map(SortMergeJoinExec::on)).unwrap_or_default();
+        self.keys += keys.len();
+        if let Some(scan) = files_of(plan) {
+            let files = scan.file_groups.iter().flat_map(|group| group.iter());
+            self.files += files.map(|file| file.path()).collect::<BTreeSet<_>>().len();
+            for metric in plan.metrics().unwrap_or_default().iter() {
+                if let MetricValue::PruningMetrics { name, pruning_metrics } = metric.value()
+                    && name == "row_groups_pruned_statistics"
+                {
+                    self.row_groups =
+                        self.row_groups.map(|count| count + pruning_metrics.matched());
+                }
+            }
+        }
+        // The other input of a key check runs only after a key has failed.
+        let is_key_check = plan.name() == "KeyCheckExec";
+        self.has_key_check |= is_key_check;
+        let running = if is_key_check { 1 } else { usize::MAX };
+        plan.children().into_iter().take(running).for_each(|child| self.note(child));
+    }
+}
+
+/// Whether a filter or a join has such an argument among its ANDs, ORs and NOTs.
+fn has_condition(plan: &LogicalPlan, is_wanted: fn(&Expr) -> bool) -> bool {
+    fn has(expr: &Expr, is_wanted: fn(&Expr) -> bool) -> bool {
+        match expr {
+            Expr::Not(inner) | Expr::IsNotFalse(inner) => has(inner, is_wanted),
+            Expr::BinaryExpr(e) if matches!(e.op, Operator::And | Operator::Or) => {
+                has(&e.left, is_wanted) || has(&e.right, is_wanted)
+            }
+            leaf => is_wanted(leaf),
+        }
+    }
+    let stop_if_found = |node: &LogicalPlan| {
+        let is_found = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_))
+            && node.expressions().iter().any(|expr| has(expr, is_wanted));
+        Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    matches!(plan.apply_with_subqueries(stop_if_found), Ok(TreeNodeRecursion::Stop))
+}
+
+// The exceptions in `docs/contract.md`.
+
+fn is_correlated_not_in(leaf: &Expr) -> bool {
+    matches!(leaf, Expr::InSubquery(test) if test.negated && !test.subquery.outer_ref_columns.is_empty())
+}
+
+fn is_prefilter_of_a_key(leaf: &Expr) -> bool {
+    let is_equality = |body: &Expr| matches!(body, Expr::BinaryExpr(e) if e.op == Operator::Eq && e.left.any_column_refs() && e.right.any_column_refs());
+    matches!(leaf, Expr::HigherOrderFunction(call) if call.name() == "short_circuit_maybe"
+        && matches!(&call.args[..], [Expr::Lambda(lambda)] if is_equality(&lambda.body)))
+}
+
+fn is_conditional(leaf: &Expr) -> bool {
+    matches!(leaf, Expr::Case(_))
+        || matches!(leaf, Expr::ScalarFunction(call) if call.func.short_circuits())
+}
+
+/// One is a user's function, and the other can panic.
+fn has_no_prefilter(condition: &Expr) -> bool {
+    let is_call = |node: &Expr| {
+        Ok(
+            matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "quotient" | "array_length")),
+        )
+    };
+    condition.exists(is_call).unwrap_or_default()
+}
+
+fn files_of(plan: &Plan) -> Option<&FileScanConfig> {
+    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+fn names(expr: &Expr) -> Vec<String> {
+    expr.column_refs().into_iter().map(|column| column.name.clone()).collect()
+}

@@ -1,0 +1,78 @@
+//! The verifier, against rules that nobody supervises.
+
+use std::sync::{Arc, Mutex};
+
+use datafusion_short_circuit::{SessionStateBuilderExt, verify_guards};
+use short_circuit_sqllogictests::Session;
+
+use crate::assert_has;
+use crate::datafusion::common::Result;
+use crate::datafusion::common::tree_node::Transformed;
+use crate::datafusion::execution::SessionStateBuilder;
+use crate::datafusion::logical_expr::LogicalPlan;
+use crate::datafusion::optimizer::push_down_filter::PushDownFilter;
+use crate::datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+
+const ACROSS_A_JOIN: &str =
+    "SELECT * FROM a JOIN (SELECT * FROM b WHERE y > 0) b ON a.k = b.k WHERE 10 / a.x > 1";
+
+/// Filter pushdown, wrapped so that it walks the plan by itself.
+#[derive(Debug)]
+struct Wrapped;
+
+impl OptimizerRule for Wrapped {
+    fn name(&self) -> &str {
+        "push_down_filter"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        plan.transform_down_with_subqueries(|node| PushDownFilter::new().rewrite(node, config))
+    }
+}
+
+async fn escapes(builder: SessionStateBuilder, sql: &str) -> String {
+    let session = Session::of(builder.with_default_features().build().into());
+    // Nothing here would fail, whatever the plan.
+    session.run("CREATE TABLE a(k INT, x INT) AS VALUES (1, 1);\nCREATE TABLE b(k INT, y INT) AS VALUES (1, 1)").await;
+    verify_guards(session.ctx.sql(sql).await.unwrap()).await.unwrap().join("\n")
+}
+
+#[tokio::test]
+async fn stock_rules_let_risks_escape_and_supervised_ones_do_not() {
+    for (sql, plan) in
+        [(ACROSS_A_JOIN, "logical"), ("SELECT * FROM a WHERE k > 0 AND 10 / x > 1", "physical")]
+    {
+        assert_has(
+            &escapes(SessionStateBuilder::new(), sql).await,
+            &format!("in the {plan} plan, "),
+        );
+        assert_eq!(escapes(SessionStateBuilder::new().with_short_circuit(), sql).await, "");
+    }
+}
+
+#[tokio::test]
+async fn a_rule_that_cannot_be_supervised_is_warned_of_and_caught() {
+    struct Warnings(Mutex<String>);
+    impl log::Log for Warnings {
+        fn enabled(&self, _: &log::Metadata) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record) {
+            *self.0.lock().unwrap() += &record.args().to_string();
+        }
+        fn flush(&self) {}
+    }
+    static WARNINGS: Warnings = Warnings(Mutex::new(String::new()));
+    log::set_logger(&WARNINGS).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+
+    let builder = SessionStateBuilder::new()
+        .with_optimizer_rules(vec![Arc::new(Wrapped)])
+        .with_short_circuit();
+    assert_has(&WARNINGS.0.lock().unwrap(), "`push_down_filter` has the apply order None");
+    assert_has(&escapes(builder, ACROSS_A_JOIN).await, "runs ahead of its guard on");
+}

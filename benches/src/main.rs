@@ -6,6 +6,7 @@ extern crate datafusion_56 as datafusion;
 mod engine;
 mod floor;
 mod growth;
+mod guards;
 mod json;
 mod pitfalls;
 mod race;
@@ -86,6 +87,8 @@ enum Command {
     RunOne(growth::Run),
     /// Queries on which one of our techniques could lose to stock
     Pitfalls,
+    /// What guards cost in planning, in plans and on dirty data
+    Guards,
     /// Each NAME.sql in a folder, over its NAME.parquet tables, in memory and from the files
     Suite {
         /// Without it, a generated rule set
@@ -124,6 +127,7 @@ async fn run(Args { command, options }: Args) -> Result<()> {
         Some(Command::Growth) => growth::run(&options).await,
         Some(Command::RunOne(run)) => run.here().await,
         Some(Command::Pitfalls) => pitfalls::run(&options).await,
+        Some(Command::Guards) => guards::run(&options).await,
         Some(Command::Suite { folder }) => suite::run(&options, folder).await,
         Some(Command::Generate { folder }) => suite::generate(&folder),
         Some(Command::Serve { export, suite }) => {

@@ -80,6 +80,7 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     let row_groups = ours.row_groups.zip(stock.row_groups);
     let is_whole = stock.scans == ours.scans;
     let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
+    let is_pruned_alike = !has_verdict && !has_condition(plan, is_conditional);
     let has_filters_alike = is_whole && !ours.has_key_check && !has_condition(plan, is_conditional);
     let losses = [
         (
@@ -91,9 +92,9 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
             has_filters_alike && !unfiltered.is_empty(),
             format!("no condition pushed down on {unfiltered:?}"),
         ),
-        (!has_verdict && ours.files > stock.files, "more files".to_owned()),
+        (is_pruned_alike && ours.files > stock.files, "more files".to_owned()),
         (
-            !has_verdict && row_groups.is_some_and(|(ours, stock)| ours > stock),
+            is_pruned_alike && row_groups.is_some_and(|(ours, stock)| ours > stock),
             "more row groups".to_owned(),
         ),
     ];

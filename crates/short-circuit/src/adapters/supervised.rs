@@ -26,7 +26,7 @@ enum Concern {
     CommonSubexpressions,
 }
 
-/// Each rule's name and stock apply order, and what it must be kept from.
+/// Each logical rule's name and stock apply order, and what it must be kept from.
 const RULES: [(&str, Option<ApplyOrder>, Concern); 5] = [
     ("simplify_expressions", Some(ApplyOrder::BottomUp), Concern::Simplifier),
     ("extract_equijoin_predicate", Some(ApplyOrder::BottomUp), Concern::JoinKeys),

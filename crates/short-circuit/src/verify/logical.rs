@@ -47,8 +47,9 @@ impl Walk<'_> {
     fn flow<'p>(&mut self, plan: &'p LogicalPlan, mut alias: Option<&'p TableReference>) -> Flow {
         match plan {
             LogicalPlan::TableScan(scan) => return self.scan(scan, alias),
-            LogicalPlan::SubqueryAlias(node) if !node.alias.table().starts_with("__") => {
-                alias = Some(&node.alias)
+            // DataFusion gives a name like that to what was a subquery.
+            LogicalPlan::SubqueryAlias(node) => {
+                alias = Some(&node.alias).filter(|alias| !alias.table().starts_with("__"));
             }
             _ => {}
         }
@@ -70,8 +71,15 @@ impl Walk<'_> {
         let mut flow = Flow { columns: Vec::new(), guards: all_guards().collect() };
         let exprs = plan.expressions();
         let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+        let keys = match plan {
+            LogicalPlan::Join(join) if self.reading == Reading::AsWritten => 2 * join.on.len(),
+            _ => 0,
+        };
+        for key in &exprs[..keys] {
+            self.add(key, false, &[], &schema);
+        }
         for expr in &exprs {
-            self.add(expr, is_condition, &flow.guards, &schema, alias);
+            self.add(expr, is_condition, &flow.guards, &schema);
         }
         self.pass(plan, &exprs, &inputs, &mut flow);
 
@@ -153,16 +161,9 @@ impl Walk<'_> {
         }
     }
 
-    fn add(
-        &mut self,
-        expr: &Expr,
-        is_condition: bool,
-        guards: &[Origins],
-        schema: &DFSchemaRef,
-        alias: Option<&TableReference>,
-    ) {
+    fn add(&mut self, expr: &Expr, is_condition: bool, guards: &[Origins], schema: &DFSchemaRef) {
         let _infallible = expr.apply(|node| {
-            subquery_of(node).map(|subquery| self.flow(&subquery.subquery, alias));
+            subquery_of(node).map(|subquery| self.flow(&subquery.subquery, None));
             Ok(TreeNodeRecursion::Continue)
         });
         let mut risks = std::mem::take(&mut self.risks);

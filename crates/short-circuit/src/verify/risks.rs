@@ -92,10 +92,16 @@ impl Risks {
 
     pub(super) fn escapes_from(&self, written: &Self) -> Vec<String> {
         let escape = |risk: &Risk| {
-            let originals = written
-                .risks
-                .iter()
-                .filter(|original| risk.reads.iter().all(|read| has(&original.reads, read)));
+            // A physical plan's columns are told by name, so there it takes the very same ones.
+            let is_physical = risk.reads.iter().any(|read| read.table.is_none());
+            let is_within = |some: &Origins, all: &Origins| some.iter().all(|read| has(all, read));
+            let originals =
+                written.risks.iter().filter(|original| is_within(&risk.reads, &original.reads));
+            if is_physical
+                && !originals.clone().any(|original| is_within(&original.reads, &risk.reads))
+            {
+                return None;
+            }
             // A guard that is tested nowhere was found needless, or went into a table.
             let is_lost = |guard: &&Origins| {
                 guard.iter().any(|origin| has(&self.tested, origin))
@@ -107,8 +113,6 @@ impl Risks {
                 Some(guard) => {
                     format!("{} runs ahead of its guard on {}", risk.text, listed(guard))
                 }
-                // A physical plan's columns are told by name, so it may seem to read more than it does.
-                None if risk.reads.iter().any(|read| read.table.is_none()) => return None,
                 None => format!(
                     "{} can fail on {}, where nothing written can",
                     risk.text,

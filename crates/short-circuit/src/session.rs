@@ -10,7 +10,7 @@ use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use crate::adapters::{Checkpointed, Finish, LeafCalls, Supervised};
 use crate::exec::{CompileFilters, CompileOperators};
-use crate::functions::{Carrier, Conditional, Marker};
+use crate::functions::{Carrier, Conditional, Marker, Try};
 use crate::guard::Guard;
 use crate::reorder::Balance;
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
@@ -127,9 +127,12 @@ fn add_rules(builder: &mut SessionStateBuilder) {
 }
 
 fn add_functions(builder: &mut SessionStateBuilder) {
-    // Of two functions with one name the later is registered, so the user's own `if` stays.
-    let ours =
-        Conditional::functions().map(Arc::new).into_iter().chain(Marker::ALL.map(Marker::function));
+    // Of two functions with one name the later is registered, so the user's own `if` or `try` stays.
+    let ours = Conditional::functions()
+        .into_iter()
+        .chain(Try::functions())
+        .map(Arc::new)
+        .chain(Marker::ALL.map(Marker::function));
     builder.scalar_functions().get_or_insert_default().splice(0..0, ours);
     builder
         .higher_order_functions()

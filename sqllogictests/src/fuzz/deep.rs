@@ -35,7 +35,13 @@ impl Twins {
     pub fn random(rng: &mut Rng) -> Self {
         let seed = rng.u64(..);
         let [risky, total] = [false, true].map(|is_total| {
-            let mut writer = Writer { rng: Rng::with_seed(seed), is_total, aliases: 0, scans: 0 };
+            let mut writer = Writer {
+                rng: Rng::with_seed(seed),
+                is_total,
+                is_shuffling: false,
+                aliases: 0,
+                scans: 0,
+            };
             let depth = writer.rng.u8(1..4);
             writer.query(depth).sql
         });
@@ -63,6 +69,7 @@ type Scope = Vec<Column>;
 struct Writer {
     rng: Rng,
     is_total: bool,
+    is_shuffling: bool,
     aliases: usize,
     scans: usize,
 }
@@ -81,7 +88,16 @@ impl Writer {
             7 => self.window(depth),
             _ => {
                 let mut scope = Scope::new();
-                let from = self.table(depth, &mut scope);
+                let mut from = self.table(depth, &mut scope);
+                // The join is the only guard.
+                if self.rng.u8(..4) == 0 {
+                    let (ids, column) = (self.stored_table(), &mut scope[self.rng.usize(..2)]);
+                    from += &format!(
+                        " JOIN (SELECT id + 1 AS key FROM {ids}) ids ON key = {}",
+                        column.name
+                    );
+                    column.is_guarded = true;
+                }
                 self.select(&from, scope)
             }
         }
@@ -242,12 +258,31 @@ impl Writer {
     fn clause(&mut self, keyword: &str, scope: &mut Scope) -> String {
         match self.rng.u8(..4) {
             0 => String::new(),
-            _ => format!(" {keyword} {}", self.conjuncts(scope, 1, true)),
+            1 => format!(" {keyword} {}", self.conjuncts(scope, 1, true)),
+            _ => format!(" {keyword} {}", self.shuffled(scope)),
         }
+    }
+
+    /// The conjuncts of a WHERE in any order. No guard can fail, so each still guards.
+    fn shuffled(&mut self, scope: &mut Scope) -> String {
+        let was_shuffling = std::mem::replace(&mut self.is_shuffling, true);
+        let mut conjuncts = self.conjunct_list(scope, 1, true);
+        self.is_shuffling = was_shuffling;
+        self.rng.shuffle(&mut conjuncts);
+        conjuncts.join(" AND ")
     }
 
     /// An AND, which leaves `scope` with what it has guarded.
     fn conjuncts(&mut self, scope: &mut Scope, depth: u8, with_subqueries: bool) -> String {
+        self.conjunct_list(scope, depth, with_subqueries).join(" AND ")
+    }
+
+    fn conjunct_list(
+        &mut self,
+        scope: &mut Scope,
+        depth: u8,
+        with_subqueries: bool,
+    ) -> Vec<String> {
         let conjuncts = (0..self.rng.u8(1..4)).map(|position| match self.rng.u8(..9) {
             choice if choice < 2 || (choice < 6 && position == 0) => {
                 self.guard(scope, with_subqueries)
@@ -263,17 +298,26 @@ impl Writer {
                 format!("({name} = 0 OR {})", self.conjuncts(&mut scope, 0, false))
             }
             _ => {
-                let operator = self.pick(&["<", ">=", ">=", "<>", "<>", "="]);
+                // It could be a key, which a later guard on both its tables does not protect.
+                let last = if self.is_shuffling { "<" } else { "=" };
+                let operator = self.pick(&["<", ">=", ">=", "<>", "<>", last]);
                 format!("{} {operator} {}", self.term(scope), self.value(scope, depth))
             }
         });
-        conjuncts.collect::<Vec<_>>().join(" AND ")
+        conjuncts.collect()
     }
 
     fn subquery(&mut self, scope: &Scope) -> String {
         let (term, table) = (self.term(scope), self.stored_table());
         let (not, operator) = (self.pick(&["", "", "NOT "]), self.pick(&["=", "=", "<"]));
-        match self.rng.u8(..4) {
+        // No inner row with the key of an outer one that gets this far has a zero there.
+        let (key, inner) = (self.number(scope).name, self.division("12", "e.a"));
+        let correlated = format!("FROM {table} e WHERE e.a = {key}");
+        match self.rng.u8(..9) {
+            4 => format!("({key} = 0 OR (SELECT sum({inner}) {correlated}) > 5)"),
+            5 => format!("({key} = 0 OR {not}EXISTS (SELECT 1 {correlated} AND {inner} > 3))"),
+            6 => format!("({key} <> 0 AND 4 IN (SELECT {inner} {correlated}))"),
+            7 => format!("{term} < {} (SELECT id FROM {table})", self.pick(&["ANY", "ALL"])),
             0 => format!("{not}EXISTS (SELECT 1 FROM {table} e WHERE e.id {operator} {term})"),
             1 => format!("(SELECT min(e.id) FROM {table} e WHERE e.a = {term}) < 5"),
             _ => format!("{term} {not}IN (SELECT id FROM {table})"),
@@ -321,6 +365,10 @@ impl Writer {
     /// A number from the columns: as a rule one that would fail without its guard.
     fn term(&mut self, scope: &[Column]) -> String {
         let guarded: Vec<&Column> = scope.iter().filter(|column| column.is_guarded).collect();
+        // An aggregate's name is no column.
+        if self.rng.u8(..12) == 0 && scope.iter().all(|column| !column.name.contains('(')) {
+            return self.tried(scope);
+        }
         if guarded.is_empty() || self.rng.u8(..5) == 0 {
             return self.number(scope).name;
         }
@@ -334,6 +382,25 @@ impl Writer {
             (false, 1) => format!("({dividend} % {divisor})"),
             (false, _) => format!("({dividend} / {divisor})"),
         }
+    }
+
+    fn division(&self, dividend: &str, divisor: &str) -> String {
+        match self.is_total {
+            true => format!("({dividend} / nullif({divisor}, 0))"),
+            false => format!("({dividend} / {divisor})"),
+        }
+    }
+
+    /// A number that can fail, and has no guard but `try`.
+    fn tried(&mut self, scope: &[Column]) -> String {
+        let (number, string) = (self.number(scope).name, self.string(scope).name);
+        let cast = if self.is_total { "TRY_CAST" } else { "CAST" };
+        let value = match self.rng.u8(..3) {
+            0 => self.division("12", &number),
+            1 => format!("abs({cast}({string} AS BIGINT))"),
+            _ => self.division(&format!("{cast}({string} AS BIGINT)"), &number),
+        };
+        if self.is_total { value } else { format!("try({value})") }
     }
 
     fn number(&mut self, scope: &[Column]) -> Column {

@@ -25,7 +25,7 @@ pub struct Row {
 /// How to read a query.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reading {
-    /// As written, and with no key equality as a guard. If this succeeds, so must we.
+    /// As written, after the conditions that cannot fail. If this succeeds, so must we.
     Strict,
     /// Any deciding argument saves a row. If this fails, so must we. It also gives the rows.
     Lenient,
@@ -86,20 +86,38 @@ impl Expr {
         self.evaluate(scope, false)
     }
 
-    /// Whether it reads `t`, and whether it reads `u`.
-    pub fn tables(&self) -> [bool; 2] {
-        let parts: Vec<&Self> = match self {
-            Self::Column(table, _) | Self::Parse(table, _) | Self::IsNumber(table, ..) => {
-                return [*table == 0, *table == 1];
+    fn parts(&self) -> Vec<&Self> {
+        match self {
+            Self::Column(..) | Self::Parse(..) | Self::IsNumber(..) | Self::Literal(_) => {
+                Vec::new()
             }
-            Self::Exists(_) => return [true, false],
-            Self::Literal(_) => Vec::new(),
             Self::Binary(left, _, right) | Self::Quotient(left, right) => vec![left, right],
-            Self::IsNull(inner) | Self::Not(inner) | Self::In(inner, _) => vec![inner],
+            Self::IsNull(inner) | Self::Not(inner) | Self::In(inner, _) | Self::Exists(inner) => {
+                vec![inner]
+            }
             Self::And(parts) | Self::Or(parts) | Self::Coalesce(parts) => parts.iter().collect(),
             Self::If(parts, _) => parts.iter().collect(),
-        };
-        parts.into_iter().map(Self::tables).fold([false; 2], |a, b| [a[0] || b[0], a[1] || b[1]])
+        }
+    }
+
+    /// Whether it reads `t`, and whether it reads `u`.
+    pub fn tables(&self) -> [bool; 2] {
+        match self {
+            Self::Column(table, _) | Self::Parse(table, _) | Self::IsNumber(table, ..) => {
+                [*table == 0, *table == 1]
+            }
+            Self::Exists(_) => [true, false],
+            _ => self
+                .parts()
+                .into_iter()
+                .map(Self::tables)
+                .fold([false; 2], |a, b| [a[0] || b[0], a[1] || b[1]]),
+        }
+    }
+
+    pub fn can_fail(&self) -> bool {
+        matches!(self, Self::Binary(_, "/" | "%", _) | Self::Quotient(..) | Self::Parse(..))
+            || self.parts().into_iter().any(Self::can_fail)
     }
 
     fn evaluate(&self, scope: Scope, is_truth: bool) -> Outcome {

@@ -32,6 +32,9 @@ impl Query {
         let depth = rng.u8(1..3);
         let mut generator = Generator { rng, tables: if shape < 4 { &[0, 1] } else { &[0] } };
         let mut conjuncts = generator.arguments(depth, false);
+        if generator.rng.u8(..3) == 0 {
+            generator.rng.shuffle(&mut conjuncts);
+        }
         let split = generator.rng.usize(..=conjuncts.len());
         match shape {
             0..4 => {
@@ -113,8 +116,9 @@ impl Query {
     /// The limits on keys that can fail which this query runs into.
     pub fn key_limits(&self, t: &[Row], u: &[Row]) -> Limits {
         let condition = match self {
-            Self::Join { conjuncts, filter_on_u, .. } => {
-                Some(Expr::And(filter_on_u.iter().chain(conjuncts).cloned().collect()))
+            Self::Join { conjuncts, filter_on_u, has_key, .. } => {
+                let all = filter_on_u.iter().chain(conjuncts).cloned();
+                Some(Expr::And(has_key.then(key).into_iter().chain(all).collect()))
             }
             Self::Select { conjuncts, .. } => {
                 conjuncts.iter().find_map(|conjunct| match conjunct {
@@ -132,8 +136,12 @@ impl Query {
         let scopes = t.iter().map(|&t| scope(t, Row::default()));
         let mut rows = Vec::new();
         match self {
-            Self::Select { conjuncts, output, .. } => {
-                let filter = Expr::And(conjuncts.clone());
+            Self::Select { conjuncts, split, output, .. } => {
+                let (inner, outer) = conjuncts.split_at(*split);
+                let filter = match reading {
+                    Reading::Strict => Expr::And(vec![safe_first(inner), safe_first(outer)]),
+                    _ => Expr::And(conjuncts.clone()),
+                };
                 for scope in scopes {
                     if filter.holds(scope)? {
                         rows.push(vec![scope.rows[0].id, output.value(scope)?]);
@@ -154,13 +162,25 @@ impl Query {
             }
             Self::Join { conjuncts, split, is_left, has_key, filter_on_u } => {
                 let (on, after) = conjuncts.split_at(*split);
-                let (on, after) = (Expr::And(on.to_vec()), Expr::And(after.to_vec()));
+                let (on, after) = match reading {
+                    Reading::Strict if !is_left => (safe_first(conjuncts), safe_first(&[])),
+                    Reading::Strict => (safe_first(on), safe_first(after)),
+                    _ => (Expr::And(on.to_vec()), Expr::And(after.to_vec())),
+                };
                 let filter = Expr::And(filter_on_u.iter().cloned().collect());
                 let whole = Expr::And(vec![filter.clone(), on.clone(), after.clone()]);
                 if reading == Reading::Strict {
                     u.iter().try_for_each(|&u| filter.holds(scope(Row::default(), u)).map(drop))?;
-                    let conditions = Conditions::of(&whole);
-                    pairs(t, u).try_for_each(|pair| conditions.raise(pair))?;
+                    let on = Expr::And(
+                        has_key.then(key).into_iter().chain([filter.clone(), on.clone()]).collect(),
+                    );
+                    let conditions = Conditions::of(&on);
+                    for pair in pairs(t, u) {
+                        conditions.raise(pair)?;
+                        if conditions.are_reached(pair) && on.holds(pair) == Ok(true) {
+                            Conditions::of(&after).raise(pair)?;
+                        }
+                    }
                 }
                 for &t in t {
                     let mut has_partner = Ok(false);
@@ -190,6 +210,18 @@ impl Query {
         }
         Ok(rows)
     }
+}
+
+fn key() -> Expr {
+    Expr::Binary(Box::new(Expr::Column(0, "a")), "=", Box::new(Expr::Column(1, "b")))
+}
+
+/// The conditions of one query, in the order in which they guard each other.
+fn safe_first(conjuncts: &[Expr]) -> Expr {
+    let all = Expr::And(conjuncts.to_vec());
+    let mut conditions: Vec<Expr> = Conditions::of(&all).0.into_iter().cloned().collect();
+    conditions.sort_by_key(Expr::can_fail);
+    Expr::And(conditions)
 }
 
 fn pairs<'a>(t: &'a [Row], u: &'a [Row]) -> impl Iterator<Item = Scope<'a>> {

@@ -14,6 +14,7 @@ mod registration;
 mod rule_sets;
 mod sharing;
 mod size;
+mod tries;
 mod verifier;
 
 use short_circuit_sqllogictests::{Session, datafusion};

@@ -331,7 +331,14 @@ async fn a_cheap_condition_overtakes_only_if_its_column_is_narrow() {
     let plan = session.explain(sql).await;
     let (_, stages) = plan.split_once(", predicate=").unwrap();
     assert!(
-        ["tag@", "1000 / x", "body@"].map(|part| stages.find(part).unwrap()).is_sorted(),
+        ["tag@", "1000 / x", "body"].map(|part| stages.find(part).unwrap()).is_sorted(),
         "{plan}"
     );
+}
+
+#[tokio::test]
+async fn a_try_cast_that_is_kept_still_prunes() {
+    let session = with_parquet(false).await;
+    let plan = session.analyze("SELECT id FROM p WHERE TRY_CAST(id AS INT) < 50").await;
+    assert_has(&plan, "row_groups_pruned_statistics=10 total → 1 matched");
 }

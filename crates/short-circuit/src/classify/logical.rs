@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion_expr::utils::split_conjunction;
+use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{Expr, LogicalPlan, Subquery};
 use recursive::recursive;
 
@@ -113,26 +113,35 @@ impl Classifier<'_> {
             Expr::HigherOrderFunction(call) => {
                 self.with_hints(call.func.name(), call.func.signature().volatility, None)
             }
-            Expr::ScalarSubquery(subquery) => self.subquery(subquery),
-            Expr::Exists(e) => self.subquery(&e.subquery),
-            Expr::InSubquery(e) => self.subquery(&e.subquery),
-            Expr::SetComparison(e) => self.subquery(&e.subquery),
+            Expr::ScalarSubquery(subquery) => self.correlated(subquery),
+            Expr::Exists(e) => self.correlated(&e.subquery),
+            Expr::InSubquery(e) => self.correlated(&e.subquery),
+            Expr::SetComparison(e) => self.correlated(&e.subquery),
             _ => Traits::EXPENSIVE.failing_if(true),
         }
     }
 
-    /// Only the conditions that read the outer row depend on the outer query's guards.
-    fn subquery(self, subquery: &Subquery) -> Traits {
-        let fails_on_outer_row = |plan: &LogicalPlan| {
-            let LogicalPlan::Filter(filter) = plan else { return Ok(false) };
-            Ok(split_conjunction(&filter.predicate).into_iter().any(|conjunct| {
-                conjunct.contains_outer()
-                    && !self.logical(conjunct, filter.input.schema()).is_safe()
-            }))
-        };
-        let is_correlated = !subquery.outer_ref_columns.is_empty();
-        Traits::CHEAP.failing_if(
-            is_correlated && subquery.subquery.exists(fails_on_outer_row).unwrap_or(true),
-        )
+    fn correlated(self, subquery: &Subquery) -> Traits {
+        match subquery.outer_ref_columns.is_empty() {
+            true => Traits::CHEAP,
+            false => self.subquery(&subquery.subquery),
+        }
+    }
+
+    /// Only what runs on correlated rows depends on the outer query's guards.
+    pub(crate) fn subquery(self, plan: &LogicalPlan) -> Traits {
+        Traits::CHEAP.failing_if(self.correlation(plan) == Some(true))
+    }
+
+    /// If `plan` reads the outer row, whether something risky runs at that point or after it.
+    #[recursive]
+    fn correlation(self, plan: &LogicalPlan) -> Option<bool> {
+        let inputs = plan.inputs();
+        let below = inputs.iter().filter_map(|input| self.correlation(input)).max();
+        if below == Some(true) || (below.is_none() && !plan.contains_outer_reference()) {
+            return below;
+        }
+        let schema = merge_schema(&inputs);
+        Some(plan.expressions().iter().any(|expr| !self.logical(expr, &schema).is_safe()))
     }
 }

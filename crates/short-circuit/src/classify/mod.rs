@@ -16,6 +16,7 @@ use datafusion::config::ConfigOptions;
 use crate::config::ShortCircuitOptions;
 
 pub(crate) use functions::is_built_in;
+pub(crate) use operators::is_total_cast;
 pub(crate) use panics::harmless_times;
 
 /// Classifies expressions under a session's hints.

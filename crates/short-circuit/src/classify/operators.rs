@@ -93,9 +93,9 @@ pub(super) fn comparison(left: &dyn Operand, right: &dyn Operand) -> Traits {
 }
 
 pub(super) fn cast(operand: &dyn Operand, to: &DataType) -> Traits {
-    // A literal's cast is folded, or fails, while planning.
-    if operand.literal().is_some() {
-        return Traits::CHEAP;
+    if let Some(literal) = operand.literal() {
+        return Traits::CHEAP
+            .failing_if(!is_total_cast(&literal.data_type(), to) && literal.cast_to(to).is_err());
     }
     let Some(from) = operand.data_type() else {
         return Traits::EXPENSIVE.failing_if(true);
@@ -149,12 +149,16 @@ fn is_total_arithmetic(left: &dyn Operand, op: Operator, right: &dyn Operand) ->
 }
 
 /// Whether every value of `from` has a value in `to`.
-fn is_total_cast(from: &DataType, to: &DataType) -> bool {
+pub(crate) fn is_total_cast(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     match (from, to) {
         _ if from == to => true,
         (Null, _) => true,
         (Dictionary(_, values), _) => is_total_cast(values, to),
+        (List(from), List(to) | LargeList(to)) | (LargeList(from), LargeList(to)) => {
+            (to.is_nullable() || !from.is_nullable())
+                && is_total_cast(from.data_type(), to.data_type())
+        }
         // Narrow keys can run out.
         (_, Dictionary(keys, values)) => {
             keys.primitive_width() >= Some(4) && is_total_cast(from, values)

@@ -10,8 +10,10 @@ use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{Column, LambdaVariable};
 use recursive::recursive;
 
+use super::Compiler;
 use super::graph::{Form, Graph, Id, StringTest};
 use super::survey::Survey;
+use super::tolerant::is_tolerant;
 use crate::eval::{
     Budget, Formula, Output, Pass, Pattern, PatternSet, Program, Slot, Source, Value,
 };
@@ -229,7 +231,12 @@ impl<'g> Builder<'g> {
         let only_compares = sources().any(|source| matches!(source, Source::Shared { .. }))
             && !sources().any(|source| matches!(source, Source::Step(_)))
             && self.graph.compiler.classifier().physical(&expr, &schema).is_trivial();
-        Ok(Formula { expr, schema, slots, is_expensive, only_compares })
+        let compiler = Compiler { schema: &schema, ..self.graph.compiler };
+        let expr = expr.transform_down(|node| match is_tolerant(&node) {
+            true => compiler.tolerant(node).map(Transformed::yes),
+            false => Ok(Transformed::no(node)),
+        });
+        Ok(Formula { expr: expr.data()?, schema, slots, is_expensive, only_compares })
     }
 
     pub(super) fn slot(&mut self, id: Id) -> Result<usize> {

@@ -149,10 +149,10 @@ impl Compiler<'_> {
                 (Some(Carrier::Prefilter), Some(body)) => {
                     skip(Arc::new(PrefilterExpr(self.compile(&body, Context::Truth)?)) as _, true)
                 }
-                (Some(carrier @ (Carrier::OrNull | Carrier::Verdict)), Some(body)) => {
-                    let context =
-                        if carrier == Carrier::Verdict { Context::Truth } else { Context::Value };
-                    let body = LambdaExpr::try_new(Vec::new(), self.compile(&body, context)?)?;
+                (Some(carrier), _) if carrier.tolerance().is_some() => skip(node, false),
+                (Some(Carrier::Verdict), Some(body)) => {
+                    let body =
+                        LambdaExpr::try_new(Vec::new(), self.compile(&body, Context::Truth)?)?;
                     skip(node.with_new_children(vec![Arc::new(body)])?, true)
                 }
                 _ => {

@@ -3,6 +3,7 @@
 use datafusion::common::HashMap;
 
 use super::graph::{Form, Graph, Id, Reads, StringTest};
+use super::tolerant::is_tolerant;
 use crate::eval::{COMPARISONS_PER_PASS, Pattern};
 use crate::tree::Tree;
 
@@ -114,6 +115,7 @@ impl<'g> Survey<'g> {
                 || !test.patterns.iter().all(Pattern::is_plain)
         };
         self.is_shared(id)
+            || (matches!(node.form, Form::Call(_)) && is_tolerant(&node.expr))
             || self.test(id).is_some_and(gains_as_a_test)
             || (matches!(node.form, Form::Junction(_))
                 && self.graph.compiler.is_worth_a_junction(node.traits))

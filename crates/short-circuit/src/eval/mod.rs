@@ -9,6 +9,7 @@
 
 mod answer;
 mod argument;
+mod bisect;
 mod deposit;
 mod dictionary;
 mod explain;
@@ -25,6 +26,8 @@ mod probe;
 mod program;
 mod rows;
 mod rule;
+mod tolerance;
+pub(crate) mod tolerant;
 mod value;
 
 pub(crate) use answer::Answer;
@@ -36,8 +39,9 @@ use frame::Frame;
 pub(crate) use junction::Junction;
 pub(crate) use pattern::{Budget, COMPARISONS_PER_PASS, Case, Pattern, PatternSet, Place};
 pub(crate) use pieces::{Gather, first_not_null};
-pub(crate) use prefilter::{PrefilterExpr, null_on_error, prefilter, verdict};
+pub(crate) use prefilter::{PrefilterExpr, prefilter, verdict};
 pub(crate) use program::{Output, Pass, Program, Slot, Source};
 pub(crate) use rows::Rows;
 pub(crate) use rule::{Rule, Test};
+pub(crate) use tolerance::{Tolerance, attempt_fields};
 pub(crate) use value::Value;

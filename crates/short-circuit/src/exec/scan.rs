@@ -24,6 +24,7 @@ use crate::compile::spellings::PatternMatch;
 use crate::config::Reorder;
 use crate::eval::PrefilterExpr;
 use crate::functions::Carrier;
+use crate::learn::{Barrier, Traits};
 use crate::rewrite::physical::contains;
 use crate::tree::{Context, Kind, Tree};
 
@@ -104,8 +105,13 @@ fn stages(
                 .is_some_and(|found| found.patterns[0].is_plain() && found.subject.is::<Column>()))
     };
     let heavy_end = conjuncts.iter().rposition(|conjunct| !is_light(conjunct)).map(|last| last + 1);
+    // Waiting for a wide guard takes a prefilter, which not everything can have.
+    let traits: Traits = conjuncts.iter().map(|conjunct| compiler.traits(conjunct)).collect();
+    let may_wait = traits.is_safe() || (traits.barrier == Barrier::None && !traits.user_defined);
     let wide: Vec<_> = conjuncts
-        .extract_if(heavy_end.unwrap_or(conjuncts.len()).., |c| reads_wide_column(c, compiler))
+        .extract_if(heavy_end.unwrap_or(conjuncts.len()).., |c| {
+            may_wait && reads_wide_column(c, compiler)
+        })
         .collect();
     let may_overtake = compiler.classifier().options.reorder != Reorder::Off;
     let (mut light, mut last) = (Vec::new(), Vec::new());
@@ -114,13 +120,13 @@ fn stages(
         let traits = compiler.traits(conjunct);
         !traits.is_safe() || traits.user_defined
     };
-    let guards_end = conjuncts.iter().rposition(needs_guards).unwrap_or(0);
+    let has_guards = conjuncts.iter().any(needs_guards);
     for (position, conjunct) in conjuncts.into_iter().enumerate() {
         let has_own_stage = is_light(&conjunct) && (may_overtake || light.len() == position);
         if has_own_stage {
             light.push(conjunct.clone());
         }
-        if !has_own_stage || position < guards_end {
+        if !has_own_stage || has_guards {
             last.push(conjunct);
         }
     }
@@ -130,12 +136,16 @@ fn stages(
 
     let mut stages: Vec<PhysicalExprRef> =
         light.into_iter().map(|stage| stage.into_plain()).collect();
-    if !last.is_empty() {
-        stages.push(
-            Compiler { statistics: None, ..compiler }.node(Tree::Junction(Kind::Where, last))?,
-        );
+    let node = |conjuncts| {
+        Compiler { statistics: None, ..compiler }.node(Tree::Junction(Kind::Where, conjuncts))
+    };
+    if traits.can_fail && !wide.is_empty() {
+        stages.push(Arc::new(PrefilterExpr(node(last.clone())?)));
+        stages.push(node([wide, last].concat())?);
+    } else {
+        stages.extend((!last.is_empty()).then(|| node(last)).transpose()?);
+        stages.extend(wide.into_iter().map(|stage| stage.into_plain()));
     }
-    stages.extend(wide.into_iter().map(|stage| stage.into_plain()));
     Ok(stages)
 }
 

@@ -18,6 +18,7 @@ use datafusion_expr::{
 use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef};
 
 use super::in_order;
+use crate::eval::{Tolerance, attempt_fields};
 use crate::tree::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,11 +36,23 @@ pub(crate) enum Carrier {
     Coalesce,
     /// Whether a condition is true, or NULL on rows that it may fail on.
     Verdict,
+    /// Like `OrNull`, but it hides only the errors that a row can cause.
+    Try,
+    /// The same as a struct: the `value`, and the message of its `error`.
+    Attempt,
 }
 
 impl Carrier {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Junction, Self::Held, Self::Prefilter, Self::OrNull, Self::Coalesce, Self::Verdict];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Junction,
+        Self::Held,
+        Self::Prefilter,
+        Self::OrNull,
+        Self::Coalesce,
+        Self::Verdict,
+        Self::Try,
+        Self::Attempt,
+    ];
 
     pub(crate) fn of(expr: &Expr) -> Option<Self> {
         let Expr::HigherOrderFunction(call) = expr else { return None };
@@ -62,6 +75,8 @@ impl Carrier {
             Self::OrNull => "short_circuit_or_null",
             Self::Coalesce => "short_circuit_coalesce",
             Self::Verdict => "short_circuit_verdict",
+            Self::Try => "short_circuit_try",
+            Self::Attempt => "short_circuit_attempt",
         }
     }
 
@@ -70,7 +85,17 @@ impl Carrier {
     }
 
     pub(crate) fn drops_errors(self) -> bool {
-        matches!(self, Self::Prefilter | Self::OrNull | Self::Verdict)
+        matches!(self, Self::Prefilter | Self::OrNull | Self::Verdict | Self::Try | Self::Attempt)
+    }
+
+    /// What it makes of its argument's errors, if it gives NULL for exactly those.
+    pub(crate) fn tolerance(self) -> Option<Tolerance> {
+        match self {
+            Self::OrNull => Some(Tolerance::AnyError),
+            Self::Try => Some(Tolerance::DataErrors),
+            Self::Attempt => Some(Tolerance::DataErrorsWithMessages),
+            _ => None,
+        }
     }
 
     pub(crate) fn function(self) -> Arc<HigherOrderUDF> {
@@ -168,7 +193,10 @@ impl HigherOrderUDFImpl for CarrierFunction {
                 (DataType::Boolean, bodies.iter().any(|body| body.is_nullable()))
             }
             (Carrier::Prefilter | Carrier::Verdict, 0, [_]) => (DataType::Boolean, true),
-            (Carrier::OrNull, 0, [body]) => (body.data_type().clone(), true),
+            (Carrier::OrNull | Carrier::Try, 0, [body]) => (body.data_type().clone(), true),
+            (Carrier::Attempt, 0, [body]) => {
+                (DataType::Struct(attempt_fields(body.data_type())), false)
+            }
             (Carrier::Coalesce, 0, [first, ..]) => {
                 let typed = bodies.iter().find(|body| !body.data_type().is_null()).unwrap_or(first);
                 (typed.data_type().clone(), bodies.iter().all(|body| body.is_nullable()))

@@ -10,7 +10,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, HigherOrderFunctionArgs, LambdaArgument, ValueOrLambda};
 
 use super::Carrier;
-use crate::eval::{Answer, Gather, Rows, first_not_null, null_on_error, prefilter, verdict};
+use crate::eval::{Answer, Gather, Rows, first_not_null, prefilter, verdict};
 use crate::tree::Tree;
 
 pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ArrayRef> {
@@ -33,8 +33,8 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
         }
         (Carrier::Prefilter, [body]) => prefilter(len, &|offset, len| on_slice(body, offset, len)),
         (Carrier::Verdict, [body]) => verdict(len, &|offset, len| on_slice(body, offset, len)),
-        (Carrier::OrNull, [body]) => {
-            null_on_error(len, data_type, &|offset, len| on_slice(body, offset, len))
+        (_, [body]) if let Some(tolerance) = carrier.tolerance() => {
+            tolerance.by_halving(len, data_type, &|offset, len| on_slice(body, offset, len))
         }
         (Carrier::Coalesce, _) => {
             first_not_null(&lambdas, &Rows::all(len), data_type, |body, rows| on_rows(body, rows))

@@ -4,19 +4,19 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::AsArray;
 use arrow::datatypes::{DataType, FieldRef};
-use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
 
+use super::values_in_use::values_in_use;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Marker {
-    /// A dictionary without the values that no row uses. Filtering leaves them in, and a
-    /// cast would convert them all.
+    /// A dictionary or a nested column without the values that no row uses. A cast
+    /// would convert them all.
     ValuesInUse,
     /// Declared not nullable. DataFusion infers that of some CASEs from their
     /// conditions, which it cannot read once they are sealed.
@@ -30,16 +30,19 @@ pub(crate) enum Marker {
     KeyCheck,
     /// Volatile, so that a filter is not pushed through a projection, with a copy of its column.
     Stay,
+    /// A constant as a column. Volatile, so that what fails on it does so only for a row that gets there.
+    Late,
 }
 
 impl Marker {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::ValuesInUse,
         Self::NotNull,
         Self::After,
         Self::KeepOrder,
         Self::KeyCheck,
         Self::Stay,
+        Self::Late,
     ];
 
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
@@ -54,12 +57,14 @@ impl Marker {
     pub(crate) fn function(self) -> Arc<ScalarUDF> {
         static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; Marker::ALL.len()]> = LazyLock::new(|| {
             Marker::ALL.map(|marker| {
-                let volatility =
-                    if matches!(marker, Marker::KeepOrder | Marker::KeyCheck | Marker::Stay) {
-                        Volatility::Volatile
-                    } else {
-                        Volatility::Immutable
-                    };
+                let volatility = if matches!(
+                    marker,
+                    Marker::KeepOrder | Marker::KeyCheck | Marker::Stay | Marker::Late
+                ) {
+                    Volatility::Volatile
+                } else {
+                    Volatility::Immutable
+                };
                 Arc::new(
                     MarkerFunction { marker, signature: Signature::variadic_any(volatility) }
                         .into(),
@@ -89,6 +94,7 @@ impl ScalarUDFImpl for MarkerFunction {
             Marker::KeepOrder => "short_circuit_keep_order",
             Marker::KeyCheck => "short_circuit_key_check",
             Marker::Stay => "short_circuit_stay",
+            Marker::Late => "short_circuit_late",
         }
     }
 
@@ -112,11 +118,12 @@ impl ScalarUDFImpl for MarkerFunction {
         let [.., value] = &args.args[..] else {
             return internal_err!("{} has no argument", self.name());
         };
-        if let (Marker::ValuesInUse, ColumnarValue::Array(array)) = (self.marker, value)
-            && let Some(dictionary) = array.as_any_dictionary_opt()
-        {
-            return Ok(garbage_collect_any_dictionary(dictionary)?.into());
+        match (self.marker, value) {
+            (Marker::ValuesInUse, ColumnarValue::Array(array)) => {
+                values_in_use(array).map(Into::into)
+            }
+            (Marker::Late, _) => value.to_array(args.number_rows).map(Into::into),
+            _ => Ok(value.clone()),
         }
-        Ok(value.clone())
     }
 }

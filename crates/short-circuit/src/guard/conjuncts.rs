@@ -13,7 +13,7 @@ use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::learn::Traits;
-use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::logical::{contains, is_async_call, subquery_of};
 use crate::rewrite::plan::filter;
 use crate::tree::{Context, Kind, Tree};
 
@@ -77,9 +77,7 @@ impl Conjuncts<'_> {
     pub(crate) fn conjunct(self, expr: Expr) -> Conjunct {
         let traits = self.classifier.logical(&expr, self.schema);
         // Inlining a projection can put a new risk into the plain parts of a prefilter.
-        let is_prefilter = !traits.can_fail
-            && contains(&expr, |node| Carrier::of(node) == Some(Carrier::Prefilter));
-        let role = if is_prefilter {
+        let role = if !traits.can_fail && is_prefilter(&expr) {
             Role::Free
         } else if contains(&expr, |node| becomes_join(node) || is_async_call(node)) {
             Role::Alone
@@ -108,20 +106,41 @@ impl Conjuncts<'_> {
     }
 
     /// The conjuncts as one predicate. Those that must stand alone are left unguarded.
+    ///
+    /// A guard that is written after all that is risky stays outside the carrier. The evaluator has
+    /// the whole predicate, and lets such a guard save a row.
     pub(crate) fn close(self, conjuncts: Vec<Conjunct>) -> Option<Expr> {
+        self.close_up_to(conjuncts, |c| matches!(c.role, Role::Risky | Role::Held))
+    }
+
+    /// The same with those guards in the carrier too, for a rule that may take the predicate apart.
+    pub(crate) fn close_with_all_guards(self, conjuncts: Vec<Conjunct>) -> Option<Expr> {
+        if conjuncts.iter().any(|c| c.traits.is_volatile())
+            || !conjuncts.iter().any(Conjunct::is_risky)
+        {
+            return self.close(conjuncts);
+        }
+        self.close_up_to(conjuncts, |c| matches!(c.role, Role::Risky | Role::Held | Role::Guard))
+    }
+
+    fn close_up_to(
+        self,
+        conjuncts: Vec<Conjunct>,
+        is_inside: fn(&Conjunct) -> bool,
+    ) -> Option<Expr> {
         let is_held = conjuncts.iter().any(|conjunct| conjunct.role == Role::Held);
-        let last_risky = conjuncts.iter().rposition(|c| matches!(c.role, Role::Risky | Role::Held));
-        let Some(last_risky) = last_risky.filter(|_| is_held || conjuncts.len() > 1) else {
+        let last = conjuncts.iter().rposition(is_inside);
+        let Some(last) = last.filter(|_| is_held || conjuncts.len() > 1) else {
             return conjunction(conjuncts.into_iter().map(|conjunct| conjunct.expr));
         };
 
         // Such a carrier ends up in a join, where a key that can fail must find its guards before it.
-        let is_correlated = conjuncts[..=last_risky]
+        let is_correlated = conjuncts[..=last]
             .iter()
             .any(|c| !matches!(c.role, Role::Free | Role::Alone) && c.expr.contains_outer());
         let (mut outside, mut inside) = (Vec::new(), Vec::new());
         let mut conjuncts = conjuncts.into_iter();
-        for Conjunct { expr, role, traits } in conjuncts.by_ref().take(last_risky + 1) {
+        for Conjunct { expr, role, traits } in conjuncts.by_ref().take(last + 1) {
             let keeps_its_place = is_correlated && !traits.is_safe() && is_correlated_key(&expr);
             match if role == Role::Free && keeps_its_place { Role::Guard } else { role } {
                 Role::Guard => {
@@ -185,8 +204,28 @@ impl Conjuncts<'_> {
     }
 }
 
+/// The guards ahead of all that they guard, for a reader that goes strictly from left to right.
+pub(crate) fn safe_first(mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
+    let end = conjuncts.iter().position(|c| c.traits.is_volatile()).unwrap_or(conjuncts.len());
+    conjuncts[..end].sort_by_key(Conjunct::is_risky);
+    conjuncts
+}
+
+/// The conjuncts after `position` that guard the one there.
+pub(crate) fn later_guards(
+    conjuncts: &[Conjunct],
+    position: usize,
+) -> impl Iterator<Item = &Conjunct> {
+    let later = conjuncts[position..].iter().take_while(|c| !c.traits.is_volatile());
+    later.skip(1).filter(|conjunct| conjunct.traits.is_safe())
+}
+
+pub(crate) fn is_prefilter(expr: &Expr) -> bool {
+    contains(expr, |node| Carrier::of(node) == Some(Carrier::Prefilter))
+}
+
 pub(crate) fn is_subquery(node: &Expr) -> bool {
-    becomes_join(node) || matches!(node, Expr::ScalarSubquery(_))
+    subquery_of(node).is_some()
 }
 
 fn becomes_join(node: &Expr) -> bool {

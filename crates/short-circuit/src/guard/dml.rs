@@ -14,13 +14,14 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, not_impl_err};
-use datafusion::datasource::{MemTable, source_as_provider};
-use datafusion_expr::{LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
+use datafusion_expr::utils::conjunction;
+use datafusion_expr::{Filter, LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
 use log::debug;
 
-use super::conjuncts::is_subquery;
+use super::conjuncts::{Conjuncts, is_subquery, safe_first};
+use crate::classify::Classifier;
 use crate::rewrite::logical::contains;
-use crate::rewrite::plan::any_expression;
+use crate::rewrite::plan::{any_expression, filter, is_in_memory};
 
 /// Whether `plan` is a statement that must reach its table exactly as stock would send it.
 ///
@@ -36,8 +37,7 @@ pub(crate) fn is_off_limits(plan: &LogicalPlan) -> bool {
     let reads_other_rows = |node: &LogicalPlan| {
         Ok(node.inputs().len() > 1 || any_expression(node, |expr| contains(expr, is_subquery)))
     };
-    let is_in_memory = source_as_provider(&dml.target).is_ok_and(|table| table.is::<MemTable>());
-    let is_off_limits = !is_in_memory || plan.exists(reads_other_rows).unwrap_or(true);
+    let is_off_limits = !is_in_memory(&dml.target) || plan.exists(reads_other_rows).unwrap_or(true);
     if is_off_limits {
         debug!(
             "declined to rewrite {} on {}: not on one in-memory table alone",
@@ -54,6 +54,14 @@ pub(crate) fn changes_rows(plan: &LogicalPlan) -> bool {
         LogicalPlan::Dml(dml) => matches!(dml.op, WriteOp::Delete | WriteOp::Update),
         _ => false,
     }
+}
+
+/// The table evaluates its conditions from left to right, so all guards have to come first.
+pub(crate) fn with_guards_first(plan: LogicalPlan, classifier: Classifier) -> LogicalPlan {
+    let LogicalPlan::Filter(Filter { predicate, input, .. }) = plan else { return plan };
+    let conjuncts = Conjuncts { classifier, schema: input.schema() }.open(predicate);
+    let predicate = conjunction(safe_first(conjuncts).into_iter().map(|conjunct| conjunct.expr));
+    Arc::unwrap_or_clone(filter(predicate, input))
 }
 
 /// The optimized statement in a form that gives the table its whole condition, or an error.

@@ -19,7 +19,8 @@ use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, TryCa
 use log::debug;
 use recursive::recursive;
 
-use super::conjuncts::{Conjunct, Conjuncts, Role};
+use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
+use super::correlated::is_tether;
 use super::join_inputs::JoinInputs;
 use super::key_check::{KeyChecks, is_key_check};
 use super::{dictionaries, normal_form};
@@ -51,18 +52,20 @@ pub(crate) fn free_keys(
 
     let mut checks = KeyChecks::new(&inputs, conjuncts.clone(), filters, config);
     for position in 0..conjuncts.len() {
-        let (before, [conjunct, ..]) = conjuncts.split_at_mut(position) else { continue };
+        let conjunct = &conjuncts[position];
         if conjunct.role != Role::Risky || conjunct.traits.is_volatile() {
             continue;
         }
         let Some(operand_inputs) = inputs.key_inputs(&conjunct.expr) else { continue };
         let pair = inputs.read_by(&conjunct.expr);
+        // Later guards on the same input go below an inner join by themselves.
+        let end = if join.join_type == JoinType::Inner { position + 1 } else { conjuncts.len() };
         let needs_key = !keyed.contains(&pair);
         let key = checks.checked_key(position, needs_key)?.or_else(|| {
-            inputs.guarded_key(&conjunct.expr, operand_inputs, before, needs_key, filters)
+            inputs.guarded_key(&conjuncts[..end], position, operand_inputs, needs_key, filters)
         });
         if let Some(key) = key {
-            *conjunct = Conjunct { role: Role::Free, ..filters.conjunct(key) };
+            conjuncts[position] = Conjunct { role: Role::Free, ..filters.conjunct(key) };
             keyed.push(pair);
         }
     }
@@ -92,23 +95,27 @@ impl JoinInputs {
     /// `None` if the equality is better left as an exact check after the join.
     fn guarded_key(
         &self,
-        equality: &Expr,
+        conjuncts: &[Conjunct],
+        position: usize,
         operand_inputs: [Vec<usize>; 2],
-        before: &[Conjunct],
         needs_key: bool,
         filters: Conjuncts,
     ) -> Option<Expr> {
+        let equality = &conjuncts[position].expr;
         let Expr::BinaryExpr(mut key) = equality.clone() else { return None };
         for (operand, inputs) in [&mut key.left, &mut key.right].into_iter().zip(operand_inputs) {
             if filters.classifier.logical(operand, filters.schema).is_safe() {
                 continue;
             }
-            let guards = before.iter().filter(|conjunct| conjunct.role != Role::Free);
-            let (local, remote): (Vec<_>, Vec<_>) = guards.partition(|guard| {
+            let is_local = |guard: &&Conjunct| {
                 guard.role != Role::Alone
                     && !guard.traits.is_volatile()
                     && self.read_by(&guard.expr).iter().all(|input| inputs.contains(input))
-            });
+            };
+            let later = later_guards(conjuncts, position).filter(is_local);
+            let guards =
+                later.chain(&conjuncts[..position]).filter(|conjunct| conjunct.role != Role::Free);
+            let (local, remote): (Vec<_>, Vec<_>) = guards.partition(is_local);
             if !remote.is_empty() && !needs_key {
                 debug!("declined to make a join key of {equality}: its guard reads another table");
                 return None;
@@ -147,13 +154,12 @@ pub(crate) fn extract_keys(
         if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_safe()) {
             let on = dictionaries::compact_within(on, classifier, &schema)?;
             let filters = Conjuncts { classifier, schema: &schema };
-            join.filter = if join.join_type == JoinType::Inner {
-                Some(on)
-            } else {
-                let mut conjuncts = filters.open(on);
+            let mut conjuncts = filters.open(on);
+            conjuncts.retain(|conjunct| !is_tether(&conjunct.expr));
+            if join.join_type != JoinType::Inner {
                 free_keys(join, &mut conjuncts, filters, config)?;
-                filters.close(conjuncts)
-            };
+            }
+            join.filter = filters.close(conjuncts);
         }
     }
     let extracted = stock.rewrite(plan, config)?;

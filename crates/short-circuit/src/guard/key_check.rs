@@ -23,7 +23,7 @@ use datafusion::common::{Column, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit};
 
-use super::conjuncts::{Conjunct, Conjuncts, Role};
+use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
 use super::join_inputs::JoinInputs;
 use super::join_keys::or_null;
 use crate::functions::{Carrier, Marker};
@@ -116,15 +116,14 @@ impl<'a> KeyChecks<'a> {
     /// leads to those of the `other` operand: anything else would pair each failed row with all of
     /// their rows. `None` if an earlier conjunct would be missing.
     fn guards(&self, position: usize, own: &[usize], other: &[usize]) -> Option<Guards> {
-        let (before, after) = (&self.conjuncts[..position], &self.conjuncts[position + 1..]);
+        let before = &self.conjuncts[..position];
         let is_usable = |c: &Conjunct| {
             !c.traits.is_volatile() && !c.expr.contains_outer() && !contains(&c.expr, is_async_call)
         };
         if !before.iter().all(|c| is_usable(c) || c.role == Role::Free || c.expr.contains_outer()) {
             return None;
         }
-        let later =
-            after.iter().take_while(|c| !c.traits.is_volatile()).filter(|c| c.traits.is_safe());
+        let later = later_guards(&self.conjuncts, position);
         let in_joins = self.inputs.conditions.iter().map(|c| self.filters.conjunct(c.clone()));
         let all =
             in_joins.filter(|c| c.traits.is_safe()).chain(before.iter().chain(later).cloned());

@@ -3,9 +3,11 @@
 
 mod conditions;
 pub(crate) mod conjuncts;
+mod constants;
 mod correlated;
 mod dictionaries;
 pub(crate) mod dml;
+mod gather;
 pub(crate) mod hoist;
 mod in_common;
 mod join_inputs;
@@ -13,9 +15,12 @@ pub(crate) mod join_keys;
 pub(crate) mod key_check;
 mod normal_form;
 mod prefilter;
+mod restrict;
 mod rule;
 mod seal;
 mod sealer;
 pub(crate) mod simplify;
+mod tries;
+mod try_casts;
 
 pub(crate) use rule::Guard;

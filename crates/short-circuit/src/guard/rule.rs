@@ -12,23 +12,22 @@ use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion_expr::{Expr, Filter, Join, JoinType, LogicalPlan, Operator};
-use recursive::recursive;
+use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Operator};
 
 use super::conjuncts::{Conjunct, Role};
+use super::gather::{has_risky_conditions, take_conditions, take_risky_keys};
 use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
-use super::join_inputs::JoinInputs;
 use super::join_keys::free_keys;
 use super::key_check::is_key_check;
 use super::seal::is_concerned;
 use super::sealer::Sealer;
-use super::{dml, simplify};
+use super::{correlated, dml, simplify, tries};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::{
-    any_expression, input_schema, map_keeping_names, narrowed, where_needed,
+    any_expression, input_schema, is_in_memory, map_keeping_names, narrowed, where_needed,
 };
 use crate::tree::Context;
 
@@ -51,11 +50,19 @@ impl OptimizerRule for Guard {
     ) -> Result<Transformed<LogicalPlan>> {
         let options = config.options();
         let classifier = Classifier::of(&options);
-        if classifier.options.is_disabled() || dml::is_off_limits(&plan) {
-            return Ok(Transformed::no(plan));
+        let plan = tries::lower(plan, classifier)?;
+        if classifier.options.is_disabled() || dml::is_off_limits(&plan.data) {
+            return Ok(plan);
         }
-        where_needed(plan, &|node| needs_guards(node, classifier), &|node| {
-            guard(node, classifier, config)
+        let is_in_order = dml::changes_rows(&plan.data);
+        plan.transform_data(|plan| {
+            where_needed(plan, &|node| needs_guards(node, classifier), &|node| {
+                guard(
+                    if is_in_order { dml::with_guards_first(node, classifier) } else { node },
+                    classifier,
+                    config,
+                )
+            })
         })
     }
 }
@@ -63,8 +70,15 @@ impl OptimizerRule for Guard {
 fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
     if matches!(plan, LogicalPlan::TableScan(_) | LogicalPlan::Dml(_))
         || matches!(plan, LogicalPlan::Join(join) if is_key_check(join))
-        || !any_expression(plan, |e| !matches!(e, Expr::Column(_)))
     {
+        return false;
+    }
+    if has_risky_conditions_below(plan, classifier)
+        || correlated::is_risky_lateral(plan, classifier)
+    {
+        return true;
+    }
+    if !any_expression(plan, |e| !matches!(e, Expr::Column(_))) {
         return false;
     }
     let schema = input_schema(plan);
@@ -99,19 +113,25 @@ fn guard(
     config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
     let context = simplify::context(input_schema(&plan), config);
-    let sealer = Sealer { classifier, context: &context };
+    let is_stored = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::TableScan(scan) if !is_in_memory(&scan.source)))
+    };
+    let sealer = Sealer { classifier, context: &context, is_in_memory: !plan.exists(is_stored)? };
     let output = Arc::clone(plan.schema());
+    let plan = correlated::guard_subqueries(plan, &sealer, config)?;
     let guarded = match plan {
         LogicalPlan::Filter(Filter { predicate, input, .. }) => {
-            guard_filter(predicate, input, &sealer, config)?
+            guard_filter(Some(predicate), input, &sealer, config)?
         }
         LogicalPlan::Join(mut join) => match join.filter.take() {
-            Some(on) if join.join_type == JoinType::Inner && !is_null_safe_equality(&on) => {
+            on if join.join_type == JoinType::Inner
+                && !on.as_ref().is_some_and(is_null_safe_equality) =>
+            {
                 guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer, config)?
             }
             on => {
-                let mut conjuncts =
-                    on.map_or(Ok(Vec::new()), |on| sealed_conjuncts(on, &sealer))?;
+                let on = conjunction(take_risky_keys(&mut join, classifier).into_iter().chain(on));
+                let mut conjuncts = sealed_conjuncts(on, &sealer)?;
                 free_keys(&mut join, &mut conjuncts, sealer.filters(), config)?;
                 join.filter = sealer.filters().close(conjuncts);
                 LogicalPlan::Join(join)
@@ -130,7 +150,8 @@ fn is_null_safe_equality(condition: &Expr) -> bool {
     matches!(condition, Expr::BinaryExpr(e) if e.op == Operator::IsNotDistinctFrom)
 }
 
-fn sealed_conjuncts(predicate: Expr, sealer: &Sealer) -> Result<Vec<Conjunct>> {
+fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Result<Vec<Conjunct>> {
+    let Some(predicate) = predicate else { return Ok(Vec::new()) };
     let filters = sealer.filters();
     let is_held = predicate.exists(|node| Ok(Carrier::of(node) == Some(Carrier::Held)))?;
     let conjuncts =
@@ -149,7 +170,7 @@ fn sealed_conjuncts(predicate: Expr, sealer: &Sealer) -> Result<Vec<Conjunct>> {
 }
 
 fn guard_filter(
-    predicate: Expr,
+    predicate: Option<Expr>,
     mut input: Arc<LogicalPlan>,
     sealer: &Sealer,
     config: &dyn OptimizerConfig,
@@ -157,37 +178,24 @@ fn guard_filter(
     let mut conjuncts = sealed_conjuncts(predicate, sealer)?;
     let is_moving =
         conjuncts.iter().any(|conjunct| conjunct.is_risky() && conjunct.role != Role::Held);
-    if is_moving
+    if matches!(input.as_ref(), LogicalPlan::Join(join) if is_moving || has_risky_conditions(join, sealer.classifier))
         && let LogicalPlan::Join(join) = Arc::make_mut(&mut input)
-        && join.join_type == JoinType::Inner
     {
-        // DataFusion gathers the conditions of inner joins too, but outermost first.
-        let inputs = JoinInputs::of(join);
-        let mut conditions = Vec::new();
-        take_conditions(join, &inputs, sealer, &mut conditions);
-        if let Some(conditions) = conjunction(conditions) {
-            conjuncts.splice(0..0, sealed_conjuncts(conditions, sealer)?);
+        let conditions = conjunction(take_conditions(join, sealer.filters()));
+        conjuncts.splice(0..0, sealed_conjuncts(conditions, sealer)?);
+        if join.join_type == JoinType::Inner {
+            free_keys(join, &mut conjuncts, sealer.filters(), config)?;
         }
-        free_keys(join, &mut conjuncts, sealer.filters(), config)?;
     }
     Ok(Arc::unwrap_or_clone(sealer.filters().filter(conjuncts, input)))
 }
 
-/// Takes all but the safe keys out of a tree of inner joins, in written order.
-#[recursive]
-fn take_conditions(join: &mut Join, inputs: &JoinInputs, sealer: &Sealer, taken: &mut Vec<Expr>) {
-    for side in [&mut join.left, &mut join.right] {
-        if matches!(side.as_ref(), LogicalPlan::Join(lower) if lower.join_type == JoinType::Inner)
-            && let LogicalPlan::Join(lower) = Arc::make_mut(side)
-        {
-            take_conditions(lower, inputs, sealer, taken);
-        }
-    }
-    let is_safe_key = |part: &Expr| {
-        inputs.is_key(part) && sealer.filters().conjunct(part.clone()).role == Role::Guard
+/// Whether `plan` has conditions that guard those of the inner joins below it.
+fn has_risky_conditions_below(plan: &LogicalPlan, classifier: Classifier) -> bool {
+    let join = match plan {
+        LogicalPlan::Filter(filter) => filter.input.as_ref(),
+        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => plan,
+        _ => return false,
     };
-    let (keys, others): (Vec<_>, Vec<_>) =
-        join.filter.take().into_iter().flat_map(split_conjunction_owned).partition(is_safe_key);
-    join.filter = conjunction(keys);
-    taken.extend(others);
+    matches!(join, LogicalPlan::Join(join) if has_risky_conditions(join, classifier))
 }

@@ -9,23 +9,21 @@ use datafusion_expr::{Case, Expr, ExprSchemable, Operator};
 use recursive::recursive;
 
 use super::conditions::with_common_guards_first;
-use super::conjuncts::{is_correlated_key, is_subquery};
+use super::conjuncts::is_correlated_key;
 use super::normal_form::without_constants;
 use super::sealer::Sealer;
 use super::{dictionaries, simplify};
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker};
-use crate::rewrite::logical::{contains, is_async_call, is_coalesce, is_junction, is_ours};
+use crate::rewrite::logical::{
+    contains, is_async_call, is_coalesce, is_constant, is_junction, is_ours,
+};
 use crate::tree::{Context, Tree};
 
 /// Whether sealing could change `expr`. Most expressions stop here.
 pub(crate) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
-    contains(expr, |node| is_ours(node) || is_coalesce(node) || is_correlated_in(node))
+    contains(expr, |node| is_ours(node) || is_coalesce(node))
         || !classifier.logical(expr, schema).is_safe()
-}
-
-fn is_correlated_in(node: &Expr) -> bool {
-    matches!(node, Expr::InSubquery(test) if !test.subquery.outer_ref_columns.is_empty())
 }
 
 /// Whether `expr` is operators alone and divides by a column, which no simplifying makes safe.
@@ -38,16 +36,6 @@ fn is_plain_division(expr: &Expr) -> bool {
             if matches!(e.op, Operator::Divide | Operator::Modulo) && e.right.any_column_refs())
     };
     contains(expr, divides_by_column) && !contains(expr, |node| !is_plain(node))
-}
-
-fn is_constant(expr: &Expr) -> bool {
-    let reads_rows = |node: &Expr| {
-        matches!(node, Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::LambdaVariable(_))
-            || matches!(node, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
-            || matches!(node, Expr::Placeholder(_))
-            || is_subquery(node)
-    };
-    !contains(expr, reads_rows)
 }
 
 impl Sealer<'_> {
@@ -105,7 +93,6 @@ impl Sealer<'_> {
         if context == Context::Truth && tree.leaves().any(|leaf| leaf.as_literal().is_some()) {
             tree = without_constants(tree, context).flatten(context);
         }
-        let tree = self.with_guarded_subqueries(tree, context)?;
         let tree = self.with_lazy_conditions(tree, context, false)?.flatten(context);
         Ok(if context == Context::Truth { with_common_guards_first(tree, self) } else { tree })
     }
@@ -113,6 +100,12 @@ impl Sealer<'_> {
     fn children(&self, expr: Expr) -> Result<Expr> {
         let expr =
             expr.map_children(|child| self.seal(child, Context::Value).map(Transformed::yes))?.data;
+        let expr = dictionaries::without_hidden_fields(
+            expr,
+            self.is_in_memory,
+            self.classifier,
+            self.schema(),
+        )?;
         dictionaries::compact_for(expr, self.classifier, self.schema())
     }
 

@@ -11,6 +11,8 @@ use crate::learn::Traits;
 pub(crate) struct Sealer<'a> {
     pub classifier: Classifier<'a>,
     pub context: &'a SimplifyContext,
+    /// Whether all the tables that it reads are in memory.
+    pub is_in_memory: bool,
 }
 
 impl Sealer<'_> {

@@ -1,7 +1,10 @@
-//! Lets DataFusion's simplifier run without taking a CASE apart.
+//! Lets DataFusion's simplifier run without weakening a guard: by [folding](super::constants) a
+//! constant that fails, by dropping a [TRY_CAST](super::try_casts), or by taking a CASE apart.
 //!
 //! DataFusion 55 turns a Boolean CASE into AND and OR, which it then rearranges. It does that
 //! only to the searched form, so for the time being the CASE is written `CASE true WHEN ...`.
+
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -11,6 +14,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 
+use super::{constants, try_casts};
 use crate::classify::Classifier;
 use crate::rewrite::logical::contains;
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
@@ -30,23 +34,44 @@ pub(crate) fn expression(
 ) -> Result<Expr> {
     let simplifier = ExprSimplifier::new(context.clone()).with_canonicalize(false);
     let schema = context.schema();
+    let expr = try_casts::hidden(expr, schema)?;
     restore(simplifier.simplify(protect(expr, classifier, schema)?)?, schema)
 }
 
 /// Runs the `stock` simplifier on one node.
 pub(crate) fn node(
-    plan: LogicalPlan,
+    mut plan: LogicalPlan,
     classifier: Classifier,
     stock: &dyn OptimizerRule,
     config: &dyn OptimizerConfig,
 ) -> Result<Transformed<LogicalPlan>> {
-    let has_case =
-        any_expression(&plan, |expr| contains(expr, |node| matches!(node, Expr::Case(_))));
-    if !has_case || plan.inputs().is_empty() {
+    let is_suspect = |node: &Expr| {
+        matches!(node, Expr::Case(_) | Expr::TryCast(_))
+            || constants::constant_operand(node).is_some()
+    };
+    if plan.inputs().is_empty() || !any_expression(&plan, |expr| contains(expr, is_suspect)) {
         return stock.rewrite(plan, config);
     }
     let schema = input_schema(&plan);
-    if !any_expression(&plan, |expr| contains(expr, |node| is_at_risk(node, classifier, &schema))) {
+    let has = |plan: &LogicalPlan, is_wanted: &dyn Fn(&Expr) -> bool| {
+        any_expression(plan, |expr| contains(expr, is_wanted))
+    };
+    if has(&plan, &|node| {
+        constants::constant_operand(node).is_some()
+            && classifier.logical_node(node, &schema).can_fail
+    }) {
+        let (is_guarded, context) =
+            (constants::is_guarded(&plan), context(Arc::clone(&schema), config));
+        plan = map_keeping_names(plan, |expr| {
+            constants::deferred(expr, is_guarded, classifier, &context)
+        })?;
+    }
+    if has(&plan, &|node| try_casts::compared(node, &schema).is_some()) {
+        let is_filter = matches!(plan, LogicalPlan::Filter(_));
+        let hide = if is_filter { try_casts::hidden_in_condition } else { try_casts::hidden };
+        plan = map_keeping_names(plan, |expr| hide(expr, &schema))?;
+    }
+    if !has(&plan, &|node| is_at_risk(node, classifier, &schema)) {
         return stock.rewrite(plan, config);
     }
     let plan = map_keeping_names(plan, |expr| protect(expr, classifier, &schema))?;

@@ -36,7 +36,7 @@ impl Leaf for Expr {
     }
 
     fn is_volatile(&self) -> bool {
-        contains(self, |node| node.is_volatile_node() && Carrier::of(node).is_none())
+        contains(self, |node| node.is_volatile_node() && !is_ours(node))
     }
 }
 
@@ -92,6 +92,17 @@ pub(crate) fn is_coalesce(node: &Expr) -> bool {
 /// Whether `node` is a call that only this extension understands.
 pub(crate) fn is_ours(node: &Expr) -> bool {
     Carrier::of(node).is_some() || Marker::of_call(node).is_some()
+}
+
+/// Whether `expr` has one value for all rows, and that is known now.
+pub(crate) fn is_constant(expr: &Expr) -> bool {
+    let reads_rows = |node: &Expr| {
+        matches!(node, Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::LambdaVariable(_))
+            || matches!(node, Expr::AggregateFunction(_) | Expr::WindowFunction(_))
+            || matches!(node, Expr::Placeholder(_))
+            || subquery_of(node).is_some()
+    };
+    !contains(expr, reads_rows)
 }
 
 pub(crate) fn subquery_of(node: &Expr) -> Option<&Subquery> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_expr::Operator;
-use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{BinaryExpr, Column, LambdaExpr, Literal, NotExpr};
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::eval::ShortCircuitExpr;
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Marker};
 use crate::tree::{Kind, Leaf, Top, Tree};
 
 impl Leaf for PhysicalExprRef {
@@ -32,7 +32,13 @@ impl Leaf for PhysicalExprRef {
     }
 
     fn is_volatile(&self) -> bool {
-        contains(self, |node| node.is_volatile_node() && Carrier::of_physical(node).is_none())
+        let is_marker = |node: &PhysicalExprRef| {
+            node.downcast_ref::<ScalarFunctionExpr>()
+                .is_some_and(|call| Marker::of(call.fun()).is_some())
+        };
+        contains(self, |node| {
+            node.is_volatile_node() && Carrier::of_physical(node).is_none() && !is_marker(node)
+        })
     }
 }
 

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::datasource::cte_worktable::CteWorkTable;
-use datafusion::datasource::source_as_provider;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
-    Expr, Filter, Join, JoinType, LogicalPlan, Projection, Window, build_join_schema,
+    Expr, Filter, Join, JoinType, LogicalPlan, Projection, TableScan, TableSource, Window,
+    build_join_schema,
 };
 
 use super::logical::{contains, is_async_call, is_ours};
@@ -103,7 +105,14 @@ pub(crate) fn join_scope(join: &Join) -> DFSchema {
 
 /// Whether some condition in `plan` drops rows, and so guards whatever is above it.
 pub(crate) fn has_guard(plan: &LogicalPlan) -> bool {
-    let guards = |node: &LogicalPlan| {
+    let has_key =
+        |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Join(join) if !join.on.is_empty()));
+    has_filter(plan) || plan.exists(has_key).unwrap_or(true)
+}
+
+/// The same, leaving out the keys of inner joins.
+pub(crate) fn has_filter(plan: &LogicalPlan) -> bool {
+    let filters = |node: &LogicalPlan| {
         Ok(match node {
             LogicalPlan::Filter(_) => true,
             LogicalPlan::TableScan(scan) => !scan.filters.is_empty(),
@@ -111,7 +120,7 @@ pub(crate) fn has_guard(plan: &LogicalPlan) -> bool {
             _ => false,
         })
     };
-    plan.exists(guards).unwrap_or(true)
+    plan.exists(filters).unwrap_or(true)
 }
 
 /// Whether a copy of `plan` would give the same rows.
@@ -129,6 +138,15 @@ pub(crate) fn can_run_twice(plan: &LogicalPlan) -> bool {
             || any_expression(node, |expr| contains(expr, is_unrepeatable)))
     };
     !plan.exists(differs).unwrap_or(true)
+}
+
+/// Whether `scan` reads DataFusion's own table of files.
+pub(crate) fn is_listing(scan: &TableScan) -> bool {
+    source_as_provider(&scan.source).is_ok_and(|table| table.is::<ListingTable>())
+}
+
+pub(crate) fn is_in_memory(table: &Arc<dyn TableSource>) -> bool {
+    source_as_provider(table).is_ok_and(|table| table.is::<MemTable>())
 }
 
 /// These joins are what IN and EXISTS become.

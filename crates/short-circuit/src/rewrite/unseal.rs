@@ -16,9 +16,10 @@ pub(crate) fn unseal(expr: Expr) -> Result<Expr> {
             }
             (Some(Carrier::Prefilter), _) => lit(true),
             (Some(Carrier::Verdict), _) => lit(ScalarValue::Boolean(None)),
-            (Some(Carrier::OrNull | Carrier::Coalesce), Expr::HigherOrderFunction(call)) => {
-                first_not_null(Carrier::bodies(call).collect())
-            }
+            (
+                Some(Carrier::OrNull | Carrier::Try | Carrier::Coalesce),
+                Expr::HigherOrderFunction(call),
+            ) => first_not_null(Carrier::bodies(call).collect()),
             (_, Expr::ScalarFunction(mut call)) if Marker::of(&call.func).is_some() => {
                 call.args.pop().unwrap_or_default()
             }

@@ -13,7 +13,7 @@ use recursive::recursive;
 
 use super::risks::{Flow, Origin, Origins, Reader, Risks, open_sealed};
 use crate::classify::Classifier;
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Try};
 use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::{contains, is_async_call, subquery_of};
 use crate::rewrite::plan::input_schema;
@@ -71,14 +71,25 @@ impl Walk<'_> {
         let mut flow = Flow { columns: Vec::new(), guards: all_guards().collect() };
         let exprs = plan.expressions();
         let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-        let keys = match plan {
-            LogicalPlan::Join(join) if self.reading == Reading::AsWritten => 2 * join.on.len(),
-            _ => 0,
-        };
-        for key in &exprs[..keys] {
-            self.add(key, false, &[], &schema);
+        let key_count = if let LogicalPlan::Join(join) = plan { 2 * join.on.len() } else { 0 };
+        let (keys, others) = exprs.split_at(key_count);
+        let key_guards =
+            if self.reading == Reading::AsWritten { Vec::new() } else { flow.guards.clone() };
+        for key in keys {
+            self.add(key, false, &key_guards, &schema);
+            flow.guards.extend((self.reading == Reading::AsItRuns).then(|| self.origins(key)));
         }
-        for expr in &exprs {
+        // A safe conjunct is a guard wherever it stands, and the evaluator lets it save a row.
+        if is_condition
+            && (self.reading == Reading::AsItRuns || !exprs.iter().any(Expr::is_volatile))
+        {
+            let conjuncts = exprs.iter().flat_map(split_conjunction);
+            let safe =
+                conjuncts.filter(|conjunct| self.classifier.logical(conjunct, &schema).is_safe());
+            flow.guards
+                .extend(safe.map(|conjunct| self.tested(conjunct, &schema)).collect::<Vec<_>>());
+        }
+        for expr in others {
             self.add(expr, is_condition, &flow.guards, &schema);
         }
         self.pass(plan, &exprs, &inputs, &mut flow);
@@ -178,7 +189,9 @@ impl Walk<'_> {
             can_fail: &|node| {
                 subquery_of(node).is_none() && self.classifier.logical_node(node, schema).can_fail
             },
-            drops_errors: &|node| Carrier::of(node).is_some_and(Carrier::drops_errors),
+            drops_errors: &|node| {
+                Carrier::of(node).is_some_and(Carrier::drops_errors) || Try::of(node).is_some()
+            },
             open: if is_lazy { &Tree::open } else { &open_sealed },
         };
         risks.add(
@@ -204,8 +217,8 @@ impl Walk<'_> {
         }
         let context = SimplifyContext::builder().with_schema(Arc::clone(schema)).build();
         match ExprSimplifier::new(context).simplify(guard.clone()) {
-            Ok(simplified) if !contains(guard, may_be_key) => self.origins(&simplified),
-            _ => Origins::new(),
+            Ok(simplified) => self.origins(&simplified),
+            Err(_) => Origins::new(),
         }
     }
 

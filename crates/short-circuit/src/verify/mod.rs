@@ -12,19 +12,23 @@ mod risks;
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result};
 use datafusion::dataframe::DataFrame;
 use datafusion::optimizer::OptimizerRule;
+use datafusion_expr::LogicalPlan;
 
 use self::logical::Reading;
 use crate::classify::Classifier;
 use crate::guard::dml;
+use crate::rewrite::plan::is_listing;
 
 /// Plans `query`, and describes each expression that can fail and has left one of its guards, in
 /// the optimized logical plan or in the physical one. Nothing is executed.
 ///
 /// An empty list is what to expect. Run this in your tests if your engine has optimizer rules of its
-/// own, or wraps DataFusion's. The filters that a table provider was handed are not looked at.
+/// own, or wraps DataFusion's. A query is passed over if a table provider accepts one of its
+/// conditions that can fail.
 ///
 /// # Errors
 ///
@@ -40,6 +44,18 @@ pub async fn verify_guards(query: DataFrame) -> Result<Vec<String>> {
     let optimized =
         state.optimizer().optimize(written.clone(), &state, |_, _: &dyn OptimizerRule| {})?;
     let physical = state.query_planner().create_physical_plan(&optimized, &state).await?;
+
+    // Such a table is not promised the guards that it cannot see.
+    let is_handed_a_risk = |node: &LogicalPlan| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+        let schema =
+            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?;
+        Ok(!is_listing(scan)
+            && scan.filters.iter().any(|filter| classifier.logical(filter, &schema).can_fail))
+    };
+    if optimized.exists(is_handed_a_risk)? {
+        return Ok(Vec::new());
+    }
 
     let written = logical::risks(&written, Reading::AsWritten, classifier);
     let logical = logical::risks(&optimized, Reading::AsItRuns, classifier);

@@ -14,16 +14,18 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
-use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::utils::collect_columns;
+use datafusion_physical_expr::{PhysicalExprRef, split_conjunction};
 use recursive::recursive;
 
 use super::risks::{Flow, Origin, Origins, Reader, Risks, open_sealed};
 use crate::classify::Classifier;
+use crate::compile::Compiler;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::exec::scan::{file_scan, filters_rows};
 use crate::functions::Carrier;
-use crate::tree::Context;
+use crate::rewrite::physical::contains;
+use crate::tree::{Context, Kind, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Keys<'a> = &'a [(PhysicalExprRef, PhysicalExprRef)];
@@ -118,7 +120,10 @@ impl Walk<'_> {
         // A condition on a partition column has chosen the files, and is gone.
         flow.guards = flow.columns[source.table_schema().file_schema().fields().len()..].to_vec();
         if let Some(filter) = source.filter().filter(|_| filters_rows(scan, self.config)) {
-            let read = self.add(&filter, Context::Truth, &flow, schema);
+            // Each conjunct is a stage, and they may run in any order.
+            let stages = split_conjunction(&filter).into_iter();
+            let read =
+                stages.flat_map(|stage| self.add(stage, Context::Truth, &flow, schema)).collect();
             self.risks.test(read, &mut flow);
         }
         match source.projection() {
@@ -140,6 +145,7 @@ impl Walk<'_> {
         input: &Flow,
         schema: &Schema,
     ) -> Origins {
+        let compiler = Compiler::new(self.config, schema);
         let reader = Reader {
             origins: &|expr| origins(expr, input),
             tested: &|step| {
@@ -153,9 +159,19 @@ impl Walk<'_> {
                 node.is::<PrefilterExpr>()
                     || Carrier::of_physical(node).is_some_and(Carrier::drops_errors)
             },
-            open: &open_sealed,
+            // The evaluator lets a safe conjunct save a row, wherever it stands.
+            open: &|expr, context| match open_sealed(expr, context) {
+                Tree::Junction(Kind::Where, mut conjuncts) => {
+                    conjuncts.sort_by_key(|conjunct| !compiler.traits(conjunct).is_safe());
+                    Tree::Junction(Kind::Where, conjuncts)
+                }
+                other => other,
+            },
         };
-        self.risks.add(expr, context, &input.guards, &reader);
+        // A filter with any carrier in it is compiled as a whole.
+        let is_compiled = context == Context::Truth && contains(expr, |node| node.is::<ShortCircuitExpr>() || Carrier::of_physical(node).is_some());
+        let whole = is_compiled.then(|| compiler.node(Tree::open(Arc::clone(expr), context)).ok()).flatten();
+        self.risks.add(whole.as_ref().unwrap_or(expr), context, &input.guards, &reader);
         origins(expr, input)
     }
 }

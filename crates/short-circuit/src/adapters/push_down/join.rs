@@ -1,4 +1,4 @@
-//! Pushdown through a join, where a guard may read the other table, or both.
+//! Pushdown through a join, which is a guard itself, and where others may read either table.
 //!
 //! For `FROM a JOIN b ON a.k = b.k WHERE b.is_number AND CAST(a.s AS INT) > 5`:
 //!
@@ -18,15 +18,12 @@ use datafusion_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan};
 use log::debug;
 
-use super::{PushDown, Pushed, hold, remaining_of, safe_and_prefilters, verdict};
+use super::sink::{Place, sides_of};
+use super::{PushDown, Pushed, hold, remaining_of};
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::guard::join_keys::free_keys;
-use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::{contains, is_ours};
-use crate::rewrite::plan::{filter, has_guard, join_scope, narrowed, reads_only};
-
-/// One flag for the left input, one for the right.
-type Sides = [bool; 2];
+use crate::rewrite::plan::{has_guard, join_scope, narrowed};
 
 impl PushDown<'_> {
     pub(super) fn through_join(
@@ -47,15 +44,11 @@ impl PushDown<'_> {
         let schema = join_scope(&join);
         let filters = self.filters(&schema);
 
-        // A row without a partner reaches no condition, so a filter on one input guards the other.
-        let is_unguarded = [!has_guard(&join.right), !has_guard(&join.left)];
-        let is_alone =
-            is_unguarded == [true; 2] && above.iter().filter(|c| c.role != Role::Free).count() == 1;
-        let (on_sides, above_sides) = open_sides(join.join_type, is_unguarded);
-        let (left, right) = join.join_type.on_lr_is_preserved();
-        let on_ahead = self.sink(&mut on, on_sides, [left, right], &mut join, filters)?;
-        let filterable = filterable_sides(join.join_type);
-        let above_ahead = self.sink(&mut above, above_sides, filterable, &mut join, filters)?;
+        let is_alone = !has_guard(&join.left)
+            && !has_guard(&join.right)
+            && above.iter().filter(|c| c.role != Role::Free).count() == 1;
+        let on_ahead = self.sink(&mut on, Place::On, &mut join, filters)?;
+        let above_ahead = self.sink(&mut above, Place::Above, &mut join, filters)?;
         let schema = join_scope(&join);
         let filters = self.filters(&schema);
 
@@ -98,46 +91,6 @@ impl PushDown<'_> {
         Ok(Arc::new(narrowed(Arc::unwrap_or_clone(plan), output)))
     }
 
-    /// Moves to each `open` side the risky conjuncts whose guards all read that side alone, and
-    /// returns what DataFusion may push on top of that, to the `filterable` sides. Prefilters of the
-    /// moved ones are among it, since DataFusion may copy them across an equality.
-    fn sink(
-        self,
-        conjuncts: &mut Vec<Conjunct>,
-        mut open: Sides,
-        filterable: Sides,
-        join: &mut Join,
-        filters: Conjuncts,
-    ) -> Result<Vec<Expr>> {
-        let mut ahead = Vec::new();
-        let mut sunk = [Vec::new(), Vec::new()];
-        conjuncts.retain(|conjunct| {
-            let mut side = None;
-            if conjunct.role != Role::Free {
-                let can_move = conjunct.role != Role::Held && !conjunct.traits.is_volatile();
-                let sides = sides_of(&conjunct.expr, join);
-                open = [0, 1].map(|i| open[i] && sides[i] && can_move);
-                (0..2).filter(|&i| open[i]).for_each(|i| sunk[i].push(conjunct.clone()));
-                side = open.iter().position(|&is_open| is_open).filter(|_| conjunct.is_risky());
-            }
-            // One that reads no column could go to either side, and goes to the first.
-            if side == Some(0) && std::mem::take(&mut open[1]) {
-                sunk[1].pop();
-            }
-            ahead.extend(side.and_then(|_| filters.prefilter(conjunct)));
-            side.is_none()
-        });
-
-        for (input, mut conjuncts) in [&mut join.left, &mut join.right].into_iter().zip(sunk) {
-            conjuncts.truncate(
-                conjuncts.iter().rposition(Conjunct::is_risky).map_or(0, |last| last + 1),
-            );
-            *input = filter(filters.close(conjuncts), Arc::clone(input));
-        }
-        ahead.extend(verdict::add_below(join, filterable, conjuncts, filters, self.config)?);
-        Ok([safe_and_prefilters(conjuncts, filters), ahead].concat())
-    }
-
     /// Lets the stock rule push `conjuncts` and the join's own filter. Gives back those that
     /// stayed above, or nothing if it found that they contradict each other.
     fn push_into(self, conjuncts: Vec<Expr>, join: Join) -> Result<Option<(Vec<Expr>, Join)>> {
@@ -155,22 +108,6 @@ impl PushDown<'_> {
             other => internal_err!("filter pushdown replaced a join by {}", other.display()),
         }
     }
-}
-
-/// The sides that a risky conjunct may move to: from the join's ON, and from above the join.
-fn open_sides(join_type: JoinType, is_unguarded: Sides) -> (Sides, Sides) {
-    let (left, right) = join_type.on_lr_is_preserved();
-    let from_above = match join_type {
-        JoinType::Inner => is_unguarded,
-        JoinType::Left | JoinType::LeftMark => [true, false],
-        JoinType::Right | JoinType::RightMark => [false, true],
-        _ => [false; 2],
-    };
-    ([left && is_unguarded[0], right && is_unguarded[1]], from_above)
-}
-
-fn sides_of(expr: &Expr, join: &Join) -> Sides {
-    [&join.left, &join.right].map(|side| reads_only(expr, side.schema()))
 }
 
 /// Whether a join's only risky condition can stand in its filter as written, where other rules

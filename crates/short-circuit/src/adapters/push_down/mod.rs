@@ -5,6 +5,7 @@
 
 mod join;
 mod scan;
+mod sink;
 mod verdict;
 
 use std::collections::HashSet;
@@ -39,6 +40,9 @@ struct Pushed {
 
 impl<'a> PushDown<'a> {
     pub(super) fn step(self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        if is_above_a_total(&plan) {
+            return Ok(Transformed::no(plan));
+        }
         if self.can_leave_to_stock(&plan) {
             return self.stock.rewrite(plan, self.config);
         }
@@ -125,10 +129,9 @@ impl<'a> PushDown<'a> {
         mut node: Arc<LogicalPlan>,
         filters: Conjuncts,
     ) -> Result<Arc<LogicalPlan>> {
-        // Unnesting drops the rows whose list is empty.
-        let is_guard = matches!(node.as_ref(), LogicalPlan::Unnest(_));
+        let is_guard = stops_risks(&node);
         if !is_guard && conjuncts.iter().all(|conjunct| conjunct.role != Role::Held) {
-            let pushed = self.push(filters.close(conjuncts), node)?;
+            let pushed = self.push(filters.close_with_all_guards(conjuncts), node)?;
             let kept: HashSet<Expr> = pushed.kept.iter().cloned().collect();
             let all = conjunction(pushed.kept).map(|predicate| filters.open(predicate));
             (conjuncts, node) = (remaining(all.unwrap_or_default(), &kept), pushed.node);
@@ -165,6 +168,27 @@ impl<'a> PushDown<'a> {
     }
 }
 
+/// Whether `plan` filters an aggregate without GROUP BY. DataFusion would push a condition that reads
+/// no column below it, though its one row comes regardless.
+fn is_above_a_total(mut plan: &LogicalPlan) -> bool {
+    let mut has_constant = false;
+    while let LogicalPlan::Filter(filter) = plan {
+        has_constant |= split_conjunction(&filter.predicate).iter().any(|c| !c.any_column_refs());
+        plan = &filter.input;
+    }
+    has_constant
+        && matches!(plan, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty())
+}
+
+/// Unnesting drops the rows whose list is empty. An ASOF join copies a condition to its other side.
+fn stops_risks(plan: &LogicalPlan) -> bool {
+    #[cfg(feature = "datafusion-56")]
+    if matches!(plan, LogicalPlan::AsOfJoin(_)) {
+        return true;
+    }
+    matches!(plan, LogicalPlan::Unnest(_))
+}
+
 /// A condition on the key, which DataFusion may have inferred, would drop the failed rows unseen.
 fn through_key_check(
     mut conjuncts: Vec<Conjunct>,
@@ -173,7 +197,7 @@ fn through_key_check(
 ) -> Arc<LogicalPlan> {
     let reads_a_key =
         |c: &Conjunct| c.expr.column_refs().iter().any(|c| c.name.starts_with(COLUMN_PREFIX));
-    let mut is_open = true;
+    let mut is_open = !conjuncts.iter().any(|c| c.role == Role::Guard && reads_a_key(c));
     let below = conjuncts.extract_if(.., |conjunct| {
         let goes = !reads_a_key(conjunct)
             && conjunct.role != Role::Held

@@ -21,9 +21,10 @@ use super::PushDown;
 use crate::classify::Classifier;
 use crate::config::Providers;
 use crate::functions::Carrier;
-use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_subquery};
+use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_subquery, safe_first};
 use crate::rewrite::descent::reaches_table;
 use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::plan::is_listing;
 use crate::rewrite::unseal::{unseal, with_originals};
 
 impl PushDown<'_> {
@@ -41,7 +42,11 @@ impl PushDown<'_> {
         let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
         // It prunes partitions with DataFusion's own evaluator, so it can run carriers and prefilters.
         if listing.is_some_and(|table| !table.options().table_partition_cols.is_empty()) {
-            return self.through(conjuncts, Arc::new(LogicalPlan::TableScan(scan)), filters);
+            return self.through(
+                safe_first(conjuncts),
+                Arc::new(LogicalPlan::TableScan(scan)),
+                filters,
+            );
         }
 
         let gets_all = self.classifier.options.providers == Providers::All && listing.is_none();
@@ -78,15 +83,18 @@ impl PushDown<'_> {
     }
 }
 
-/// Whether a table in `plan` would make better use of `condition` than a filter on its rows does.
+/// Whether a table in `plan` would make better use of a prefilter than a filter on its rows does.
 pub(super) fn is_for_a_table(condition: &Expr, plan: &LogicalPlan, classifier: Classifier) -> bool {
+    (classifier.options.providers == Providers::All && is_for_a_provider(condition, plan))
+        || reaches_table(condition, plan, &|scan, condition| {
+            is_listing(scan) && support_for(scan, condition) == Exact
+        })
+}
+
+/// Whether a table in `plan` that knows no prefilter accepts `condition`.
+pub(super) fn is_for_a_provider(condition: &Expr, plan: &LogicalPlan) -> bool {
     reaches_table(condition, plan, &|scan, condition| {
-        let is_listing =
-            source_as_provider(&scan.source).is_ok_and(|table| table.is::<ListingTable>());
-        match support_for(scan, condition) {
-            support if is_listing => support == Exact,
-            support => support != Unsupported && classifier.options.providers == Providers::All,
-        }
+        !is_listing(scan) && support_for(scan, condition) != Unsupported
     })
 }
 

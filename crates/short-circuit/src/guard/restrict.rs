@@ -1,0 +1,121 @@
+//! Keeps a correlated subquery to the inner rows that some outer row asks about.
+//!
+//! A semi join with a copy of the outer rows does that, as in Neumann and Kemper's unnesting. For
+//! `SELECT (SELECT sum(CAST(a.s AS INT)) FROM a WHERE a.k = f.k) FROM f WHERE f.is_number`:
+//!
+//! ```text
+//! Aggregate: sum(CAST(a.s AS INT))        Aggregate: sum(CAST(a.s AS INT))
+//!   Filter: a.k = outer(f.k)                Filter: a.k = outer(f.k)
+//!     TableScan: a                    ->      LeftSemi Join: a.k = wanted
+//!                                               TableScan: a
+//!                                               Projection: f.k AS wanted
+//!                                                 Filter: f.is_number
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, Result};
+use datafusion::optimizer::OptimizerConfig;
+use datafusion_expr::utils::conjunction;
+use datafusion_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
+use log::debug;
+
+use super::conjuncts::is_subquery;
+use super::sealer::Sealer;
+use crate::rewrite::logical::{can_be_repeated, contains};
+use crate::rewrite::plan::{COLUMN_PREFIX, can_run_twice, filter, new_column_name};
+
+/// Each copy of the outer rows may hold subqueries that are restricted in turn. These limits keep
+/// that from doubling the plan again and again.
+const MAX_OPERATORS: usize = 200;
+const MAX_RISKY_SUBQUERIES: usize = 3;
+
+/// The rows that reach a subquery.
+#[derive(Clone)]
+pub(super) struct OuterRows<'a> {
+    pub rows: Arc<LogicalPlan>,
+    /// In the order that they may run.
+    pub conditions: Vec<Expr>,
+    pub config: &'a dyn OptimizerConfig,
+}
+
+pub(super) fn is_restricted(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Join(join) if join.join_type == JoinType::LeftSemi
+        && join.right.schema().fields().iter().all(|field| field.name().starts_with(COLUMN_PREFIX)))
+}
+
+impl OuterRows<'_> {
+    /// The rows of `inner` that pass the correlated ones of `conjuncts` with some outer row.
+    pub(super) fn restrict(
+        &self,
+        inner: Arc<LogicalPlan>,
+        conjuncts: &[Expr],
+        sealer: &Sealer,
+    ) -> Result<Arc<LogicalPlan>> {
+        let is_safe = |expr: &Expr| sealer.classifier.logical(expr, inner.schema()).is_safe();
+        // A correlated conjunct that is risky needs its guards.
+        let end =
+            conjuncts.iter().rposition(|c| c.contains_outer() && !is_safe(c)).map(|last| last + 1);
+        let is_needed = |&(position, c): &(usize, &Expr)| {
+            c.contains_outer() || end.is_some_and(|end| position < end || is_safe(c))
+        };
+        let on: Vec<&Expr> =
+            conjuncts.iter().enumerate().filter(is_needed).map(|(_, conjunct)| conjunct).collect();
+
+        let mut wanted: Vec<(Column, String)> = Vec::new();
+        let mut is_known =
+            !on.iter().any(|conjunct| conjunct.is_volatile() || contains(conjunct, is_subquery));
+        let renamed =
+            conjunction(on.into_iter().cloned()).unwrap_or_default().transform_up(|node| {
+                let Expr::OuterReferenceColumn(_, column) = node else {
+                    return Ok(Transformed::no(node));
+                };
+                is_known &= self.rows.schema().has_column(&column);
+                let known =
+                    wanted.iter().find(|(other, _)| *other == column).map(|(_, name)| name.clone());
+                let name = known.unwrap_or_else(|| {
+                    let name = new_column_name(inner.schema(), self.config);
+                    wanted.push((column, name.clone()));
+                    name
+                });
+                Ok(Transformed::yes(Column::from_name(name).into()))
+            });
+        let on = renamed.data()?;
+        if !is_known || !can_run_twice(&self.rows) || size(&self.rows) > MAX_OPERATORS {
+            debug!("declined to restrict a subquery by {on}: its outer rows cannot be copied");
+            return Ok(inner);
+        }
+        let reaching =
+            LogicalPlanBuilder::from(filter(self.condition(sealer), Arc::clone(&self.rows)));
+        let reaching = reaching
+            .project(wanted.into_iter().map(|(column, name)| Expr::from(column).alias(name)))?;
+        LogicalPlanBuilder::from(inner)
+            .join_on(reaching.build()?, JoinType::LeftSemi, [on])?
+            .build()
+            .map(Arc::new)
+    }
+
+    /// After a condition that cannot be copied, only the safe ones may run.
+    fn condition(&self, sealer: &Sealer) -> Option<Expr> {
+        let (mut is_complete, mut risky_subqueries) = (true, 0);
+        let kept = self.conditions.iter().filter(|condition| {
+            let is_safe = sealer.traits(condition).is_safe();
+            risky_subqueries += usize::from(!is_safe && contains(condition, is_subquery));
+            let is_kept = can_be_repeated(condition)
+                && (is_safe || (is_complete && risky_subqueries <= MAX_RISKY_SUBQUERIES));
+            is_complete &= is_kept;
+            is_kept
+        });
+        conjunction(kept.cloned())
+    }
+}
+
+fn size(plan: &LogicalPlan) -> usize {
+    let mut operators = 0;
+    let _infallible = plan.apply_with_subqueries(|_| {
+        operators += 1;
+        Ok(TreeNodeRecursion::Continue)
+    });
+    operators
+}

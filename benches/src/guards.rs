@@ -60,6 +60,14 @@ fn queries() -> Vec<(String, String, String)> {
             "SELECT count(*) FROM events e JOIN few ON e.id = few.id WHERE g >= 0 AND CAST(at AS DATE) = DATE '1970-01-02'".to_owned(),
         ),
         (
+            "exists_with_a_cast",
+            "SELECT count(*) FROM big a WHERE g < 5 AND EXISTS (SELECT 1 FROM big b WHERE b.id = a.id AND CAST(b.n AS INT) % 3 = 0)".to_owned(),
+        ),
+        (
+            "correlated_sum_of_a_cast",
+            "SELECT sum(total) FROM (SELECT (SELECT sum(CAST(b.n AS INT)) FROM big b WHERE b.id = a.id) AS total FROM big a WHERE g < 5)".to_owned(),
+        ),
+        (
             "eight_conditions",
             "SELECT count(*) FROM small WHERE x > 0 AND v < 9 AND s <> '' AND x + v > 1 AND s LIKE '%7%' AND v IN (2, 3)
                AND CASE WHEN s ~ '^[0-9]+$' THEN CAST(s AS INT) END > 5 AND x <> 4".to_owned(),
@@ -79,9 +87,27 @@ fn queries() -> Vec<(String, String, String)> {
             "SELECT count(*) FROM dirty JOIN k ON x * k.id > 0 AND CAST(s AS BIGINT) + 1 = k.id",
         ),
     ];
+    let tries = [
+        ("try_cast", "CAST(s AS BIGINT)", "TRY_CAST(s AS BIGINT)"),
+        ("try_division", "id / x", "id / nullif(x, 0)"),
+        (
+            "try_arithmetic",
+            "CAST(s AS BIGINT) * 3 + id % x",
+            "TRY_CAST(s AS BIGINT) * 3 + id % nullif(x, 0)",
+        ),
+        (
+            "try_within_calls",
+            "round(sqrt(abs(CAST(s AS BIGINT) - id / x)))",
+            "round(sqrt(abs(TRY_CAST(s AS BIGINT) - id / nullif(x, 0))))",
+        ),
+    ];
+    let tries = tries.map(|(name, risky, total)| {
+        let sum = |value: &str| format!("SELECT sum({value}) FROM dirty");
+        (name.to_owned(), sum(&format!("try({risky})")), sum(total))
+    });
     let dirty =
         dirty.map(|(name, sql)| (name.to_owned(), sql.to_owned(), sql.replace("CAST", "TRY_CAST")));
-    alike.map(|(name, sql)| (name, sql.clone(), sql)).chain(dirty).collect()
+    alike.map(|(name, sql)| (name, sql.clone(), sql)).chain(dirty).chain(tries).collect()
 }
 
 pub async fn run(options: &Options) -> Result<()> {

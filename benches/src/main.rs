@@ -78,6 +78,8 @@ enum Command {
     Floor,
     /// TPC-H at scale factor 1, from Parquet
     Tpch,
+    /// The same with a cast, a division or a function below a big join, or a cast as a key
+    TpchVariants,
     /// Long chains, many rows, and memory
     Size,
     /// Ten times the rules or the rows, and patterns that are meant to exhaust memory
@@ -123,6 +125,7 @@ async fn run(Args { command, options }: Args) -> Result<()> {
         Some(Command::Levels) => workload::by_level(&options).await,
         Some(Command::Floor) => floor::run(&options).await,
         Some(Command::Tpch) => tpch::run(&options).await,
+        Some(Command::TpchVariants) => tpch::run_variants(&options).await,
         Some(Command::Size) => size::run(&options).await,
         Some(Command::Growth) => growth::run(&options).await,
         Some(Command::RunOne(run)) => run.here().await,

@@ -84,7 +84,10 @@ async fn rows(plan: Arc<dyn ExecutionPlan>, ctx: &SessionContext) -> Vec<String>
 }
 
 /// The same for those that `format_1` has no stored plan of.
-const NEWER_QUERIES: [&str; 2] = [
+const NEWER_QUERIES: [&str; 5] = [
+    "SELECT try(CAST(s AS INT) / d) AS x, try(6 / d) AS y, try_error(6 / d) AS z FROM t",
+    "SELECT id FROM t WHERE id >= 0 OR id = CAST('any' AS INT)",
+    "SELECT id, (SELECT sum(6 / b.d) FROM t b WHERE b.id = a.id) AS x FROM t a WHERE d > 0",
     "SELECT a.id FROM t a JOIN t b ON a.d = b.d AND b.d < 5 - 9 * (a.id % 2) AND CAST(a.s AS INT) = b.id",
     "SELECT a.id FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0 AND is_even(a.id)",
 ];

@@ -81,13 +81,16 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     let is_whole = stock.scans == ours.scans;
     let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
     let is_pruned_alike = !has_verdict && !has_condition(plan, is_conditional);
-    let has_filters_alike = is_whole && !ours.has_key_check && !has_condition(plan, is_conditional);
+    let has_filters_alike = is_whole && is_pruned_alike && !ours.has_key_check;
     let losses = [
         (
             has_joins_alike && ours.joins_without_keys > stock.joins_without_keys,
             "a join of a worse kind".to_owned(),
         ),
-        (has_joins_alike && is_whole && ours.keys < stock.keys, "a key fewer".to_owned()),
+        (
+            has_joins_alike && is_whole && !has_verdict && ours.keys < stock.keys,
+            "a key fewer".to_owned(),
+        ),
         (
             has_filters_alike && !unfiltered.is_empty(),
             format!("no condition pushed down on {unfiltered:?}"),

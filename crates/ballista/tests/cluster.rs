@@ -74,6 +74,8 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
         "SELECT count(*) FROM (SELECT * FROM t WHERE id < 40) a JOIN (SELECT * FROM t WHERE id < 40) b ON CASE WHEN a.d > b.d THEN 9 / a.d END > 2",
         "SELECT count(*) FROM t a JOIN t b ON a.id = b.id AND b.id % 3 = 0 AND CAST(a.s AS INT) = b.id + 0 * b.d",
         "SELECT count(*) FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0 AND strict(a.id)",
+        "SELECT sum(try(CAST(s AS INT) / d)), count(try(9 / d)), max(try_error(9 / d)) FROM t",
+        "SELECT count(*) FROM t a JOIN t b ON a.id = b.id * 3 WHERE CAST(a.s AS INT) > 999",
     ];
     for is_adaptive in [false, true] {
         run(&cluster, &format!("SET ballista.planner.adaptive.enabled = {is_adaptive}")).await?;

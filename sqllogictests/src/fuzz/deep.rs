@@ -39,6 +39,7 @@ impl Twins {
                 rng: Rng::with_seed(seed),
                 is_total,
                 is_shuffling: false,
+                has_limit: false,
                 aliases: 0,
                 scans: 0,
             };
@@ -70,6 +71,8 @@ struct Writer {
     rng: Rng,
     is_total: bool,
     is_shuffling: bool,
+    /// Rows that a LIMIT picks cannot always be copied, to restrict a subquery by.
+    has_limit: bool,
     aliases: usize,
     scans: usize,
 }
@@ -145,6 +148,7 @@ impl Writer {
             }
             _ => format!("SELECT {id} id, {columns} FROM {from}{filter}"),
         };
+        self.has_limit |= sql.ends_with("LIMIT 6");
         Relation { sql, is_guarded }
     }
 
@@ -313,7 +317,7 @@ impl Writer {
         // No inner row with the key of an outer one that gets this far has a zero there.
         let (key, inner) = (self.number(scope).name, self.division("12", "e.a"));
         let correlated = format!("FROM {table} e WHERE e.a = {key}");
-        match self.rng.u8(..9) {
+        match self.rng.u8(..if self.has_limit { 4 } else { 9 }) {
             4 => format!("({key} = 0 OR (SELECT sum({inner}) {correlated}) > 5)"),
             5 => format!("({key} = 0 OR {not}EXISTS (SELECT 1 {correlated} AND {inner} > 3))"),
             6 => format!("({key} <> 0 AND 4 IN (SELECT {inner} {correlated}))"),

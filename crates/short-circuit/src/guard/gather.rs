@@ -13,13 +13,14 @@ use std::sync::Arc;
 
 use datafusion::common::NullEquality;
 use datafusion_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion_expr::{Expr, Join, JoinType, LogicalPlan};
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, Operator};
 use recursive::recursive;
 
 use super::conjuncts::{Conjuncts, Role};
 use super::join_inputs::JoinInputs;
 use crate::classify::Classifier;
 use crate::rewrite::descent::filterable_sides;
+use crate::rewrite::logical::contains;
 use crate::rewrite::plan::join_scope;
 
 /// Whether `join`, or one that [`take_conditions`] would reach, is an inner join with such a condition.
@@ -74,9 +75,13 @@ fn take(
     let conditions: Vec<Expr> =
         join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
     let is_safe = |part: &Expr| filters.conjunct(part.clone()).role == Role::Guard;
-    // A risky key has to stay, and so have its guards.
-    let all_stay =
-        is_below_outer && conditions.iter().any(|part| inputs.is_key(part) && !is_safe(part));
+    let may_be_key = |node: &Expr| {
+        matches!(node, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq)
+            && inputs.is_key(&e.left.as_ref().clone().eq(e.right.as_ref().clone())))
+    };
+    // A risky key has to stay, however it is written, and so have its guards.
+    let all_stay = is_below_outer
+        && conditions.iter().any(|part| !is_safe(part) && contains(part, may_be_key));
     let stays =
         |part: &Expr| all_stay || (is_safe(part) && (is_below_outer || inputs.is_key(part)));
     let (kept, others): (Vec<_>, Vec<_>) = conditions.into_iter().partition(stays);

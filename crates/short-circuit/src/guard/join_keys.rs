@@ -19,7 +19,7 @@ use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, TryCa
 use log::debug;
 use recursive::recursive;
 
-use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
+use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards, safe_first};
 use super::correlated::is_tether;
 use super::join_inputs::JoinInputs;
 use super::key_check::{KeyChecks, is_key_check};
@@ -131,7 +131,7 @@ impl JoinInputs {
                 let prefilters = local.map(|guard| filters.prefilter(&guard).unwrap_or(guard.expr));
                 or_null(only_when(conjunction(prefilters), value), filters)
             } else {
-                only_when(filters.close(local.collect()), value)
+                only_when(filters.close(safe_first(local.collect())), value)
             };
         }
         Some(Expr::BinaryExpr(key))

@@ -18,13 +18,14 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{Column, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::utils::conjunction;
-use datafusion_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
+use datafusion_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, WindowFunctionDefinition};
 use log::debug;
+use recursive::recursive;
 
 use super::conjuncts::is_subquery;
 use super::sealer::Sealer;
 use crate::rewrite::logical::{can_be_repeated, contains};
-use crate::rewrite::plan::{COLUMN_PREFIX, can_run_twice, filter, new_column_name};
+use crate::rewrite::plan::{COLUMN_PREFIX, any_expression, can_run_twice, filter, new_column_name};
 
 /// Each copy of the outer rows may hold subqueries that are restricted in turn. These limits keep
 /// that from doubling the plan again and again.
@@ -82,12 +83,13 @@ impl OuterRows<'_> {
                 Ok(Transformed::yes(Column::from_name(name).into()))
             });
         let on = renamed.data()?;
-        if !is_known || !can_run_twice(&self.rows) || size(&self.rows) > MAX_OPERATORS {
+        let rows = at_least(&self.rows)
+            .filter(|rows| is_known && can_run_twice(rows) && size(rows) <= MAX_OPERATORS);
+        let Some(rows) = rows else {
             debug!("declined to restrict a subquery by {on}: its outer rows cannot be copied");
             return Ok(inner);
-        }
-        let reaching =
-            LogicalPlanBuilder::from(filter(self.condition(sealer), Arc::clone(&self.rows)));
+        };
+        let reaching = LogicalPlanBuilder::from(filter(self.condition(sealer), Arc::new(rows)));
         let reaching = reaching
             .project(wanted.into_iter().map(|(column, name)| Expr::from(column).alias(name)))?;
         LogicalPlanBuilder::from(inner)
@@ -108,6 +110,44 @@ impl OuterRows<'_> {
             is_kept
         });
         conjunction(kept.cloned())
+    }
+}
+
+/// A plan that is sure to give every row of `plan`, however ties are broken in the two.
+#[recursive]
+fn at_least(plan: &LogicalPlan) -> Option<LogicalPlan> {
+    use LogicalPlan::*;
+    let is_ranking = |node: &Expr| match node {
+        Expr::WindowFunction(call) => {
+            matches!(call.fun, WindowFunctionDefinition::WindowUDF(_))
+                || !call.params.order_by.is_empty()
+        }
+        Expr::AggregateFunction(call) => {
+            matches!(call.func.name(), "first_value" | "last_value" | "nth_value" | "any_value")
+        }
+        _ => false,
+    };
+    let picks_among_ties = |node: &LogicalPlan| {
+        Ok(matches!(node, Limit(_) | Distinct(datafusion_expr::Distinct::On(_)))
+            || matches!(node, Sort(sort) if sort.fetch.is_some())
+            || any_expression(node, |expr| contains(expr, is_ranking)))
+    };
+    let grows_with_its_inputs =
+        matches!(plan, Projection(_) | Filter(_) | SubqueryAlias(_) | Union(_))
+            || matches!(plan, Join(join) if join.join_type == JoinType::Inner);
+    match plan {
+        _ if !plan.exists(picks_among_ties).ok()? => Some(plan.clone()),
+        Limit(limit) => at_least(&limit.input),
+        Sort(sort) => at_least(&sort.input),
+        _ if grows_with_its_inputs && !any_expression(plan, |expr| contains(expr, is_ranking)) => {
+            let mut inputs =
+                plan.inputs().into_iter().map(at_least).collect::<Option<Vec<_>>>()?.into_iter();
+            plan.clone()
+                .map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))
+                .data()
+                .ok()
+        }
+        _ => None,
     }
 }
 

@@ -9,7 +9,7 @@ use datafusion_expr::{Case, Expr, ExprSchemable, Operator};
 use recursive::recursive;
 
 use super::conditions::with_common_guards_first;
-use super::conjuncts::is_correlated_key;
+use super::conjuncts::{is_correlated_key, is_prefilter, is_subquery};
 use super::normal_form::without_constants;
 use super::sealer::Sealer;
 use super::{dictionaries, simplify};
@@ -71,11 +71,14 @@ impl Sealer<'_> {
     pub(crate) fn tree(&self, expr: Expr, context: Context) -> Result<Tree<Expr>> {
         // Much that looks risky is not once it is simplified: a constant, an unwrapped cast.
         // It has to be known now, or it would be hidden from pruning.
-        let is_new = !contains(&expr, is_ours);
+        let is_from_a_pass = |node: &Expr| {
+            Carrier::of(node).is_some_and(Carrier::is_junction) && !contains(node, is_subquery)
+        };
+        let is_new = !contains(&expr, is_from_a_pass) && !is_prefilter(&expr);
         let tree = Tree::open(expr, context).try_map(&mut |leaf| {
             let leaf = self.seal(leaf, Context::Value)?;
             let is_settled = || is_plain_division(&leaf) || self.traits(&leaf).is_safe();
-            if !is_new || (!is_constant(&leaf) && is_settled()) {
+            if leaf.as_literal().is_some() || (!is_constant(&leaf) && (!is_new || is_settled())) {
                 return Ok(leaf);
             }
             // DataFusion's own pass will report the error, in its own words.

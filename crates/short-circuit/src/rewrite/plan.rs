@@ -123,7 +123,7 @@ pub(crate) fn has_filter(plan: &LogicalPlan) -> bool {
     plan.exists(filters).unwrap_or(true)
 }
 
-/// Whether a copy of `plan` would give the same rows.
+/// Whether a copy of `plan` would give the same rows, apart from how ties are broken.
 pub(crate) fn can_run_twice(plan: &LogicalPlan) -> bool {
     let differs = |node: &LogicalPlan| {
         let is_unrepeatable =
@@ -131,7 +131,8 @@ pub(crate) fn can_run_twice(plan: &LogicalPlan) -> bool {
         // The work table of a recursive query can be read only once.
         let is_work_table = matches!(node, LogicalPlan::TableScan(scan)
             if source_as_provider(&scan.source).is_ok_and(|table| table.is::<CteWorkTable>()));
-        let is_any_few = matches!(node, LogicalPlan::Limit(limit) if !matches!(*limit.input, LogicalPlan::Sort(_)));
+        let is_any_few = matches!(node, LogicalPlan::Limit(_))
+            && !node.exists(|below| Ok(matches!(below, LogicalPlan::Sort(_))))?;
         Ok(is_work_table
             || is_any_few
             || node.contains_outer_reference()

@@ -14,6 +14,7 @@ use recursive::recursive;
 use super::risks::{Flow, Origin, Origins, Reader, Risks, open_sealed};
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Try};
+use crate::guard::key_check::is_key_check;
 use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::{contains, is_async_call, subquery_of};
 use crate::rewrite::plan::input_schema;
@@ -47,6 +48,8 @@ impl Walk<'_> {
     fn flow<'p>(&mut self, plan: &'p LogicalPlan, mut alias: Option<&'p TableReference>) -> Flow {
         match plan {
             LogicalPlan::TableScan(scan) => return self.scan(scan, alias),
+            // Its side plan judges the errors of a key, of which less is promised.
+            LogicalPlan::Join(join) if is_key_check(join) => return self.flow(&join.left, alias),
             // DataFusion gives a name like that to what was a subquery.
             LogicalPlan::SubqueryAlias(node) => {
                 alias = Some(&node.alias).filter(|alias| !alias.table().starts_with("__"));

@@ -22,6 +22,7 @@ use super::risks::{Flow, Origin, Origins, Reader, Risks, open_sealed};
 use crate::classify::Classifier;
 use crate::compile::Compiler;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
+use crate::exec::KeyCheckExec;
 use crate::exec::scan::{file_scan, filters_rows};
 use crate::functions::Carrier;
 use crate::rewrite::physical::contains;
@@ -48,6 +49,9 @@ impl Walk<'_> {
         if plan.is::<EmptyExec>() {
             let columns = table(&plan.schema()).columns;
             return Flow { guards: columns.clone(), columns };
+        }
+        if plan.is::<KeyCheckExec>() {
+            return self.flow(children[0]);
         }
         if children.is_empty() {
             return file_scan(plan.as_ref())
@@ -169,8 +173,13 @@ impl Walk<'_> {
             },
         };
         // A filter with any carrier in it is compiled as a whole.
-        let is_compiled = context == Context::Truth && contains(expr, |node| node.is::<ShortCircuitExpr>() || Carrier::of_physical(node).is_some());
-        let whole = is_compiled.then(|| compiler.node(Tree::open(Arc::clone(expr), context)).ok()).flatten();
+        let is_compiled = context == Context::Truth
+            && contains(expr, |node| {
+                node.is::<ShortCircuitExpr>() || Carrier::of_physical(node).is_some()
+            });
+        let whole = is_compiled
+            .then(|| compiler.node(Tree::open(Arc::clone(expr), context)).ok())
+            .flatten();
         self.risks.add(whole.as_ref().unwrap_or(expr), context, &input.guards, &reader);
         origins(expr, input)
     }

@@ -12,6 +12,7 @@
 //!     Filter: b.is_valid
 //! ```
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -67,6 +68,8 @@ pub(super) fn add_below(
         }
     }
 
+    // A verdict adds operators, which would change the way to those below it.
+    places.sort_by_key(|(path, _)| Reverse(path.len()));
     let mut ahead = Vec::new();
     for (path, members) in places {
         let (positions, conditions): (Vec<_>, Vec<_>) = members.into_iter().unzip();

@@ -41,6 +41,11 @@ fn the_demo_shows_a_guard_and_a_learned_order() {
         &["-q", "-f", "demo.sql"],
     );
     assert!(run.is_success && run.output.contains("| 666 "), "{}{}", run.output, run.errors);
+    assert!(
+        run.output.contains("| 333 ") && run.output.contains("Cannot cast string 'n/a'"),
+        "{}",
+        run.output
+    );
     assert!(run.output.contains("md5(text) > 1 {place=2"), "{}", run.output);
 }
 

@@ -5,6 +5,14 @@
 //!
 //! Each asks an operator what it will let through. So while they run, a [`Checkpoint`] stands
 //! above the operators concerned and answers for them.
+//!
+//! ```text
+//! Stock                             Ours
+//! Filter: x <> 0                    Projection: x, 10 / x
+//!   Projection: x, 10 / x             Filter: x <> 0
+//!
+//! Scan: [10 / x >= least]           Scan: [maybe(10 / x >= least)]
+//! ```
 
 use std::fmt::{self, Formatter};
 use std::sync::Arc;

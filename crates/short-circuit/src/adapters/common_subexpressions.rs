@@ -2,6 +2,12 @@
 //!
 //! For `WHERE x > 0 AND md5(s) > 'a' AND md5(s) < 'b'` it may compute `md5(s)` for every row, in a
 //! projection below the filter. A program computes it once too, and only for the undecided rows.
+//!
+//! ```text
+//! Stock                                     Ours
+//! Filter: x > 0 AND c > 'a' AND c < 'b'     Filter: x > 0 AND md5(s) > 'a' AND md5(s) < 'b'
+//!   Projection: x, md5(s) AS c
+//! ```
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
 //! The last rule: readies the plan for the physical planner.
+//!
+//! It [hoists](crate::guard::hoist) operands, completes [DML](crate::guard::dml), and applies the
+//! workarounds of [`compat`](crate::compat).
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};

@@ -1,5 +1,11 @@
 //! Keeps stock filter pushdown from rearranging a filter, by a volatile conjunct that is there only
 //! while it runs. The rule has no switch.
+//!
+//! ```text
+//! Written:  s LIKE '1%' AND CAST(s AS INT) > 5
+//! Stock:    CAST(s AS INT) > 5 AND s LIKE '1%'
+//! Shown:    s LIKE '1%' AND CAST(s AS INT) > 5 AND keep_order(true)
+//! ```
 
 use std::sync::Arc;
 

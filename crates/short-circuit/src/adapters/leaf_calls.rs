@@ -2,6 +2,12 @@
 //!
 //! A function may ask to be evaluated next to the scan, as the JSON functions do. Two stock rules
 //! then compute it for every row. While they run, such a call wears a disguise that asks for nothing.
+//!
+//! ```text
+//! Stock                                     Ours
+//! Filter: id < 9 AND value > 1              Filter: id < 9 AND json_get_int(doc, 'n') > 1
+//!   Projection: json_get_int(doc, 'n')
+//! ```
 
 use std::sync::Arc;
 

@@ -1,4 +1,10 @@
 //! Rewrites of a condition that is about to be sealed, so that it loses nothing by it.
+//!
+//! ```text
+//! CASE WHEN g THEN f ELSE false END    ->   g AND f
+//! (a AND g) OR (b AND g)               ->   g AND (a OR b)
+//! g OR f IN (SELECT ...)               ->   g OR after(f, or_null(f) IN (SELECT ...))
+//! ```
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};

@@ -1,4 +1,9 @@
 //! Puts the guards within one expression beyond the optimizer's reach.
+//!
+//! ```text
+//! x = 0 OR 10 / x > 1          ->   short_circuit('or(_, _)', () -> x = 0, () -> 10 / x > 1)
+//! coalesce(f(a), 10 / x)       ->   short_circuit_coalesce(() -> f(a), () -> 10 / x)
+//! ```
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};

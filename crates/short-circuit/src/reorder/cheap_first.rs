@@ -1,4 +1,8 @@
 //! The static order.
+//!
+//! ```text
+//! Filter: md5(s) > '1' AND id < 9    ->    Filter: id < 9 AND md5(s) > '1'
+//! ```
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};

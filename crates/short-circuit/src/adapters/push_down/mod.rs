@@ -2,6 +2,14 @@
 //!
 //! Safe conjuncts go wherever DataFusion takes them. A risky one goes only as far as all its
 //! guards do. There it is *held*, and a [prefilter](Conjuncts::prefilter) goes on in its place.
+//! For `WHERE n > 1 AND 10 / k > 1` over `SELECT k, count(*) AS n ... GROUP BY k`:
+//!
+//! ```text
+//! Stock                          Ours
+//! Filter: n > 1                  Filter: n > 1 AND held(n > 1, 10 / k > 1)
+//!   Aggregate                      Aggregate
+//!     Filter: 10 / k > 1             Filter: maybe(10 / k > 1)
+//! ```
 
 mod join;
 mod scan;

@@ -2,6 +2,11 @@
 //!
 //! Few may, since a row without a partner reaches no condition. One does go below a LEFT JOIN that
 //! keeps all its rows, and one goes to a provider that accepts it: a table can use no prefilter.
+//!
+//! ```text
+//! Filter: a.x <> 0 AND 10 / a.x > 1         Left Join: a.k = b.k
+//!   Left Join: a.k = b.k               ->     Filter: short_circuit(a.x <> 0, 10 / a.x > 1)
+//! ```
 
 use std::sync::Arc;
 

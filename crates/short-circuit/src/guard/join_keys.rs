@@ -23,7 +23,7 @@ use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards, safe_first};
 use super::correlated::is_tether;
 use super::join_inputs::JoinInputs;
 use super::key_check::{KeyChecks, is_key_check};
-use super::{dictionaries, normal_form};
+use super::{normal_form, unused_values};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::rewrite::logical::is_junction;
@@ -152,7 +152,7 @@ pub(crate) fn extract_keys(
     {
         let schema = join_scope(join);
         if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_safe()) {
-            let on = dictionaries::compact_within(on, classifier, &schema)?;
+            let on = unused_values::compact_within(on, classifier, &schema)?;
             let filters = Conjuncts { classifier, schema: &schema };
             let mut conjuncts = filters.open(on);
             conjuncts.retain(|conjunct| !is_tether(&conjunct.expr));

@@ -5,7 +5,6 @@ mod conditions;
 pub(crate) mod conjuncts;
 mod constants;
 mod correlated;
-mod dictionaries;
 pub(crate) mod dml;
 mod gather;
 pub(crate) mod hoist;
@@ -22,5 +21,6 @@ mod sealer;
 pub(crate) mod simplify;
 mod tries;
 mod try_casts;
+mod unused_values;
 
 pub(crate) use rule::Guard;

@@ -17,7 +17,7 @@ use super::conditions::with_common_guards_first;
 use super::conjuncts::{is_correlated_key, is_prefilter, is_subquery};
 use super::normal_form::without_constants;
 use super::sealer::Sealer;
-use super::{dictionaries, simplify};
+use super::{simplify, unused_values};
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker};
 use crate::rewrite::logical::{
@@ -89,11 +89,12 @@ impl Sealer<'_> {
             // DataFusion's own pass will report the error, in its own words.
             let simplified = simplify::expression(leaf.clone(), self.classifier, self.context);
             // It turns some functions into casts, which may then be of a dictionary.
-            let compact = |leaf| dictionaries::compact_within(leaf, self.classifier, self.schema());
+            let compact =
+                |leaf| unused_values::compact_within(leaf, self.classifier, self.schema());
             simplified.map_or(Ok(leaf), compact)
         })?;
         let tree = tree.try_map(&mut |leaf| match is_correlated_key(&leaf) {
-            true => dictionaries::with_bare_casts(leaf),
+            true => unused_values::with_bare_casts(leaf),
             false => Ok(leaf),
         })?;
         let mut tree = tree.flatten(context);
@@ -108,13 +109,13 @@ impl Sealer<'_> {
     fn children(&self, expr: Expr) -> Result<Expr> {
         let expr =
             expr.map_children(|child| self.seal(child, Context::Value).map(Transformed::yes))?.data;
-        let expr = dictionaries::without_hidden_fields(
+        let expr = unused_values::without_hidden_fields(
             expr,
             self.is_in_memory,
             self.classifier,
             self.schema(),
         )?;
-        dictionaries::compact_for(expr, self.classifier, self.schema())
+        unused_values::compact_for(expr, self.classifier, self.schema())
     }
 
     fn condition(&self, condition: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {

@@ -76,7 +76,7 @@ fn queries() -> Vec<(String, String, String)> {
     let alike = alike
         .map(|(name, sql)| (name.to_owned(), sql))
         .into_iter()
-        .chain([12, 24].into_iter().flat_map(planning));
+        .chain([10, 20].into_iter().flat_map(planning));
     let dirty = [
         (
             "dirty_in",

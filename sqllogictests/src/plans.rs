@@ -11,6 +11,7 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
 };
@@ -65,7 +66,16 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     }
     let has_held_key = ours.exists(|node| {
         Ok(matches!(node, LogicalPlan::Join(_))
-            && node.expressions().iter().flat_map(split_conjunction).any(is_prefilter_of_a_key))
+            && node
+                .expressions()
+                .iter()
+                .flat_map(split_conjunction)
+                .any(|c| has_equality(c, "short_circuit_maybe")))
+    })?;
+    let has_key_above_a_view = ours.exists(|node| {
+        Ok(matches!(node, LogicalPlan::Filter(filter)
+            if matches!(filter.input.as_ref(), LogicalPlan::Projection(_))
+                && split_conjunction(&filter.predicate).into_iter().any(|c| has_equality(c, "short_circuit_held"))))
     })?;
     let has_verdict = ours.display_indent().to_string().contains("short_circuit_verdict");
     let (ours, stock) = (
@@ -76,7 +86,11 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     if stock.scans < ours.scans {
         return Ok(Vec::new());
     }
-    let unfiltered: Vec<_> = stock.filtered.difference(&ours.filtered).collect();
+    let mut unfiltered: Vec<_> = stock.filtered.difference(&ours.filtered).collect();
+    if !unfiltered.is_empty() {
+        let needed = filtered_without_sharing(plan, &disabled)?;
+        unfiltered.retain(|column| needed.contains(*column));
+    }
     let row_groups = ours.row_groups.zip(stock.row_groups);
     let is_whole = stock.scans == ours.scans;
     let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
@@ -88,7 +102,11 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
             "a join of a worse kind".to_owned(),
         ),
         (
-            has_joins_alike && is_whole && !has_verdict && ours.keys < stock.keys,
+            has_joins_alike
+                && is_whole
+                && !has_verdict
+                && !has_key_above_a_view
+                && ours.keys < stock.keys,
             "a key fewer".to_owned(),
         ),
         (
@@ -103,6 +121,22 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     ];
     let found = losses.into_iter().filter(|(is_so, _)| *is_so);
     Ok(found.map(|(_, loss)| format!("worse than stock: {loss}")).collect())
+}
+
+/// In `g AND (x = 0 OR g)` the OR is needless. Stock's simplifier sees that only if `g` is not shared.
+fn filtered_without_sharing(plan: &LogicalPlan, state: &SessionState) -> Result<BTreeSet<String>> {
+    let mut rules = state.optimizers().to_vec();
+    rules.retain(|rule| rule.name() != "common_sub_expression_eliminate");
+    let plan =
+        state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {})?;
+    let mut merits = Merits::default();
+    Optimizer::with_rules(rules).optimize(plan, state, |_, _| {})?.apply_with_subqueries(
+        |node| {
+            merits.note_filters(node, |_| true);
+            Ok(TreeNodeRecursion::Continue)
+        },
+    )?;
+    Ok(merits.filtered)
 }
 
 impl Merits {
@@ -218,10 +252,11 @@ fn is_correlated_not_in(leaf: &Expr) -> bool {
     matches!(leaf, Expr::InSubquery(test) if test.negated && !test.subquery.outer_ref_columns.is_empty())
 }
 
-fn is_prefilter_of_a_key(leaf: &Expr) -> bool {
+/// Whether `leaf` is a call of `carrier` with an argument that could have been a key.
+fn has_equality(leaf: &Expr, carrier: &str) -> bool {
     let is_equality = |body: &Expr| matches!(body, Expr::BinaryExpr(e) if e.op == Operator::Eq && e.left.any_column_refs() && e.right.any_column_refs());
-    matches!(leaf, Expr::HigherOrderFunction(call) if call.name() == "short_circuit_maybe"
-        && matches!(&call.args[..], [Expr::Lambda(lambda)] if is_equality(&lambda.body)))
+    matches!(leaf, Expr::HigherOrderFunction(call) if call.name() == carrier
+        && call.args.iter().any(|a| matches!(a, Expr::Lambda(lambda) if is_equality(&lambda.body))))
 }
 
 fn is_conditional(leaf: &Expr) -> bool {

@@ -227,7 +227,7 @@ async fn explain_analyze_shows_what_was_skipped() {
 #[cfg(feature = "datafusion-56")]
 #[tokio::test]
 async fn an_asof_join_copies_nothing_risky_to_its_other_side() {
-    let session = Session::new();
+    let session = with_ids(0).await;
     session.run("CREATE TABLE a(k INT, at INT) AS VALUES (1, 5), (20, 5);\nCREATE TABLE b(k INT, at INT) AS VALUES (0, 1), (1, 2)").await;
     let sql = "SELECT a.k, b.at FROM a ASOF JOIN b MATCH_CONDITION (a.at >= b.at) ON a.k = b.k WHERE 10 / a.k > 1";
     assert_eq!(session.rows(sql).await, ["1 2"]);

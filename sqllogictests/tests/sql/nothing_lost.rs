@@ -218,6 +218,20 @@ async fn a_held_function_is_called_once_a_row() {
 }
 
 #[tokio::test]
+async fn a_held_function_shares_a_filter_with_its_tables_conditions() {
+    let session = with_ids(100).await;
+    session.run("CREATE TABLE u AS SELECT id, nullif(id % 3, 0) AS g FROM t").await;
+    let f = Spy::failing("f", |id| (id < 50).then_some(id % 2 == 0)).register(&session.ctx);
+    let sql =
+        "SELECT count(*) FROM u JOIN t ON u.id = t.id + 1 WHERE t.id < 9 AND g = 1 AND f(u.id)";
+    assert_eq!(session.rows(sql).await, ["1"]);
+    assert!(f.take_seen().iter().all(|id| id % 3 == 1));
+    // One for each table, and one above the join.
+    assert_eq!(session.explain(sql).await.matches("FilterExec").count(), 3);
+    assert!(session.try_rows(&sql.replace("< 9", "< 90")).await.is_err());
+}
+
+#[tokio::test]
 async fn a_key_that_can_fail_stays_a_key_beside_another() {
     let session = with_ids(100).await;
     session.run("CREATE TABLE k AS SELECT id % 2 AS g, CAST(id AS VARCHAR) AS s FROM t").await;

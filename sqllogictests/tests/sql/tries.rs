@@ -36,6 +36,24 @@ async fn it_finds_the_rows_that_a_function_fails_on() {
     );
 }
 
+/// Halving the whole expression would call the function again and again.
+#[tokio::test]
+async fn it_goes_one_operation_at_a_time_in_every_clause() {
+    let session = with_ids(100).await;
+    let f = Spy::new("f", |id| id < 50).register(&session.ctx);
+    let value = "try(CAST(f(id) AS INT) / (id % 4))";
+    for sql in [
+        format!("SELECT sum({value}) FROM t"),
+        format!("SELECT count(*) FROM t GROUP BY {value}"),
+        format!("SELECT id FROM t ORDER BY {value}"),
+        format!("SELECT max({value}) OVER () FROM t"),
+        format!("SELECT id FROM t JOIN range(2) ON {value} = value"),
+    ] {
+        session.run(&sql).await;
+        assert_eq!(f.take_seen(), ids(100, |_| true), "{sql}");
+    }
+}
+
 #[tokio::test]
 async fn it_hides_no_error_of_the_engine() {
     for error in [DataFusionError::Internal, DataFusionError::ResourcesExhausted] {

@@ -17,12 +17,12 @@ use datafusion::common::{JoinType, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{
-    ColumnarValue, Expr, ExpressionPlacement, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature,
+    ColumnarValue, Expr, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature,
 };
 
 use crate::classify::Classifier;
-use crate::rewrite::logical::{contains, is_junction};
+use crate::rewrite::logical::{contains, is_junction, is_leaf_call};
 use crate::rewrite::plan::{any_expression, has_guard, input_schema, reads_only, where_needed};
 
 const STOCK_RULES: [&str; 2] = ["extract_leaf_expressions", "push_down_leaf_projections"];
@@ -75,11 +75,6 @@ impl OptimizerRule for LeafCalls {
             }
         }
     }
-}
-
-fn is_leaf_call(node: &Expr) -> bool {
-    matches!(node, Expr::ScalarFunction(_))
-        && node.placement() == ExpressionPlacement::MoveTowardsLeafNodes
 }
 
 fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::common::{DFSchema, ExprSchema};
 use datafusion_expr::binary::BinaryTypeCoercer;
 use datafusion_expr::expr::ScalarFunction;
-use datafusion_expr::{Expr, ExprSchemable, Operator, ReturnFieldArgs};
+use datafusion_expr::{Cast, Expr, ExprSchemable, Operator, ReturnFieldArgs, TryCast};
 use recursive::recursive;
 
 use super::is_built_in;
@@ -19,6 +19,15 @@ use super::is_built_in;
 pub(super) fn type_of(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
     let quickly = match expr {
         Expr::Column(column) => return schema.data_type(column).ok().cloned(),
+        Expr::Literal(value, _) => return Some(value.data_type()),
+        Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => {
+            return Some(field.data_type().clone());
+        }
+        Expr::Case(case) => case
+            .when_then_expr
+            .first()
+            .and_then(|(_, then)| type_of(then, schema))
+            .filter(|t| !t.is_null()),
         Expr::BinaryExpr(e) if e.op.is_logic_operator() => return Some(DataType::Boolean),
         Expr::BinaryExpr(e) => {
             return of_operator(&type_of(&e.left, schema)?, e.op, &type_of(&e.right, schema)?);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{HashMap, Result};
-use datafusion_expr::{ExpressionPlacement, Operator};
+use datafusion_expr::ExpressionPlacement;
 use datafusion_physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LambdaExpr,
     LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr, lit,
@@ -20,6 +20,7 @@ use crate::eval::{Pattern, ShortCircuitExpr};
 use crate::functions::Carrier;
 use crate::learn::Traits;
 use crate::rewrite::physical::{bodies, is_junction};
+use crate::rewrite::reach::{Lazy, Operands};
 use crate::tree::{Context, Tree};
 
 /// A node's position in its graph. Its parts come before it.
@@ -191,15 +192,16 @@ impl<'a> Graph<'a> {
         else {
             return Ok(None);
         };
-        let branches = case.when_then_expr().iter().map(|(when, then)| {
-            let when = case.expr().map_or(Arc::clone(when), |operand| {
-                Arc::new(BinaryExpr::new(Arc::clone(operand), Operator::Eq, Arc::clone(when)))
-            });
-            Ok([self.add(&when, Context::Truth)?, self.add(then, Context::Value)?])
+        let Operands::Branches(branches, otherwise) = Lazy::operands(expr) else { return Ok(None) };
+        // An input has to be a part of the written form, and `x = 1` is none of `CASE x WHEN 1`.
+        if case.expr().is_some() && branches.iter().any(|(when, _)| self.is_input(when)) {
+            return Ok(None);
+        }
+        let branches = branches.iter().map(|(when, then)| {
+            Ok([self.add(when, Context::Truth)?, self.add(then, Context::Value)?])
         });
         let branches = branches.collect::<Result<_>>()?;
-        let otherwise =
-            case.else_expr().map(|value| self.add(value, Context::Value)).transpose()?;
+        let otherwise = otherwise.map(|value| self.add(&value, Context::Value)).transpose()?;
         Ok(Some(Form::Case { branches, otherwise }))
     }
 

@@ -15,7 +15,7 @@ use recursive::recursive;
 use super::Compiler;
 use super::graph::is_eager;
 use crate::eval::tolerant::{Method, Operation, Part, TolerantExpr};
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Marker};
 use crate::rewrite::physical::{bodies, contains, is_junction, replace_columns};
 use crate::tree::{Context, Tree};
 
@@ -106,10 +106,13 @@ impl Compiler<'_> {
                     Arc::new(Column::new("operand", positions.next().unwrap_or_default()))
                         as PhysicalExprRef
                 };
-                let children = children
-                    .iter()
-                    .map(|&child| if child.is::<Literal>() { Arc::clone(child) } else { next() });
-                Arc::clone(expr).with_new_children(children.collect())?
+                let children = children.iter().map(|&child| match Marker::of_physical(child) {
+                    _ if child.is::<Literal>() => Ok(Arc::clone(child)),
+                    // Each half of a list or dictionary still holds the values of the other.
+                    Some(Marker::ValuesInUse) => Arc::clone(child).with_new_children(vec![next()]),
+                    _ => Ok(next()),
+                });
+                Arc::clone(expr).with_new_children(children.collect::<Result<_>>()?)?
             }
         };
         let is_exact = |t: &DataType| t.is_integer() || t.is_decimal();

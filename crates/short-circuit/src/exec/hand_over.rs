@@ -78,11 +78,7 @@ fn joined(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<
         return Ok(None);
     }
 
-    // The filter's output, as columns of its input.
-    let kept: Vec<usize> = filter
-        .projection()
-        .as_ref()
-        .map_or_else(|| (0..schema.fields().len()).collect(), |kept| kept.to_vec());
+    let kept = kept_columns(filter);
     let items = projection.expr().iter().map(|item| {
         let item = Root::of(&item.expr, Context::Value)?;
         let tree = item
@@ -143,6 +139,16 @@ fn joined(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<
     Ok(Some(new))
 }
 
+/// The filter's output, as columns of its input.
+pub(super) fn kept_columns(filter: &FilterExec) -> Vec<usize> {
+    let all = || (0..filter.input().schema().fields().len()).collect();
+    filter.projection().as_ref().map_or_else(all, |kept| kept.to_vec())
+}
+
+pub(super) fn is_equality(expr: &PhysicalExprRef) -> bool {
+    expr.downcast_ref::<BinaryExpr>().is_some_and(|e| *e.op() == Operator::Eq)
+}
+
 fn passes_columns_on(plan: &Plan) -> bool {
     plan.is::<RepartitionExec>()
         || plan.is::<CoalescePartitionsExec>()
@@ -185,7 +191,7 @@ fn widen(
     let mut checks = vec![column(&wide, width)];
     for conjunct in conjuncts {
         if let Tree::Leaf(leaf) = conjunct
-            && leaf.downcast_ref::<BinaryExpr>().is_some_and(|e| *e.op() == Operator::Eq)
+            && is_equality(&leaf)
         {
             let check = reading(leaf, values, &handed, |c| column(&wide, c.index()))?;
             checks.extend(
@@ -232,6 +238,6 @@ fn is_as_well_known(new: &Plan, old: &ProjectionExec) -> bool {
                 == old.properties().output_partitioning().to_string())
 }
 
-fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
+pub(super) fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
     Arc::new(Column::new(schema.field(index).name(), index))
 }

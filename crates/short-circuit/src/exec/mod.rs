@@ -9,6 +9,7 @@ mod masked_call_exec;
 pub(crate) mod projection;
 mod rules;
 pub(crate) mod scan;
+mod verdict_filter;
 
 pub(crate) use key_check_exec::KeyCheckExec;
 #[cfg(feature = "proto")]

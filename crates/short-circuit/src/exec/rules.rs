@@ -14,15 +14,15 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, LambdaVariable};
 use datafusion_physical_expr::utils::collect_columns;
-use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use log::debug;
 
 use super::compiled_exec::{CompiledExec, input_statistics};
 use super::hand_over::hand_over;
 use super::projection::has_risky_projection;
-use super::{KeyCheckExec, async_calls, filtered_aggregates, projection, scan};
+use super::{KeyCheckExec, async_calls, filtered_aggregates, projection, scan, verdict_filter};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::functions::Marker;
@@ -98,7 +98,10 @@ pub fn fuse_filters(
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
-    rewrite(hand_over(plan, config)?, config, |plan| {
+    let plan = rewrite(hand_over(plan, config)?, config, |plan| {
+        plan.downcast_ref().map_or(Ok(None), |filter| verdict_filter::merged(filter, config))
+    })?;
+    rewrite(plan, config, |plan| {
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             compile_filter(plan, filter, config)
         } else if let Some(projection) = plan.downcast_ref().filter(|p| projection::is_split(p)) {
@@ -246,9 +249,7 @@ fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Optio
     let has_variables = contains(filter.expression(), |node| node.is::<LambdaVariable>());
     // Which values of a dictionary are in use is known only under the mask.
     let needs_its_mask = |node: &PhysicalExprRef| {
-        let call = node.downcast_ref::<ScalarFunctionExpr>();
-        node.is::<LambdaExpr>()
-            || call.is_some_and(|call| Marker::of(call.fun()) == Some(Marker::ValuesInUse))
+        node.is::<LambdaExpr>() || Marker::of_physical(node) == Some(Marker::ValuesInUse)
     };
     let can_be_lifted = |expr: &PhysicalExprRef| {
         let sides: Vec<JoinSide> =

@@ -10,6 +10,7 @@ use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::values_in_use::values_in_use;
 
@@ -52,6 +53,10 @@ impl Marker {
     pub(crate) fn of_call(expr: &Expr) -> Option<Self> {
         let Expr::ScalarFunction(call) = expr else { return None };
         Self::of(&call.func)
+    }
+
+    pub(crate) fn of_physical(expr: &PhysicalExprRef) -> Option<Self> {
+        Self::of(expr.downcast_ref::<ScalarFunctionExpr>()?.fun())
     }
 
     pub(crate) fn function(self) -> Arc<ScalarUDF> {

@@ -160,7 +160,10 @@ impl Conjuncts<'_> {
     /// and something must stand alone. Then all that is safe comes first. It also stands beside the
     /// last subquery, so that DataFusion can copy a condition into each subquery's side of its join.
     pub(crate) fn levels(self, conjuncts: Vec<Conjunct>) -> Vec<Vec<Conjunct>> {
-        if !conjuncts.iter().any(Conjunct::is_risky)
+        let is_guarded_key = |c: &Conjunct| {
+            !c.traits.is_safe() && !is_prefilter(&c.expr) && !c.expr.contains_outer()
+        };
+        if !conjuncts.iter().any(|c| c.is_risky() || is_guarded_key(c))
             || conjuncts.iter().all(|c| c.role != Role::Alone)
         {
             return vec![conjuncts];

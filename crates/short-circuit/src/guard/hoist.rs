@@ -22,8 +22,8 @@ use super::in_common::{has_work, has_work_in_common};
 use super::join_keys::only_when;
 use crate::classify::Classifier;
 use crate::config::Mode;
-use crate::functions::Carrier;
-use crate::rewrite::logical::{contains, is_async_call, is_junction};
+use crate::functions::{Carrier, Marker};
+use crate::rewrite::logical::{contains, is_async_call, is_junction, is_leaf_call};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, new_column_name};
 use crate::rewrite::reach::{self, Lazy};
 use crate::tree::{Context, Kind, Tree};
@@ -59,7 +59,12 @@ impl<'a> Operands<'a> {
             Expr::Like(like) => like.case_insensitive,
             // DataFusion cannot always tell that rows sorted by these are in their order.
             Expr::AggregateFunction(call) if has_masked_keys(&call.params) => true,
-            _ if Carrier::of(node) == Some(Carrier::Coalesce) => true,
+            _ if Carrier::of(node).is_some_and(|carrier| !carrier.is_junction()) => true,
+            // Stock DataFusion would have made a column of it. Its planner refuses `ORDER BY abs(f(x))`.
+            Expr::ScalarFunction(_) if Marker::of_call(node) == Some(Marker::ValuesInUse) => true,
+            Expr::ScalarFunction(_) if is_leaf_call(node) => {
+                !self.classifier.logical_node(node, &self.schema).is_safe()
+            }
             _ => {
                 is_junction(node)
                     && (self.classifier.options.mode == Mode::ForceEnable

@@ -126,13 +126,15 @@ impl JoinInputs {
                 |guard: &&Conjunct| self.read_by(&guard.expr).iter().any(|i| inputs.contains(i));
             let value = std::mem::take(operand.as_mut());
             let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
-            **operand = if remote.iter().any(is_opaque) {
+            let guarded = if remote.is_empty() {
+                only_when(filters.close(safe_first(local.collect())), value)
+            } else {
                 // A row on which a guard fails keeps its key, so that the guard raises later.
                 let prefilters = local.map(|guard| filters.prefilter(&guard).unwrap_or(guard.expr));
-                or_null(only_when(conjunction(prefilters), value), filters)
-            } else {
-                only_when(filters.close(safe_first(local.collect())), value)
+                only_when(conjunction(prefilters), value)
             };
+            **operand =
+                if remote.iter().any(is_opaque) { or_null(guarded, filters) } else { guarded };
         }
         Some(Expr::BinaryExpr(key))
     }

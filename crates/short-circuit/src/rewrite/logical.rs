@@ -2,7 +2,7 @@
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
-use datafusion_expr::{BinaryExpr, Expr, Operator, Subquery, lit};
+use datafusion_expr::{BinaryExpr, Expr, ExpressionPlacement, Operator, Subquery, lit};
 use recursive::recursive;
 
 use crate::classify::{Classifier, is_built_in};
@@ -87,6 +87,12 @@ pub(crate) fn contains(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
 
 pub(crate) fn is_coalesce(node: &Expr) -> bool {
     matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") && is_built_in(&call.func))
+}
+
+/// Whether `node` is a call that asks to be evaluated next to the scan.
+pub(crate) fn is_leaf_call(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(_))
+        && node.placement() == ExpressionPlacement::MoveTowardsLeafNodes
 }
 
 /// Whether `node` is a call that only this extension understands.

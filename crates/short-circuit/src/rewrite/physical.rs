@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_expr::Operator;
+use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{BinaryExpr, Column, LambdaExpr, Literal, NotExpr};
-use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::eval::ShortCircuitExpr;
 use crate::functions::{Carrier, Marker};
@@ -32,12 +32,10 @@ impl Leaf for PhysicalExprRef {
     }
 
     fn is_volatile(&self) -> bool {
-        let is_marker = |node: &PhysicalExprRef| {
-            node.downcast_ref::<ScalarFunctionExpr>()
-                .is_some_and(|call| Marker::of(call.fun()).is_some())
-        };
         contains(self, |node| {
-            node.is_volatile_node() && Carrier::of_physical(node).is_none() && !is_marker(node)
+            node.is_volatile_node()
+                && Carrier::of_physical(node).is_none()
+                && Marker::of_physical(node).is_none()
         })
     }
 }

@@ -189,6 +189,9 @@ impl Walk<'_> {
             tested: &|step| {
                 self.tested(&step.clone().into_condition(Tree::<Expr>::into_plain), schema)
             },
+            is_dead_end: &|step| {
+                !is_written && step.leaves().iter().any(|leaf| leaf.as_literal().is_some())
+            },
             can_fail: &|node| {
                 subquery_of(node).is_none() && self.classifier.logical_node(node, schema).can_fail
             },

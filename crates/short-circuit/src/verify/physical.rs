@@ -3,17 +3,20 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::common::JoinSide;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{JoinSide, JoinType};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
+};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion_physical_expr::expressions::Literal;
 use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, split_conjunction};
 use recursive::recursive;
@@ -91,6 +94,14 @@ impl Walk<'_> {
             });
         }
 
+        if let Some(sources) = sources(plan) {
+            let column = |source: ColumnIndex| match source.side {
+                JoinSide::Left => inputs[0].columns[source.index].clone(),
+                JoinSide::Right => inputs[1].columns[source.index].clone(),
+                JoinSide::None => read.clone(),
+            };
+            return Flow { columns: sources.into_iter().map(column).collect(), ..flow };
+        }
         let is_union = plan.is::<UnionExec>() || plan.is::<InterleaveExec>();
         let column = |(position, field): (usize, &Arc<arrow::datatypes::Field>)| {
             let mut same = children
@@ -155,6 +166,7 @@ impl Walk<'_> {
             tested: &|step| {
                 step.leaves().into_iter().flat_map(|leaf| origins(leaf, input)).collect()
             },
+            is_dead_end: &|step| step.leaves().iter().any(|leaf| leaf.is::<Literal>()),
             can_fail: &|node: &PhysicalExprRef| {
                 !node.is::<ShortCircuitExpr>()
                     && Classifier::of(self.config).physical_node(node, schema).can_fail
@@ -200,6 +212,33 @@ fn origins(expr: &PhysicalExprRef, input: &Flow) -> Origins {
         .flatten()
         .cloned()
         .collect()
+}
+
+/// Where each column of `plan` comes from, if that is known without going by its name.
+fn sources(plan: &Plan) -> Option<Vec<ColumnIndex>> {
+    let schemas: Vec<_> = plan.children().into_iter().map(|child| child.schema()).collect();
+    let (join_type, kept) = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        (*join.join_type(), join.projection.clone())
+    } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        (*join.join_type(), join.projection().clone())
+    } else if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
+        (join.join_type(), None)
+    } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+        // It has the columns of its one input, as a semi join does.
+        (JoinType::LeftSemi, filter.projection().clone())
+    } else if plan.is::<CrossJoinExec>() {
+        (JoinType::Inner, None)
+    } else if schemas == [plan.schema()] {
+        (JoinType::LeftSemi, None)
+    } else {
+        return None;
+    };
+    let (_, all) = build_join_schema(schemas.first()?, schemas.last()?, &join_type);
+    let sources = match kept {
+        Some(kept) => kept.iter().map(|&i| all.get(i).cloned()).collect::<Option<_>>()?,
+        None => all,
+    };
+    (sources.len() == plan.schema().fields().len()).then_some(sources)
 }
 
 fn join_conditions(plan: &Plan) -> Option<(Keys<'_>, Option<&JoinFilter>)> {

@@ -42,6 +42,8 @@ pub(super) struct Reader<'a, L> {
     pub origins: &'a dyn Fn(&L) -> Origins,
     /// What a step on the way to a risk tests.
     pub tested: &'a dyn Fn(&Step<L>) -> Origins,
+    /// Whether a step may let no row through, since a guard has been folded into a constant.
+    pub is_dead_end: &'a dyn Fn(&Step<L>) -> bool,
     /// Of the node alone.
     pub can_fail: &'a dyn Fn(&L) -> bool,
     pub drops_errors: &'a dyn Fn(&L) -> bool,
@@ -69,7 +71,7 @@ impl Risks {
             is_on_the_way: &|part| !(reader.drops_errors)(part),
             open: reader.open,
             visit: &mut |node, path| {
-                if (reader.can_fail)(node) {
+                if (reader.can_fail)(node) && !path.iter().any(reader.is_dead_end) {
                     let steps = path.iter().map(reader.tested);
                     let guards: Vec<Origins> = guards.iter().cloned().chain(steps).collect();
                     self.tested.extend(guards.iter().flatten().cloned());

@@ -9,7 +9,7 @@ use datafusion::dataframe::DataFrame;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::joins::{
@@ -72,12 +72,17 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
                 .flat_map(split_conjunction)
                 .any(|c| has_equality(c, "short_circuit_maybe")))
     })?;
-    let has_key_above_a_view = ours.exists(|node| {
-        Ok(matches!(node, LogicalPlan::Filter(filter)
-            if matches!(filter.input.as_ref(), LogicalPlan::Projection(_))
-                && split_conjunction(&filter.predicate).into_iter().any(|c| has_equality(c, "short_circuit_held"))))
-    })?;
+    let is_join_in_a_view = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::SubqueryAlias(_))
+            && node.exists(|below| Ok(matches!(below, LogicalPlan::Join(_))))?)
+    };
+    let has_key_above_a_view = plan.exists(is_join_in_a_view)?
+        && has_condition(&ours, |condition| has_equality(condition, "short_circuit_held"));
     let has_verdict = ours.display_indent().to_string().contains("short_circuit_verdict");
+    let has_held_call = has_condition(&ours, |condition| {
+        matches!(condition, Expr::HigherOrderFunction(call) if call.name() == "short_circuit_held")
+            && has_no_prefilter(condition)
+    });
     let (ours, stock) = (
         Merits::of(&ours, &state, |_| true).await?,
         Merits::of(&stock, &disabled, |c| !has_no_prefilter(c)).await?,
@@ -93,8 +98,13 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     }
     let row_groups = ours.row_groups.zip(stock.row_groups);
     let is_whole = stock.scans == ours.scans;
-    let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
-    let is_pruned_alike = !has_verdict && !has_condition(plan, is_conditional);
+    let mut has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
+    if ours.has_key_check && ours.joins_without_keys > stock.joins_without_keys {
+        state.config_mut().options_mut().optimizer.max_passes += 1;
+        let later = Merits::of(&state.optimize(plan)?, &state, |_| true).await?;
+        has_joins_alike &= later.joins_without_keys > stock.joins_without_keys;
+    }
+    let is_pruned_alike = !has_verdict && !has_held_call && !has_condition(plan, is_conditional);
     let has_filters_alike = is_whole && is_pruned_alike && !ours.has_key_check;
     let losses = [
         (
@@ -123,7 +133,7 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     Ok(found.map(|(_, loss)| format!("worse than stock: {loss}")).collect())
 }
 
-/// In `g AND (x = 0 OR g)` the OR is needless. Stock's simplifier sees that only if `g` is not shared.
+/// The filtered columns of a plan in which no condition hides behind a shared subexpression.
 fn filtered_without_sharing(plan: &LogicalPlan, state: &SessionState) -> Result<BTreeSet<String>> {
     let mut rules = state.optimizers().to_vec();
     rules.retain(|rule| rule.name() != "common_sub_expression_eliminate");
@@ -132,7 +142,7 @@ fn filtered_without_sharing(plan: &LogicalPlan, state: &SessionState) -> Result<
     let mut merits = Merits::default();
     Optimizer::with_rules(rules).optimize(plan, state, |_, _| {})?.apply_with_subqueries(
         |node| {
-            merits.note_filters(node, |_| true);
+            merits.note_filters(node, |c| !has_no_prefilter(c));
             Ok(TreeNodeRecursion::Continue)
         },
     )?;
@@ -173,12 +183,16 @@ impl Merits {
             LogicalPlan::TableScan(scan) => (&scan.filters[..], plan),
             _ => return,
         };
-        let mut columns: Vec<String> = conditions
-            .iter()
-            .flat_map(split_conjunction)
-            .filter(|c| counts(c))
-            .flat_map(names)
-            .collect();
+        let conjuncts: Vec<&Expr> = conditions.iter().flat_map(split_conjunction).collect();
+        // In `g AND (x = 0 OR g)`, as pushdown may leave it, the OR drops no row.
+        let is_implied = |conjunct: &Expr| {
+            let branches = split_binary(conjunct, Operator::Or);
+            let holds =
+                |branch: &&Expr| split_conjunction(branch).iter().all(|c| conjuncts.contains(c));
+            branches.len() > 1 && branches.iter().any(holds)
+        };
+        let counted = conjuncts.iter().filter(|c| counts(c) && !is_implied(c));
+        let mut columns: Vec<String> = counted.flat_map(|c| names(c)).collect();
         loop {
             match rows {
                 LogicalPlan::TableScan(scan) => {

@@ -123,9 +123,12 @@ impl Sealer<'_> {
     }
 
     fn case(&self, case: Case) -> Result<Expr> {
-        let has_junction = case.when_then_expr.iter().any(|(when, _)| is_junction(when));
+        // DataFusion infers from the conditions that a value is not NULL, but not through our calls.
+        let gets_our_calls = case.when_then_expr.iter().any(|(when, then)| {
+            is_junction(when) || unused_values::may_have_some(then, self.schema())
+        });
         let is_never_null =
-            has_junction && Expr::Case(case.clone()).nullable(self.schema()).is_ok_and(|is| !is);
+            gets_our_calls && Expr::Case(case.clone()).nullable(self.schema()).is_ok_and(|is| !is);
 
         let value = |value: Box<Expr>| self.seal(*value, Context::Value).map(Box::new);
         let branches = case

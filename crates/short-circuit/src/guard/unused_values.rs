@@ -7,12 +7,21 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, ExprSchema, Result};
 use datafusion_expr::{Expr, ExprSchemable, ExpressionPlacement};
 
 use crate::classify::Classifier;
 use crate::functions::Marker;
 use crate::rewrite::logical::contains;
+
+/// Whether `expr` reads a column of a type that can hold values which no row uses.
+pub(super) fn may_have_some(expr: &Expr, schema: &DFSchema) -> bool {
+    let can_hold = |t: &DataType| matches!(t, DataType::Dictionary(..)) || t.is_nested();
+    contains(
+        expr,
+        |node| matches!(node, Expr::Column(c) if schema.data_type(c).is_ok_and(can_hold)),
+    )
+}
 
 /// Compacts the columns that the root of `node` converts.
 pub(crate) fn compact_for(node: Expr, classifier: Classifier, schema: &DFSchema) -> Result<Expr> {

@@ -29,6 +29,7 @@ use crate::exec::KeyCheckExec;
 use crate::exec::scan::{file_scan, filters_rows};
 use crate::functions::Carrier;
 use crate::rewrite::physical::contains;
+use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::tree::{Context, Kind, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -121,7 +122,7 @@ impl Walk<'_> {
                 .peekable();
             match same.peek() {
                 Some(_) => same.flat_map(|(_, origins)| origins.clone()).collect(),
-                None => read.clone(),
+                None => at_most(read.clone(), field.name()),
             }
         };
         flow.columns = plan.schema().fields().iter().enumerate().map(column).collect();
@@ -148,7 +149,11 @@ impl Walk<'_> {
     }
 
     fn project(&mut self, items: &[ProjectionExpr], input: Flow, schema: &Schema) -> Flow {
-        let columns = items.iter().map(|item| self.add(&item.expr, Context::Value, &input, schema));
+        let columns = items.iter().map(|item| {
+            let read = self.add(&item.expr, Context::Value, &input, schema);
+            // A value that a filter hands over also reads the filter's columns.
+            if item.alias.starts_with(COLUMN_PREFIX) { at_most(read, &item.alias) } else { read }
+        });
         Flow { columns: columns.collect(), ..input }
     }
 
@@ -203,6 +208,13 @@ fn table(schema: &Schema) -> Flow {
         .iter()
         .map(|field| Origins::from([Origin { table: None, column: field.name().clone() }]));
     Flow { columns: origins.collect(), guards: Vec::new() }
+}
+
+/// The origins of a column that may not depend on all that was `read` for it. Its own name among them
+/// keeps a risk on it from being taken for one that does.
+fn at_most(mut read: Origins, name: &str) -> Origins {
+    read.insert(Origin { table: None, column: name.to_owned() });
+    read
 }
 
 fn origins(expr: &PhysicalExprRef, input: &Flow) -> Origins {

@@ -23,12 +23,12 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion_expr::{Expr, Filter, Join, LogicalPlan};
+use datafusion_expr::{Expr, Filter, Join, LogicalPlan, Projection};
 
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::config::Reorder;
-use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
+use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, safe_first};
 use crate::guard::key_check::is_key_check;
 use crate::rewrite::logical::{contains, is_junction, is_ours};
 use crate::rewrite::plan::{COLUMN_PREFIX, has_guard, input_schema};
@@ -137,6 +137,12 @@ impl<'a> PushDown<'a> {
         mut node: Arc<LogicalPlan>,
         filters: Conjuncts,
     ) -> Result<Arc<LogicalPlan>> {
+        // With a column's definition in its place, a later guard may no longer look like one.
+        if let LogicalPlan::Projection(Projection { expr, input, .. }) = node.as_ref()
+            && expr.iter().any(|item| !self.classifier.logical(item, input.schema()).is_safe())
+        {
+            conjuncts = safe_first(conjuncts);
+        }
         let is_guard = stops_risks(&node);
         if !is_guard && conjuncts.iter().all(|conjunct| conjunct.role != Role::Held) {
             let pushed = self.push(filters.close_with_all_guards(conjuncts), node)?;

@@ -98,12 +98,7 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     }
     let row_groups = ours.row_groups.zip(stock.row_groups);
     let is_whole = stock.scans == ours.scans;
-    let mut has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
-    if ours.has_key_check && ours.joins_without_keys > stock.joins_without_keys {
-        state.config_mut().options_mut().optimizer.max_passes += 1;
-        let later = Merits::of(&state.optimize(plan)?, &state, |_| true).await?;
-        has_joins_alike &= later.joins_without_keys > stock.joins_without_keys;
-    }
+    let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
     let is_pruned_alike = !has_verdict && !has_held_call && !has_condition(plan, is_conditional);
     let has_filters_alike = is_whole && is_pruned_alike && !ours.has_key_check;
     let losses = [

@@ -126,7 +126,9 @@ impl JoinInputs {
                 |guard: &&Conjunct| self.read_by(&guard.expr).iter().any(|i| inputs.contains(i));
             let value = std::mem::take(operand.as_mut());
             let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
-            let guarded = if remote.is_empty() {
+            let is_all_local =
+                remote.is_empty() && later_guards(conjuncts, position).all(|g| is_local(&g));
+            let guarded = if is_all_local {
                 only_when(filters.close(safe_first(local.collect())), value)
             } else {
                 // A row on which a guard fails keeps its key, so that the guard raises later.

@@ -123,20 +123,26 @@ fn guard(
         LogicalPlan::Filter(Filter { predicate, input, .. }) => {
             guard_filter(Some(predicate), input, &sealer, config)?
         }
-        LogicalPlan::Join(mut join) => match join.filter.take() {
-            on if join.join_type == JoinType::Inner
-                && !on.as_ref().is_some_and(is_null_safe_equality) =>
-            {
-                guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer, config)?
+        // A filter between two joins would keep DataFusion from reordering them. If the lower has
+        // something risky, the upper has already taken it.
+        LogicalPlan::Join(mut join) => {
+            match (has_risky_conditions(&join, classifier), join.filter.take()) {
+                (true, on)
+                    if join.join_type == JoinType::Inner
+                        && !on.as_ref().is_some_and(is_null_safe_equality) =>
+                {
+                    guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer, config)?
+                }
+                (_, on) => {
+                    let on =
+                        conjunction(take_risky_keys(&mut join, classifier).into_iter().chain(on));
+                    let mut conjuncts = sealed_conjuncts(on, &sealer)?;
+                    free_keys(&mut join, &mut conjuncts, sealer.filters(), config)?;
+                    join.filter = sealer.filters().close(conjuncts);
+                    LogicalPlan::Join(join)
+                }
             }
-            on => {
-                let on = conjunction(take_risky_keys(&mut join, classifier).into_iter().chain(on));
-                let mut conjuncts = sealed_conjuncts(on, &sealer)?;
-                free_keys(&mut join, &mut conjuncts, sealer.filters(), config)?;
-                join.filter = sealer.filters().close(conjuncts);
-                LogicalPlan::Join(join)
-            }
-        },
+        }
         other => {
             let sealed = map_keeping_names(other, |expr| sealer.seal(expr, Context::Value))?;
             return mask_filtered_arguments(sealed, classifier, config);

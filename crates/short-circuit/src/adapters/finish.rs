@@ -11,7 +11,7 @@ use datafusion_expr::{Expr, LogicalPlan};
 use crate::classify::Classifier;
 use crate::compat::deep_casts::{has_deep_casts, with_shallow_casts};
 use crate::compat::not_null::{declare_columns, has_columns_to_declare};
-use crate::compat::qualify_keys::{has_keys_to_qualify, qualify_keys};
+use crate::compat::qualifiers::{has_keys_to_qualify, qualify_keys};
 use crate::functions::Carrier;
 use crate::guard::dml;
 use crate::guard::hoist::{has_junctions_to_hoist, hoist_junctions};

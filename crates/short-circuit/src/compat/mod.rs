@@ -11,4 +11,4 @@ pub(crate) mod deep_casts;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod namesakes;
 pub(crate) mod not_null;
-pub(crate) mod qualify_keys;
+pub(crate) mod qualifiers;

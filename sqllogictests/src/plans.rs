@@ -10,7 +10,7 @@ use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
 use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
@@ -64,20 +64,10 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     if ours == stock {
         return Ok(Vec::new());
     }
-    let has_held_key = ours.exists(|node| {
-        Ok(matches!(node, LogicalPlan::Join(_))
-            && node
-                .expressions()
-                .iter()
-                .flat_map(split_conjunction)
-                .any(|c| has_equality(c, "short_circuit_maybe")))
-    })?;
-    let is_join_in_a_view = |node: &LogicalPlan| {
-        Ok(matches!(node, LogicalPlan::SubqueryAlias(_))
-            && node.exists(|below| Ok(matches!(below, LogicalPlan::Join(_))))?)
-    };
-    let has_key_above_a_view = plan.exists(is_join_in_a_view)?
-        && has_condition(&ours, |condition| has_equality(condition, "short_circuit_held"));
+    let holds_a_key_in = |carrier| has_join_out_of_reach(plan) && has_equality_in(carrier, &ours);
+    let has_held_key =
+        holds_a_key_in("short_circuit_maybe") || holds_a_key_in("short_circuit_verdict");
+    let has_key_above_a_view = holds_a_key_in("short_circuit_held");
     let has_verdict = ours.display_indent().to_string().contains("short_circuit_verdict");
     let has_held_call = has_condition(&ours, |condition| {
         matches!(condition, Expr::HigherOrderFunction(call) if call.name() == "short_circuit_held")
@@ -261,11 +251,38 @@ fn is_correlated_not_in(leaf: &Expr) -> bool {
     matches!(leaf, Expr::InSubquery(test) if test.negated && !test.subquery.outer_ref_columns.is_empty())
 }
 
-/// Whether `leaf` is a call of `carrier` with an argument that could have been a key.
-fn has_equality(leaf: &Expr, carrier: &str) -> bool {
-    let is_equality = |body: &Expr| matches!(body, Expr::BinaryExpr(e) if e.op == Operator::Eq && e.left.any_column_refs() && e.right.any_column_refs());
-    matches!(leaf, Expr::HigherOrderFunction(call) if call.name() == carrier
-        && call.args.iter().any(|a| matches!(a, Expr::Lambda(lambda) if is_equality(&lambda.body))))
+/// Whether a join may have guards that are not among the conditions of its own run of inner joins.
+fn has_join_out_of_reach(plan: &LogicalPlan) -> bool {
+    let is_join = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Join(_)));
+    let hides_a_join = |node: &LogicalPlan| match node {
+        LogicalPlan::SubqueryAlias(_) => node.exists(is_join),
+        LogicalPlan::Join(join) if join.join_type != JoinType::Inner => {
+            Ok(join.left.exists(is_join)? || join.right.exists(is_join)?)
+        }
+        _ => Ok(false),
+    };
+    plan.exists(hides_a_join).unwrap_or_default()
+}
+
+/// Whether a call of `carrier` holds an equality that could have been a key.
+fn has_equality_in(carrier: &str, plan: &LogicalPlan) -> bool {
+    let is_equality = |node: &Expr| {
+        Ok(matches!(node, Expr::BinaryExpr(e)
+            if e.op == Operator::Eq && are_of_two_tables(&e.left, &e.right)))
+    };
+    let is_found = |node: &Expr| {
+        Ok(matches!(node, Expr::HigherOrderFunction(call) if call.name() == carrier)
+            && node.exists(is_equality)?)
+    };
+    let has_it = |node: &LogicalPlan| {
+        Ok(node.expressions().iter().any(|expr| expr.exists(is_found).unwrap_or_default()))
+    };
+    plan.exists(has_it).unwrap_or_default()
+}
+
+fn are_of_two_tables(left: &Expr, right: &Expr) -> bool {
+    let (left, right) = (left.column_refs(), right.column_refs());
+    left.iter().any(|one| right.iter().any(|other| one.relation != other.relation))
 }
 
 fn is_conditional(leaf: &Expr) -> bool {

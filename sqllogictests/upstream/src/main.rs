@@ -18,7 +18,7 @@ use sqllogictest::{QueryExpect, Record, Runner, StatementExpect, strict_column_v
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Every record that stock DataFusion passes must pass with the extension, unless it is a plan's
-/// text, a list of settings or functions, or an error that a guard now prevents. No plan may lose
+/// text, a list of settings or functions, or an error that a guard now prevents or delays. No plan may lose
 /// a guard, or be worse than stock's.
 #[derive(Parser)]
 struct Args {
@@ -33,6 +33,7 @@ struct Totals {
     stock_passes: usize,
     plan_texts: usize,
     listings: usize,
+    delayed_errors: usize,
     prevented_errors: Vec<String>,
     regressions: Vec<String>,
     plan_faults: Vec<String>,
@@ -66,10 +67,11 @@ fn main() -> Result<ExitCode> {
     );
     println!(
         "Of those, with the extension: {} differ in plan text, {} list its settings or functions, \
-         {} no longer fail, {} regress, {} have a faulty plan",
+         {} no longer fail, {} fail at a row and not in planning, {} regress, {} have a faulty plan",
         totals.plan_texts,
         totals.listings,
         totals.prevented_errors.len(),
+        totals.delayed_errors,
         totals.regressions.len(),
         totals.plan_faults.len()
     );
@@ -124,10 +126,20 @@ impl Totals {
             self.listings += 1;
         } else if ours.expects_error && failure.contains("but actually succeed") {
             self.prevented_errors.push(failure);
+        } else if ours.expects_error && is_delayed(&failure) {
+            self.delayed_errors += 1;
         } else {
             self.regressions.push(failure);
         }
     }
+}
+
+/// Whether the simplifier was expected to raise an error, and a row has raised the same.
+fn is_delayed(failure: &str) -> bool {
+    let Some((expected, actual)) = failure.split_once("but got error:") else { return false };
+    let message =
+        actual.trim_start().lines().next().and_then(|l| l.strip_prefix("DataFusion error: "));
+    expected.contains("simplify_expressions") && message.is_some_and(|m| expected.contains(m))
 }
 
 async fn run(name: &Path, with_extension: bool) -> Result<Vec<Outcome>> {

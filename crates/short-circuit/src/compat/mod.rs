@@ -5,7 +5,7 @@
 //! | [`deep_casts`] | 55 and 56 |
 //! | `namesakes` | 55. It is fixed in 56 |
 //! | [`not_null`] | 55 and 56 |
-//! | [`qualify_keys`] | 55 and 56 |
+//! | [`qualifiers`] | 55 and 56 |
 
 pub(crate) mod deep_casts;
 #[cfg(feature = "datafusion-55")]

@@ -1,8 +1,8 @@
-//! Gives the columns of a computed join key their qualifiers.
+//! Gives columns their qualifiers, where DataFusion would otherwise lose them.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion_expr::{Expr, LogicalPlan};
+use datafusion_expr::{Expr, Filter, LogicalPlan};
 
 use crate::rewrite::logical::contains;
 
@@ -20,14 +20,29 @@ pub(crate) fn qualify_keys(mut plan: LogicalPlan) -> Result<LogicalPlan> {
     if let LogicalPlan::Join(join) = &mut plan {
         for (left, right) in &mut join.on {
             for (key, input) in [(left, &join.left), (right, &join.right)] {
-                let qualify = |node| {
-                    Ok(qualified(&node, input).map_or(Transformed::no(node), Transformed::yes))
-                };
-                *key = std::mem::take(key).transform_up(qualify)?.data;
+                *key = with_qualifiers(std::mem::take(key), input)?;
             }
         }
     }
     Ok(plan)
+}
+
+/// Filter pushdown takes such a column through a projection unchanged, and below it the name may mean
+/// another column. Nested unions leave them behind.
+pub(crate) fn qualify_filter(mut plan: LogicalPlan) -> Result<LogicalPlan> {
+    if let LogicalPlan::Filter(Filter { predicate, input, .. }) = &mut plan
+        && matches!(input.as_ref(), LogicalPlan::Projection(_))
+        && contains(predicate, |node| qualified(node, input).is_some())
+    {
+        *predicate = with_qualifiers(std::mem::take(predicate), input)?;
+    }
+    Ok(plan)
+}
+
+fn with_qualifiers(expr: Expr, input: &LogicalPlan) -> Result<Expr> {
+    let qualify =
+        |node| Ok(qualified(&node, input).map_or(Transformed::no(node), Transformed::yes));
+    Ok(expr.transform_up(qualify)?.data)
 }
 
 /// `node` with its qualifier, if it is a column that lacks it.

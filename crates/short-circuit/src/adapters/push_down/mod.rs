@@ -27,6 +27,7 @@ use datafusion_expr::{Expr, Filter, Join, LogicalPlan, Projection};
 
 use super::keep_order;
 use crate::classify::Classifier;
+use crate::compat::qualifiers::qualify_filter;
 use crate::config::Reorder;
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, safe_first};
 use crate::guard::key_check::is_key_check;
@@ -48,6 +49,7 @@ struct Pushed {
 
 impl<'a> PushDown<'a> {
     pub(super) fn step(self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        let plan = qualify_filter(plan)?;
         if is_above_a_total(&plan) {
             return Ok(Transformed::no(plan));
         }

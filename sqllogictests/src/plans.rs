@@ -40,10 +40,7 @@ pub async fn faults(ctx: &SessionContext, sql: &str) -> Vec<String> {
     let state = ctx.state();
     let Ok(plan) = state.create_logical_plan(sql).await else { return Vec::new() };
     use LogicalPlan::*;
-    if matches!(
-        plan,
-        Ddl(_) | Dml(_) | Copy(_) | Statement(_) | Explain(_) | Analyze(_) | DescribeTable(_)
-    ) {
+    if matches!(plan, Ddl(_) | Dml(_) | Copy(_) | Statement(_) | Explain(_) | Analyze(_)) {
         return Vec::new();
     }
     let mut faults =
@@ -69,9 +66,10 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
         holds_a_key_in("short_circuit_maybe") || holds_a_key_in("short_circuit_verdict");
     let has_key_above_a_view = holds_a_key_in("short_circuit_held");
     let has_verdict = ours.display_indent().to_string().contains("short_circuit_verdict");
+    let has_coalesce =
+        has_condition(&ours, |condition| is_carrier(condition, "short_circuit_coalesce"));
     let has_held_call = has_condition(&ours, |condition| {
-        matches!(condition, Expr::HigherOrderFunction(call) if call.name() == "short_circuit_held")
-            && has_no_prefilter(condition)
+        is_carrier(condition, "short_circuit_held") && has_no_prefilter(condition)
     });
     let (ours, stock) = (
         Merits::of(&ours, &state, |_| true).await?,
@@ -89,7 +87,8 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     let row_groups = ours.row_groups.zip(stock.row_groups);
     let is_whole = stock.scans == ours.scans;
     let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
-    let is_pruned_alike = !has_verdict && !has_held_call && !has_condition(plan, is_conditional);
+    let is_pruned_alike =
+        !has_verdict && !has_held_call && !has_coalesce && !has_condition(plan, is_conditional);
     let has_filters_alike = is_whole && is_pruned_alike && !ours.has_key_check;
     let losses = [
         (
@@ -270,14 +269,15 @@ fn has_equality_in(carrier: &str, plan: &LogicalPlan) -> bool {
         Ok(matches!(node, Expr::BinaryExpr(e)
             if e.op == Operator::Eq && are_of_two_tables(&e.left, &e.right)))
     };
-    let is_found = |node: &Expr| {
-        Ok(matches!(node, Expr::HigherOrderFunction(call) if call.name() == carrier)
-            && node.exists(is_equality)?)
-    };
+    let is_found = |node: &Expr| Ok(is_carrier(node, carrier) && node.exists(is_equality)?);
     let has_it = |node: &LogicalPlan| {
         Ok(node.expressions().iter().any(|expr| expr.exists(is_found).unwrap_or_default()))
     };
     plan.exists(has_it).unwrap_or_default()
+}
+
+fn is_carrier(node: &Expr, name: &str) -> bool {
+    matches!(node, Expr::HigherOrderFunction(call) if call.name() == name)
 }
 
 fn are_of_two_tables(left: &Expr, right: &Expr) -> bool {

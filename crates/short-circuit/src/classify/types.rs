@@ -13,6 +13,7 @@ use datafusion_expr::{Cast, Expr, ExprSchemable, Operator, ReturnFieldArgs, TryC
 use recursive::recursive;
 
 use super::is_built_in;
+use crate::functions::Marker;
 
 /// `None` if DataFusion cannot tell either.
 #[recursive]
@@ -31,6 +32,9 @@ pub(super) fn type_of(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
         Expr::BinaryExpr(e) if e.op.is_logic_operator() => return Some(DataType::Boolean),
         Expr::BinaryExpr(e) => {
             return of_operator(&type_of(&e.left, schema)?, e.op, &type_of(&e.right, schema)?);
+        }
+        Expr::ScalarFunction(call) if Marker::of(&call.func).is_some() => {
+            call.args.last().and_then(|value| type_of(value, schema))
         }
         Expr::ScalarFunction(call) if is_built_in(&call.func) => of_built_in(call, schema),
         _ => None,

@@ -161,6 +161,7 @@ impl ExecutionPlan for KeyCheckExec {
     }
 
     /// A dynamic filter on the key may prune. Applied to rows, a filter would drop the failed ones unseen.
+    #[cfg_attr(feature = "datafusion-56", expect(deprecated, reason = "55 lacks its successor"))]
     fn gather_filters_for_pushdown(
         &self,
         phase: FilterPushdownPhase,

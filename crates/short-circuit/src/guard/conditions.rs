@@ -120,8 +120,11 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
 
         if conjunct.is_volatile() || is_safe(&conjunct) {
             conjuncts.push(conjunct);
-        } else if common.is_empty() || branches.iter().any(Vec::is_empty) {
+        } else if common.is_empty() {
             conjuncts.extend(parts(conjunct));
+        } else if branches.iter().any(Vec::is_empty) {
+            // That branch decides every row that passes the common guards.
+            conjuncts.extend(common);
         } else {
             conjuncts.extend(common);
             let branches = branches.into_iter().map(|branch| Tree::Junction(Kind::Where, branch));

@@ -82,8 +82,14 @@ fn take(
     // A risky key has to stay, however it is written, and so have its guards.
     let all_stay = is_below_outer
         && conditions.iter().any(|part| !is_safe(part) && contains(part, may_be_key));
-    let stays =
-        |part: &Expr| all_stay || (is_safe(part) && (is_below_outer || inputs.is_key(part)));
+    let is_key = |part: &Expr| match part {
+        Expr::Not(inner) => {
+            matches!(inner.as_ref(), Expr::BinaryExpr(e) if e.op == Operator::NotEq)
+                && may_be_key(inner)
+        }
+        _ => inputs.is_key(part),
+    };
+    let stays = |part: &Expr| all_stay || (is_safe(part) && (is_below_outer || is_key(part)));
     let (kept, others): (Vec<_>, Vec<_>) = conditions.into_iter().partition(stays);
     join.filter = conjunction(kept);
     taken.extend(others);

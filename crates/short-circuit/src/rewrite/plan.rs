@@ -11,8 +11,8 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
-    Expr, Filter, Join, JoinType, LogicalPlan, Projection, TableScan, TableSource, Window,
-    build_join_schema,
+    Expr, Filter, Join, JoinType, LogicalPlan, Projection, SubqueryAlias, TableScan, TableSource,
+    Window, build_join_schema,
 };
 
 use super::logical::{contains, is_async_call, is_ours};
@@ -91,6 +91,14 @@ pub(crate) fn narrowed(plan: LogicalPlan, output: DFSchemaRef) -> LogicalPlan {
 
 /// Brings the schema of `join` up to date with those of its inputs.
 pub(crate) fn refresh_schema(join: &mut Join) -> Result<()> {
+    // The mark takes its qualifier from the subquery's columns, and only if they all have it.
+    if join.join_type == JoinType::LeftMark
+        && let Some((Some(subquery), _)) = join.schema.iter().last()
+        && join.right.schema().iter().any(|(qualifier, _)| qualifier.is_none())
+    {
+        let named = SubqueryAlias::try_new(Arc::clone(&join.right), subquery.clone())?;
+        join.right = Arc::new(LogicalPlan::SubqueryAlias(named));
+    }
     let schema = build_join_schema(join.left.schema(), join.right.schema(), &join.join_type)?;
     join.schema = Arc::new(schema);
     Ok(())

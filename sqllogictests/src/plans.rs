@@ -253,11 +253,10 @@ fn is_correlated_not_in(leaf: &Expr) -> bool {
 /// Whether a join may have guards that are not among the conditions of its own run of inner joins.
 fn has_join_out_of_reach(plan: &LogicalPlan) -> bool {
     let is_join = |node: &LogicalPlan| Ok(matches!(node, LogicalPlan::Join(_)));
+    let joins = plan.display_indent().to_string().matches(" Join:").count();
     let hides_a_join = |node: &LogicalPlan| match node {
         LogicalPlan::SubqueryAlias(_) => node.exists(is_join),
-        LogicalPlan::Join(join) if join.join_type != JoinType::Inner => {
-            Ok(join.left.exists(is_join)? || join.right.exists(is_join)?)
-        }
+        LogicalPlan::Join(join) if join.join_type != JoinType::Inner => Ok(joins > 1),
         _ => Ok(false),
     };
     plan.exists(hides_a_join).unwrap_or_default()

@@ -17,6 +17,7 @@ pub(super) fn in_call(name: &str, arguments: &[impl Operand]) -> bool {
         ("array_position", [_, _, start]) => start.integer().is_none_or(|start| start < 0),
         ("date_trunc", _) => has(|t| matches!(t, DataType::Timestamp(..))),
         ("to_date" | "to_local_time", _) => has(|t| is_zoned(t) && spans_the_calendar(t)),
+        ("timezone", _) => has(spans_the_calendar),
         _ => false,
     }
 }

@@ -18,10 +18,12 @@ use recursive::recursive;
 
 use super::conjuncts::{Conjuncts, Role};
 use super::join_inputs::JoinInputs;
+use super::normal_form::negated;
 use crate::classify::Classifier;
 use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::contains;
 use crate::rewrite::plan::join_scope;
+use crate::tree::{Context, Tree};
 
 /// Whether `join`, or one that [`take_conditions`] would reach, is an inner join with such a condition.
 #[recursive]
@@ -72,24 +74,26 @@ fn take(
     if !is_below_outer {
         taken.extend(take_risky_keys(join, filters.classifier));
     }
-    let conditions: Vec<Expr> =
-        join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
     let is_safe = |part: &Expr| filters.conjunct(part.clone()).role == Role::Guard;
     let may_be_key = |node: &Expr| {
         matches!(node, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq)
             && inputs.is_key(&e.left.as_ref().clone().eq(e.right.as_ref().clone())))
     };
+    // The simplifier would find the key in `NOT (a.k <> b.k)` only after it has been taken away.
+    let with_keys_out_of_not = |part: Expr| match part {
+        Expr::Not(inner) if is_safe(&inner) && contains(&inner, may_be_key) => {
+            negated(Tree::open(*inner, Context::Value)).into_plain()
+        }
+        other => other,
+    };
+    let conditions = join.filter.take().into_iter().flat_map(split_conjunction_owned);
+    let conditions: Vec<Expr> =
+        conditions.map(with_keys_out_of_not).flat_map(split_conjunction_owned).collect();
     // A risky key has to stay, however it is written, and so have its guards.
     let all_stay = is_below_outer
         && conditions.iter().any(|part| !is_safe(part) && contains(part, may_be_key));
-    let is_key = |part: &Expr| match part {
-        Expr::Not(inner) => {
-            matches!(inner.as_ref(), Expr::BinaryExpr(e) if e.op == Operator::NotEq)
-                && may_be_key(inner)
-        }
-        _ => inputs.is_key(part),
-    };
-    let stays = |part: &Expr| all_stay || (is_safe(part) && (is_below_outer || is_key(part)));
+    let stays =
+        |part: &Expr| all_stay || (is_safe(part) && (is_below_outer || inputs.is_key(part)));
     let (kept, others): (Vec<_>, Vec<_>) = conditions.into_iter().partition(stays);
     join.filter = conjunction(kept);
     taken.extend(others);

@@ -14,7 +14,6 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-use datafusion_expr::utils::conjunction;
 use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, TryCast};
 use log::debug;
 use recursive::recursive;
@@ -126,15 +125,16 @@ impl JoinInputs {
                 |guard: &&Conjunct| self.read_by(&guard.expr).iter().any(|i| inputs.contains(i));
             let value = std::mem::take(operand.as_mut());
             let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
-            let is_all_local =
-                remote.is_empty() && later_guards(conjuncts, position).all(|g| is_local(&g));
-            let guarded = if is_all_local {
-                only_when(filters.close(safe_first(local.collect())), value)
-            } else {
-                // A row on which a guard fails keeps its key, so that the guard raises later.
-                let prefilters = local.map(|guard| filters.prefilter(&guard).unwrap_or(guard.expr));
-                only_when(conjunction(prefilters), value)
-            };
+            // A row on which a guard fails keeps its key, so that the guard raises in its own place.
+            let guard = filters.close(safe_first(local.collect())).map(|guard| {
+                let traits = filters.classifier.logical(&guard, filters.schema);
+                if traits.can_fail && !traits.can_panic {
+                    Carrier::Prefilter.call([guard])
+                } else {
+                    guard
+                }
+            });
+            let guarded = only_when(guard, value);
             **operand =
                 if remote.iter().any(is_opaque) { or_null(guarded, filters) } else { guarded };
         }

@@ -18,6 +18,7 @@ use crate::tree::{Context, Kind, Leaf, Tree};
 
 /// One thing that is so on every row that gets further.
 #[derive(Debug, Clone, PartialEq)]
+#[expect(clippy::enum_variant_names, reason = "they are named as in SQL")]
 pub(crate) enum Step<L> {
     IsTrue(Tree<L>),
     IsNotTrue(Tree<L>),

@@ -51,7 +51,7 @@ pub(super) fn add_below(
     config: &dyn OptimizerConfig,
 ) -> Result<Vec<Expr>> {
     // Those that go to one place share a verdict, so that their order can still be learned.
-    let mut places: Vec<(Vec<usize>, Vec<(usize, Expr)>)> = Vec::new();
+    let mut places: Vec<(Vec<usize>, Vec<_>)> = Vec::new();
     for (position, conjunct) in conjuncts.iter().enumerate().filter(|(_, c)| must_run_once(c)) {
         let sides = [&join.left, &join.right];
         let side = (0..2).find(|&i| open[i] && reads_only(&conjunct.expr, sides[i].schema()));

@@ -7,8 +7,8 @@
 //! 'all' = 'all' OR id = CAST('all' AS INT)   ->   'all' = 'all' OR id = CAST(late('all') AS INT)
 //! ```
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::{Expr, LogicalPlan};
@@ -31,6 +31,12 @@ pub(super) fn constant_operand(node: &Expr) -> Option<&Expr> {
         _ => return None,
     };
     (is_constant(operand) && Marker::of_call(operand).is_none()).then_some(operand)
+}
+
+/// Whether the simplifier might refuse `node`.
+pub(crate) fn may_be_refused(node: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
+    constant_operand(node).is_some_and(|constant| !constant.is_volatile())
+        && classifier.logical_node(node, schema).can_fail
 }
 
 /// Whether all of the expressions of `plan` are behind some condition.

@@ -3,7 +3,7 @@
 
 mod conditions;
 pub(crate) mod conjuncts;
-mod constants;
+pub(crate) mod constants;
 mod correlated;
 pub(crate) mod dml;
 mod gather;

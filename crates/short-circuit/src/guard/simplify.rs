@@ -56,10 +56,7 @@ pub(crate) fn node(
     let has = |plan: &LogicalPlan, is_wanted: &dyn Fn(&Expr) -> bool| {
         any_expression(plan, |expr| contains(expr, is_wanted))
     };
-    if has(&plan, &|node| {
-        constants::constant_operand(node).is_some()
-            && classifier.logical_node(node, &schema).can_fail
-    }) {
+    if has(&plan, &|node| constants::may_be_refused(node, classifier, &schema)) {
         let (is_guarded, context) =
             (constants::is_guarded(&plan), context(Arc::clone(&schema), config));
         plan = map_keeping_names(plan, |expr| {

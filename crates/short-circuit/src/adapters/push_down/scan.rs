@@ -20,8 +20,9 @@ use log::debug;
 use super::PushDown;
 use crate::classify::Classifier;
 use crate::config::Providers;
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Marker};
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_subquery, safe_first};
+use crate::guard::constants::may_be_refused;
 use crate::rewrite::descent::reaches_table;
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::is_listing;
@@ -38,10 +39,17 @@ impl PushDown<'_> {
         if scan.fetch.is_some() {
             return Ok(filters.filter(conjuncts, Arc::new(LogicalPlan::TableScan(scan))));
         }
+        // A column that was inlined on the way here may be a constant that fails. In a table's filter
+        // it would fail the query, so the simplifier has to see it first.
+        let has_bad_constant = |conjunct: &Conjunct| {
+            contains(&conjunct.expr, |node| may_be_refused(node, self.classifier, filters.schema))
+        };
         let provider = source_as_provider(&scan.source).ok();
         let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
         // It prunes partitions with DataFusion's own evaluator, so it can run carriers and prefilters.
-        if listing.is_some_and(|table| !table.options().table_partition_cols.is_empty()) {
+        let is_partitioned =
+            listing.is_some_and(|table| !table.options().table_partition_cols.is_empty());
+        if is_partitioned && !conjuncts.iter().any(has_bad_constant) {
             return self.through(
                 safe_first(conjuncts),
                 Arc::new(LogicalPlan::TableScan(scan)),
@@ -50,7 +58,11 @@ impl PushDown<'_> {
         }
 
         let gets_all = self.classifier.options.providers == Providers::All && listing.is_none();
-        let offers = conjuncts.iter().map(|c| offer(c, gets_all)).collect::<Result<Vec<_>>>()?;
+        let offers = conjuncts.iter().map(|conjunct| match conjunct {
+            _ if has_bad_constant(conjunct) || (is_partitioned && conjunct.is_risky()) => Ok(None),
+            _ => offer(conjunct, gets_all),
+        });
+        let offers = offers.collect::<Result<Vec<_>>>()?;
         let offered: Vec<&Expr> = offers.iter().flatten().collect();
         let mut answers = scan.source.supports_filters_pushdown(&offered)?.into_iter();
 
@@ -111,6 +123,7 @@ fn offer(conjunct: &Conjunct, gets_all: bool) -> Result<Option<Expr>> {
         if gets_all { with_originals(conjunct.expr.clone())? } else { conjunct.expr.clone() };
     let stays = |node: &Expr| {
         Carrier::of(node).is_some_and(Carrier::drops_errors)
+            || Marker::of_call(node) == Some(Marker::Late)
             || is_subquery(node)
             || is_async_call(node)
     };

@@ -110,10 +110,15 @@ async fn logical_and_physical_plans_make_the_round_trip() {
             let bytes = encode(Arc::clone(&sent), &codec).unwrap();
             let received = decode(&bytes, &receiver.task_ctx(), &codec).unwrap();
             let received = fuse_filters(received, receiver.state().config_options()).unwrap();
-            let nodes = |plan: &Arc<dyn ExecutionPlan>| {
-                displayable(plan.as_ref()).indent(false).to_string().matches("{place=").count()
+            let [before, after] =
+                [&sent, &received].map(|plan| displayable(plan.as_ref()).indent(false).to_string());
+            // Without pushdown, a scan only prunes by its predicate.
+            let nodes = |plan: &str| -> usize {
+                let running =
+                    plan.lines().filter(|line| pushdown || !line.contains("DataSourceExec"));
+                running.map(|line| line.matches("{place=").count()).sum()
             };
-            assert_eq!(nodes(&received), nodes(&sent), "{sql}");
+            assert_eq!(nodes(&after), nodes(&before), "{sql}\n{before}\n{after}");
             let expected = rows(sent, &sender).await;
             assert_eq!(rows(received, &receiver).await, expected, "{sql}");
 

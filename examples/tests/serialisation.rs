@@ -16,7 +16,9 @@ use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_extension_codec as decode,
     physical_plan_to_bytes_with_extension_codec as encode,
 };
-use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::physical_plan::{
+    ComposedPhysicalExtensionCodec, PhysicalExtensionCodec, PhysicalProtoConverterExtension,
+};
 use datafusion_short_circuit::{ShortCircuitCodec, fuse_filters, register};
 use short_circuit_examples::RemoteModel;
 
@@ -84,7 +86,9 @@ async fn rows(plan: Arc<dyn ExecutionPlan>, ctx: &SessionContext) -> Vec<String>
 }
 
 /// The same for those that `format_1` has no stored plan of.
-const NEWER_QUERIES: [&str; 5] = [
+const NEWER_QUERIES: [&str; 7] = [
+    "SELECT id FROM t WHERE id > (SELECT min(id) + 8 FROM t) OR is_spam(id)",
+    "SELECT a.id FROM t a JOIN t b ON a.d = b.d AND b.d < 5 - 9 * (a.id % 2) AND CAST(a.s AS INT) + (SELECT min(id) FROM t) = b.id",
     "SELECT try(CAST(s AS INT) / d) AS x, try(6 / d) AS y, try_error(6 / d) AS z FROM t",
     "SELECT id FROM t WHERE id >= 0 OR id = CAST('any' AS INT)",
     "SELECT id, (SELECT sum(6 / b.d) FROM t b WHERE b.id = a.id) AS x FROM t a WHERE d > 0",
@@ -96,8 +100,10 @@ const NEWER_QUERIES: [&str; 5] = [
 async fn logical_and_physical_plans_make_the_round_trip() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("t.parquet").display().to_string();
-    let codec = ShortCircuitCodec::default();
-    for pushdown in [false, true] {
+    let ours = ShortCircuitCodec::default();
+    let composed = ComposedPhysicalExtensionCodec::new(vec![Arc::new(ours.clone())]);
+    for (pushdown, is_composed) in [(false, false), (true, false), (false, true), (true, true)] {
+        let codec: &dyn PhysicalExtensionCodec = if is_composed { &composed } else { &ours };
         let sender = with_statements(&[
             &format!("SET datafusion.execution.parquet.pushdown_filters = {pushdown}"),
             &format!("COPY ({TABLE}) TO '{file}'"),
@@ -107,8 +113,8 @@ async fn logical_and_physical_plans_make_the_round_trip() {
         for sql in QUERIES.into_iter().chain(NEWER_QUERIES) {
             let receiver = extended();
             let sent = plan(&sender, sql).await;
-            let bytes = encode(Arc::clone(&sent), &codec).unwrap();
-            let received = decode(&bytes, &receiver.task_ctx(), &codec).unwrap();
+            let bytes = encode(Arc::clone(&sent), codec).unwrap();
+            let received = decode(&bytes, &receiver.task_ctx(), codec).unwrap();
             let received = fuse_filters(received, receiver.state().config_options()).unwrap();
             let [before, after] =
                 [&sent, &received].map(|plan| displayable(plan.as_ref()).indent(false).to_string());
@@ -116,7 +122,12 @@ async fn logical_and_physical_plans_make_the_round_trip() {
             let nodes = |plan: &str| -> usize {
                 let running =
                     plan.lines().filter(|line| pushdown || !line.contains("DataSourceExec"));
-                running.map(|line| line.matches("{place=").count()).sum()
+                // DataFusion has no way to replace a scan's projection, so that stays as it came.
+                let compiled = running.map(|line| match line.split_once("file_type=") {
+                    Some((_, after_projection)) if is_composed => after_projection,
+                    _ => line,
+                });
+                compiled.map(|line| line.matches("{place=").count()).sum()
             };
             assert_eq!(nodes(&after), nodes(&before), "{sql}\n{before}\n{after}");
             let expected = rows(sent, &sender).await;

@@ -23,7 +23,9 @@ use prost::Message;
 
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
+use crate::eval::portable::CodecProbe;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
+use crate::exec::subquery_witness::{Witnessed, results_in};
 use crate::exec::{KeyCheckExec, MaskedCallExec};
 use crate::tree::Tree;
 
@@ -76,8 +78,8 @@ impl Body {
 
 /// A [`PhysicalExtensionCodec`] for the extension's nodes. It hands all else to the codec that it wraps.
 ///
-/// Wrap your own codec in this one. `ComposedPhysicalExtensionCodec` cannot go around it, since it
-/// does not forward expressions. Pass a decoded plan through [`fuse_filters`](crate::fuse_filters).
+/// Wrap your own codec in this one, or put both into a `ComposedPhysicalExtensionCodec`. There our
+/// expressions travel as calls, without their settings. Pass a decoded plan through [`fuse_filters`](crate::fuse_filters).
 /// Logical plans need no codec, only the extension in the session that reads them.
 #[derive(Debug, Clone)]
 pub struct ShortCircuitCodec(Arc<dyn PhysicalExtensionCodec>);
@@ -86,6 +88,20 @@ impl ShortCircuitCodec {
     /// A codec for the extension's nodes and for those of `inner`.
     pub fn new(inner: Arc<dyn PhysicalExtensionCodec>) -> Self {
         Self(inner)
+    }
+
+    /// The inputs of an operator that has `own` of them, and the context for its expressions.
+    fn without_witness<'a>(
+        &'a self,
+        inputs: &'a [Arc<dyn ExecutionPlan>],
+        own: usize,
+        task: &'a TaskContext,
+    ) -> (&'a [Arc<dyn ExecutionPlan>], PhysicalPlanDecodeContext<'a>) {
+        let ctx = PhysicalPlanDecodeContext::new(task, self);
+        match inputs.get(own).and_then(results_in) {
+            Some(results) => (&inputs[..own], ctx.with_scalar_subquery_results(results)),
+            None => (inputs, ctx),
+        }
     }
 }
 
@@ -102,6 +118,9 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
         buf: &mut Vec<u8>,
         ctx: &PhysicalExprEncodeCtx<'_>,
     ) -> Result<()> {
+        if node.is::<CodecProbe>() {
+            return Ok(());
+        }
         if node.is::<PrefilterExpr>() {
             Body::default().write(PREFILTER, buf);
         } else if let Some(compiled) = node.downcast_ref::<ShortCircuitExpr>() {
@@ -152,6 +171,9 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
         buf: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if let Some(witnessed) = node.downcast_ref::<Witnessed>() {
+            return self.try_encode(Arc::clone(&witnessed.operator), buf, converter);
+        }
         if let Some(check) = node.downcast_ref::<KeyCheckExec>() {
             let exprs = vec![converter.physical_expr_to_proto(&check.trigger, self)?];
             Body { exprs, ..Body::default() }.write(KEY_CHECK, buf);
@@ -178,8 +200,9 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
         match Body::read(buf)? {
             None => self.0.try_decode(buf, inputs, ctx, converter),
             Some((MASKED_CALL, body)) => {
+                let (inputs, ctx) = self.without_witness(inputs, 1, ctx);
                 let [input] = take_function_args("MaskedCallExec", inputs)?;
-                let (schema, ctx) = (input.schema(), PhysicalPlanDecodeContext::new(ctx, self));
+                let schema = input.schema();
                 let exprs = take_function_args("MaskedCallExec", &body.exprs)?;
                 let [call, condition] =
                     exprs.map(|expr| converter.proto_to_physical_expr(expr, &schema, &ctx));
@@ -187,9 +210,9 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                 Ok(Arc::new(MaskedCallExec::try_new(call, condition?, Arc::clone(input))?))
             }
             Some((KEY_CHECK, body)) => {
+                let (inputs, ctx) = self.without_witness(inputs, 2, ctx);
                 let [input, side_plan] = take_function_args("KeyCheckExec", inputs.to_vec())?;
                 let [trigger] = take_function_args("KeyCheckExec", &body.exprs)?;
-                let ctx = PhysicalPlanDecodeContext::new(ctx, self);
                 let trigger = converter.proto_to_physical_expr(trigger, &input.schema(), &ctx)?;
                 Ok(Arc::new(KeyCheckExec::new(input, side_plan, trigger)))
             }

@@ -18,12 +18,16 @@
 //! ```
 //!
 //! [`register`] does the same for a context that already exists. [`ShortCircuitOptions`] has the
-//! settings.
+//! settings, and [`figures`] tells what a plan has done. [`ExprCompiler`] works without a session.
 //!
 //! # Features
 //!
-//! Choose exactly one of `datafusion-55` (the default) and `datafusion-56`. `proto-55` or
-//! `proto-56` adds `ShortCircuitCodec`, for physical plans that travel.
+//! | Feature | Gives |
+//! | --- | --- |
+//! | `datafusion-55` (default), `datafusion-56` | The version of DataFusion. Choose exactly one. |
+//! | `parquet` (default) | Guards for a predicate that a table provider puts into a Parquet scan |
+//! | `proto-55`, `proto-56` | Physical plans that travel, and `ShortCircuitCodec` |
+//! | `json` | `declare_json_functions` |
 
 #[cfg(all(feature = "datafusion-55", feature = "datafusion-56"))]
 compile_error!("choose one DataFusion: for `datafusion-56`, also set `default-features = false`");
@@ -61,6 +65,8 @@ mod rewrite;
 
 mod guard;
 
+mod export;
+
 mod reorder;
 
 mod compile;
@@ -76,12 +82,24 @@ mod verify;
 #[cfg(feature = "proto")]
 mod codec;
 
+mod expressions;
+
+mod watch;
+
 mod session;
+
+#[cfg(feature = "json")]
+mod json;
 
 #[cfg(feature = "proto")]
 pub use codec::ShortCircuitCodec;
 pub use config::{FunctionHint, Mode, Providers, Reorder, ShortCircuitOptions};
-pub use exec::{fuse_filters, shield};
+pub use eval::{ArgumentFigures, JunctionFigures, KernelKind};
+pub use exec::{figures, fuse_filters, shield};
+pub use export::{export_expr, export_plan};
+pub use expressions::ExprCompiler;
+#[cfg(feature = "json")]
+pub use json::declare_json_functions;
 pub use reorder::CheapFirst;
-pub use session::{SessionStateBuilderExt, declare, register};
+pub use session::{SessionStateBuilderExt, check_registration, declare, register};
 pub use verify::verify_guards;

@@ -3,24 +3,36 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, config_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::optimizer::OptimizerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
-use crate::adapters::{Checkpointed, Finish, LeafCalls, Supervised};
+use crate::adapters::{Checkpointed, ExportRemoteParts, Finish, LeafCalls, Supervised};
 use crate::exec::{CompileFilters, CompileOperators};
 use crate::functions::{Carrier, Conditional, Marker, Try};
 use crate::guard::Guard;
+use crate::guard::remote::Federation;
 use crate::reorder::Balance;
+use crate::watch::{Missing, watching};
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// `datafusion-tracing`'s rule, which gives each operator a span. One that we replaced later would lose it.
+const TRACING_RULE: &str = "Instrument";
 
 /// Adds the extension to a [`SessionStateBuilder`].
 pub trait SessionStateBuilderExt {
     /// Installs the rules, the functions and the settings, around whatever the builder has.
     ///
-    /// Call it after `with_config`, `with_optimizer_rules`, `with_physical_optimizer_rules` and
-    /// `with_scalar_functions`, which replace what is there. Calling it twice is harmless.
+    /// Call it after `with_config`, `with_analyzer_rules`, `with_optimizer_rules`,
+    /// `with_physical_optimizer_rules`, `with_scalar_functions` and `with_higher_order_functions`,
+    /// which replace what is there. Otherwise the first query logs a warning, and
+    /// [`check_registration`] fails. Calling it again is harmless, and puts back what is missing.
     #[must_use]
     fn with_short_circuit(self) -> Self;
 }
@@ -35,7 +47,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
 }
 
 /// Installs the extension in an existing context. Its rules, functions and tables stay, and
-/// registering twice is harmless.
+/// registering again only puts back what is missing.
 ///
 /// Statements prepared before the first call have to be prepared again.
 ///
@@ -45,7 +57,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
 pub fn register(ctx: &SessionContext) -> Result<()> {
     let state = ctx.state_ref();
     let mut state = state.write();
-    if !is_registered(&state) {
+    if check_registration(&state).is_err() {
         let mut builder = SessionStateBuilder::new_from_existing(state.clone());
         *builder.scalar_functions() =
             Some(overrides_last(state.scalar_functions(), ScalarUDF::aliases));
@@ -57,6 +69,40 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
             builder.with_session_id(state.session_id().to_owned()).with_short_circuit().build();
     }
     Ok(())
+}
+
+/// Checks that all of the extension is in `state`. Call it at start-up, once all else is set up.
+///
+/// # Errors
+///
+/// If a part is missing. The error names the builder call that replaces it.
+pub fn check_registration(state: &SessionState) -> Result<()> {
+    let has_rules = [
+        (Missing::AnalyzerRules, state.analyzer().rules.iter().any(|r| r.name() == Balance::NAME)),
+        (Missing::OptimizerRules, position(state.optimizers(), Guard::NAME).is_some()),
+        (
+            Missing::PhysicalRules,
+            state.physical_optimizers().iter().any(|rule| rule.name() == CompileOperators::NAME),
+        ),
+    ];
+    if has_rules.iter().all(|(_, has)| !has)
+        && Missing::from(state.config_options(), Some(state)).count() == 3
+    {
+        return config_err!(
+            "datafusion-short-circuit is not in the session: call `register` or `with_short_circuit`"
+        );
+    }
+    let rules = has_rules.into_iter().filter_map(|(list, has)| (!has).then_some(list));
+    let missing = rules.chain(Missing::from(state.config_options(), Some(state)));
+    let mut faults: Vec<String> = missing.map(|part| part.to_string()).collect();
+    if has_unknown_federation(state.optimizers()) {
+        faults.push(format!(
+            "`{}` was added after datafusion-short-circuit, whose functions would reach the remote \
+             database: call `register` or `with_short_circuit` after adding it",
+            Federation::RULE
+        ));
+    }
+    if faults.is_empty() { Ok(()) } else { config_err!("{}", faults.join("\n")) }
 }
 
 /// Says what is known about the function called `name`, like
@@ -81,10 +127,13 @@ fn overrides_last<F>(
     functions
 }
 
-fn is_registered(state: &SessionState) -> bool {
-    state.optimizers().iter().any(|rule| rule.name() == Guard::NAME)
-        && state.config_options().extensions.get::<ShortCircuitOptions>().is_some()
-        && state.scalar_functions().contains_key(Marker::After.function().name())
+fn position(rules: &[Rule], name: &str) -> Option<usize> {
+    rules.iter().position(|rule| rule.name() == name)
+}
+
+fn has_unknown_federation(rules: &[Rule]) -> bool {
+    position(rules, Federation::RULE).is_some()
+        && position(rules, ExportRemoteParts::NAME).is_none()
 }
 
 /// The settings in `config`, which gets the defaults if it has none.
@@ -97,33 +146,57 @@ fn options_in(config: &mut SessionConfig) -> Option<&mut ShortCircuitOptions> {
 }
 
 fn add_rules(builder: &mut SessionStateBuilder) {
-    let rules = &mut builder.analyzer().get_or_insert_default().rules;
-    if rules.iter().all(|rule| rule.name() != Balance::NAME) {
-        rules.insert(0, Arc::new(Balance));
-    }
-
     let appended = builder.optimizer_rules().take().unwrap_or_default();
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
     rules.extend(appended);
-    if rules.iter().all(|rule| rule.name() != Guard::NAME) {
-        *rules = rules.drain(..).map(Supervised::wrap).collect();
-        LeafCalls::insert_into(rules);
-        rules.insert(0, Arc::new(Guard));
-        rules.push(Arc::new(CheapFirst::new()));
-        rules.push(Arc::new(Finish));
+    let federation = position(rules, Federation::RULE).map(|i| Federation(Arc::clone(&rules[i])));
+    // They watch each other, so all three are new even if only one was missing.
+    let (balance, guard, compile) =
+        watching(Balance, Guard { federation: federation.clone() }, CompileOperators);
+
+    add_optimizer_rules(rules, Arc::new(guard), federation);
+
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    match rules.iter_mut().find(|rule| rule.name() == Balance::NAME) {
+        Some(earlier) => *earlier = Arc::new(balance),
+        None => rules.insert(0, Arc::new(balance)),
     }
 
     let appended = builder.physical_optimizer_rules().take().unwrap_or_default();
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.extend(appended);
-    if rules.iter().all(|rule| rule.name() != CompileOperators::NAME) {
-        let stock = rules.drain(..);
-        #[cfg(feature = "datafusion-55")]
-        let stock = stock.map(crate::compat::namesakes::ByPosition::wrap);
-        *rules = stock.map(Checkpointed::wrap).collect();
-        rules.insert(0, Arc::new(CompileOperators));
-        rules.push(Arc::new(CompileFilters));
+    add_physical_rules(rules, Arc::new(compile));
+}
+
+fn add_optimizer_rules(rules: &mut Vec<Rule>, guard: Rule, federation: Option<Federation>) {
+    if let Some(earlier) = position(rules, Guard::NAME) {
+        rules[earlier] = guard;
+    } else {
+        *rules = rules.drain(..).map(Supervised::wrap).collect();
+        LeafCalls::insert_into(rules);
+        rules.insert(0, guard);
+        rules.push(Arc::new(CheapFirst::new()));
+        rules.push(Arc::new(Finish));
     }
+    if let Some(federation) = federation.filter(|_| has_unknown_federation(rules))
+        && let Some(place) = position(rules, Federation::RULE)
+    {
+        rules.insert(place, Arc::new(ExportRemoteParts(federation)));
+    }
+}
+
+fn add_physical_rules(rules: &mut Vec<PhysicalRule>, compile: PhysicalRule) {
+    if let Some(earlier) = rules.iter_mut().find(|rule| rule.name() == CompileOperators::NAME) {
+        *earlier = compile;
+        return;
+    }
+    let stock = rules.drain(..);
+    #[cfg(feature = "datafusion-55")]
+    let stock = stock.map(crate::compat::namesakes::ByPosition::wrap);
+    *rules = stock.map(Checkpointed::wrap).collect();
+    rules.insert(0, compile);
+    let last = rules.iter().position(|rule| rule.name() == TRACING_RULE).unwrap_or(rules.len());
+    rules.insert(last, Arc::new(CompileFilters));
 }
 
 fn add_functions(builder: &mut SessionStateBuilder) {

@@ -208,7 +208,9 @@ async fn is_alike_on_stock(session: &Session, sql: &str, actual: &Outcome) -> bo
 
 async fn run_catching_panics(session: &Session, sql: &str) -> Outcome {
     match AssertUnwindSafe(session.try_rows(sql)).catch_unwind().await {
-        Ok(rows) => rows.map(|rows| sorted(rows.into_iter())).map_err(|error| error.to_string()),
+        Ok(rows) => {
+            rows.map(|rows| sorted(rows.into_iter())).map_err(|e| e.find_root().to_string())
+        }
         Err(_) => Err("a panic".to_owned()),
     }
 }

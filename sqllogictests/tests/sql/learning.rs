@@ -196,7 +196,7 @@ async fn column_statistics_order_the_first_batch() {
     session.run("COPY (SELECT value AS a, value AS b, 'x' || value AS s FROM range(1000)) TO '{tmp}/t.parquet'").await;
     session.run("CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/t.parquet'").await;
     let plan = session.explain("SELECT a FROM p WHERE a < 900 AND b < 10 AND s LIKE '%7%'").await;
-    assert_has(&plan, "a < 900 {place=2}; b < 10 {place=1}");
+    assert_has(&plan, "b < 10 {place=1, kernel=expression}; a < 900 {place=2,");
 }
 
 #[tokio::test]

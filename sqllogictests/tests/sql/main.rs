@@ -3,6 +3,9 @@
 mod async_functions;
 mod cheap_first;
 mod edge_values;
+mod explaining;
+mod exporting;
+mod expressions;
 mod files;
 mod learning;
 mod masking;
@@ -17,6 +20,8 @@ mod size;
 mod tries;
 mod verifier;
 
+use std::cell::RefCell;
+
 use short_circuit_sqllogictests::{Session, datafusion};
 
 /// A session with a table `t` of the ids below `rows`.
@@ -29,6 +34,26 @@ async fn with_ids(rows: i64) -> Session {
 /// The ids below `rows` that pass `test`.
 fn ids(rows: i64, test: impl Fn(i64) -> bool) -> Vec<i64> {
     (0..rows).filter(|&id| test(id)).collect()
+}
+
+/// What the log warns of on this thread while `run` runs.
+async fn warnings_of(run: impl Future<Output = ()>) -> String {
+    thread_local!(static WARNINGS: RefCell<String> = RefCell::default());
+    struct Log;
+    impl log::Log for Log {
+        fn enabled(&self, _: &log::Metadata) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record) {
+            WARNINGS.with_borrow_mut(|warnings| *warnings += &format!("{}\n", record.args()));
+        }
+        fn flush(&self) {}
+    }
+    let _set_by_an_earlier_test = log::set_logger(&Log);
+    log::set_max_level(log::LevelFilter::Warn);
+    WARNINGS.take();
+    run.await;
+    WARNINGS.take()
 }
 
 #[track_caller]

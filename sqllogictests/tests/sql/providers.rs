@@ -1,4 +1,4 @@
-//! What a table of the user's own is sent, and what leaves as SQL.
+//! What a table of the user's own is sent.
 
 use std::sync::{Arc, Mutex};
 
@@ -14,8 +14,7 @@ use crate::datafusion::logical_expr::TableProviderFilterPushDown::{
 use crate::datafusion::logical_expr::{Expr, TableType};
 use crate::datafusion::physical_plan::ExecutionPlan;
 use crate::datafusion::physical_plan::empty::EmptyExec;
-use crate::datafusion::sql::unparser::{expr_to_sql, plan_to_sql};
-use crate::{assert_lacks, with_ids};
+use crate::datafusion::sql::unparser::expr_to_sql;
 
 #[cfg(feature = "datafusion-55")]
 type Projection = Vec<usize>;
@@ -116,17 +115,6 @@ async fn a_setting_hands_a_table_all_that_stock_would() {
         assert!(on_stock.iter().any(|filter| filter.contains("CAST") || filter.contains("f(")));
         assert_eq!(received(ours, no_like, sql).await, on_stock, "{sql}");
     }
-}
-
-#[tokio::test]
-async fn with_the_extension_disabled_an_optimized_plan_exports_as_plain_sql() {
-    let session = with_ids(10).await;
-    session.run("SET short_circuit.mode = disable").await;
-    let frame = session.ctx.sql("SELECT id FROM t WHERE id <> 0 AND 10 / id > 4").await.unwrap();
-    let exported = plan_to_sql(&frame.into_optimized_plan().unwrap()).unwrap().to_string();
-    assert_lacks(&exported, "short_circuit");
-    session.run("SET short_circuit.mode = enable").await;
-    assert_eq!(session.rows(&exported).await, ["1", "2"]);
 }
 
 #[tokio::test]

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-use datafusion_short_circuit::{FunctionHint, SessionStateBuilderExt, declare, register};
+use datafusion_short_circuit::{
+    FunctionHint, SessionStateBuilderExt, check_registration, declare, register,
+};
 use short_circuit_sqllogictests::{Session, Spy};
 
 use crate::datafusion::execution::SessionStateBuilder;
 use crate::datafusion::optimizer::eliminate_limit::EliminateLimit;
 use crate::datafusion::optimizer::push_down_filter::PushDownFilter;
-use crate::{assert_has, with_ids};
+use crate::datafusion::optimizer::{Analyzer, Optimizer};
+use crate::datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use crate::datafusion::prelude::SessionConfig;
+use crate::{assert_has, warnings_of, with_ids};
 
 const GUARDED: &str =
     "SELECT count(*) FROM range(10) WHERE CAST(value AS VARCHAR) !~ '^0' AND 10 / value > 1";
@@ -128,4 +133,51 @@ async fn names_types_and_nullability_are_stocks() {
     for (i, field) in ours.schema().fields().iter().enumerate() {
         assert!(field == declared.field(i) || **field == *stock.schema().field(i), "{field}");
     }
+}
+
+#[tokio::test]
+async fn a_later_builder_call_that_replaces_a_part_is_named_in_the_log_and_by_the_check() {
+    type Call = fn(SessionStateBuilder) -> SessionStateBuilder;
+    let calls: [(&str, Call); 6] = [
+        ("with_analyzer_rules", |b| b.with_analyzer_rules(Analyzer::new().rules)),
+        ("with_optimizer_rules", |b| b.with_optimizer_rules(Optimizer::new().rules)),
+        ("with_physical_optimizer_rules", |b| {
+            b.with_physical_optimizer_rules(PhysicalOptimizer::new().rules)
+        }),
+        ("with_config", |b| b.with_config(SessionConfig::new())),
+        ("with_scalar_functions", |b| b.with_scalar_functions(Vec::new())),
+        ("with_higher_order_functions", |b| b.with_higher_order_functions(Vec::new())),
+    ];
+    for (name, call) in calls {
+        let builder = SessionStateBuilder::new().with_default_features().with_short_circuit();
+        let session = Session::of(call(builder).build().into());
+        let complaint = check_registration(&session.ctx.state()).unwrap_err();
+        assert_has(&complaint.message(), &format!("`{name}`"));
+        let query = || session.run("SELECT 1");
+        assert_eq!(warnings_of(query()).await.trim_end(), complaint.message());
+        assert_eq!(warnings_of(query()).await, "", "once is enough");
+
+        register(&session.ctx).unwrap();
+        check_registration(&session.ctx.state()).unwrap();
+        assert_eq!(warnings_of(session.run(GUARDED)).await, "");
+        assert_eq!(rule_names(&session), rule_names(&Session::new()));
+    }
+}
+
+#[tokio::test]
+async fn the_check_tells_a_session_without_the_extension() {
+    let complaint = check_registration(&Session::stock().ctx.state()).unwrap_err();
+    assert_has(&complaint.message(), "is not in the session");
+}
+
+#[tokio::test]
+async fn reset_does_not_know_our_settings_but_set_restores_them() {
+    let session = Session::new();
+    session.run("SET short_circuit.reorder = off").await;
+    assert!(session.try_rows("RESET short_circuit.reorder").await.is_err());
+    session.run("SET short_circuit.reorder = adaptive").await;
+    assert_eq!(
+        session.rows("SHOW short_circuit.reorder").await,
+        ["short_circuit.reorder adaptive"]
+    );
 }

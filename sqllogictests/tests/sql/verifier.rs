@@ -1,28 +1,32 @@
 //! The verifier, against rules that nobody supervises.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use datafusion_short_circuit::{SessionStateBuilderExt, verify_guards};
 use short_circuit_sqllogictests::Session;
 
-use crate::assert_has;
 use crate::datafusion::common::Result;
 use crate::datafusion::common::tree_node::Transformed;
 use crate::datafusion::execution::SessionStateBuilder;
 use crate::datafusion::logical_expr::LogicalPlan;
 use crate::datafusion::optimizer::push_down_filter::PushDownFilter;
-use crate::datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use crate::datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use crate::{assert_has, warnings_of};
 
 const ACROSS_A_JOIN: &str =
     "SELECT * FROM a JOIN (SELECT * FROM b WHERE y > 0) b ON a.k = b.k WHERE 10 / a.x > 1";
 
 /// Filter pushdown, wrapped so that it walks the plan by itself.
 #[derive(Debug)]
-struct Wrapped;
+struct Wrapped(Option<ApplyOrder>);
 
 impl OptimizerRule for Wrapped {
     fn name(&self) -> &str {
         "push_down_filter"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.0
     }
 
     fn rewrite(
@@ -56,23 +60,17 @@ async fn stock_rules_let_risks_escape_and_supervised_ones_do_not() {
 
 #[tokio::test]
 async fn a_rule_that_cannot_be_supervised_is_warned_of_and_caught() {
-    struct Warnings(Mutex<String>);
-    impl log::Log for Warnings {
-        fn enabled(&self, _: &log::Metadata) -> bool {
-            true
-        }
-        fn log(&self, record: &log::Record) {
-            *self.0.lock().unwrap() += &record.args().to_string();
-        }
-        fn flush(&self) {}
-    }
-    static WARNINGS: Warnings = Warnings(Mutex::new(String::new()));
-    log::set_logger(&WARNINGS).unwrap();
-    log::set_max_level(log::LevelFilter::Warn);
+    let builder = || with_only(Wrapped(Some(ApplyOrder::BottomUp)));
+    let warnings = warnings_of(async { drop(builder()) }).await;
+    assert_has(&warnings, "`push_down_filter` has the apply order Some(BottomUp)");
+    assert_has(&escapes(builder(), ACROSS_A_JOIN).await, "runs ahead of its guard on");
+}
 
-    let builder = SessionStateBuilder::new()
-        .with_optimizer_rules(vec![Arc::new(Wrapped)])
-        .with_short_circuit();
-    assert_has(&WARNINGS.0.lock().unwrap(), "`push_down_filter` has the apply order None");
-    assert_has(&escapes(builder, ACROSS_A_JOIN).await, "runs ahead of its guard on");
+#[tokio::test]
+async fn a_rule_that_walks_the_plan_by_itself_is_taken_through_it_in_steps() {
+    assert_eq!(escapes(with_only(Wrapped(None)), ACROSS_A_JOIN).await, "");
+}
+
+fn with_only(rule: Wrapped) -> SessionStateBuilder {
+    SessionStateBuilder::new().with_optimizer_rules(vec![Arc::new(rule)]).with_short_circuit()
 }

@@ -34,6 +34,7 @@ struct Totals {
     plan_texts: usize,
     listings: usize,
     delayed_errors: usize,
+    blamed_errors: usize,
     prevented_errors: Vec<String>,
     regressions: Vec<String>,
     plan_faults: Vec<String>,
@@ -67,11 +68,13 @@ fn main() -> Result<ExitCode> {
     );
     println!(
         "Of those, with the extension: {} differ in plan text, {} list its settings or functions, \
-         {} no longer fail, {} fail at a row and not in planning, {} regress, {} have a faulty plan",
+         {} no longer fail, {} fail at a row and not in planning, {} name the failing argument, \
+         {} regress, {} have a faulty plan",
         totals.plan_texts,
         totals.listings,
         totals.prevented_errors.len(),
         totals.delayed_errors,
+        totals.blamed_errors,
         totals.regressions.len(),
         totals.plan_faults.len()
     );
@@ -128,10 +131,21 @@ impl Totals {
             self.prevented_errors.push(failure);
         } else if ours.expects_error && is_delayed(&failure) {
             self.delayed_errors += 1;
+        } else if ours.expects_error && is_blamed(&failure) {
+            self.blamed_errors += 1;
         } else {
             self.regressions.push(failure);
         }
     }
+}
+
+/// Whether the expected error was raised, with the name of an argument before it.
+fn is_blamed(failure: &str) -> bool {
+    let Some((expected, actual)) = failure.split_once("but got error:") else { return false };
+    let cause =
+        actual.split_once("Error in the argument ").and_then(|(_, rest)| rest.lines().nth(2));
+    // The expectation may be a regex, with backslashes before its punctuation.
+    cause.is_some_and(|cause| expected.replace('\\', "").contains(cause.trim()))
 }
 
 /// Whether the simplifier was expected to raise an error, and a row has raised the same.

@@ -2,14 +2,17 @@
 
 mod checkpoint;
 mod common_subexpressions;
+mod federation;
 mod finish;
 mod keep_order;
 mod leaf_calls;
+mod one_step;
 mod outer_joins;
 mod push_down;
 mod supervised;
 
 pub(crate) use checkpoint::Checkpointed;
+pub(crate) use federation::ExportRemoteParts;
 pub(crate) use finish::Finish;
 pub(crate) use leaf_calls::LeafCalls;
 pub(crate) use supervised::Supervised;

@@ -10,6 +10,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion_expr::LogicalPlan;
 use log::warn;
 
+use super::one_step::{OneStep, Sight};
 use super::push_down::PushDown;
 use super::{common_subexpressions, outer_joins};
 use crate::classify::Classifier;
@@ -24,6 +25,16 @@ enum Concern {
     OuterJoins,
     PushDown,
     CommonSubexpressions,
+}
+
+impl Concern {
+    fn sight(self) -> Sight {
+        match self {
+            Self::Simplifier | Self::JoinKeys => Sight::Operator,
+            Self::PushDown => Sight::BelowFilters,
+            Self::OuterJoins | Self::CommonSubexpressions => Sight::Plan,
+        }
+    }
 }
 
 /// Each logical rule's name and stock apply order, and what it must be kept from.
@@ -48,10 +59,14 @@ impl Supervised {
         else {
             return rule;
         };
-        let can_be_supervised = match concern {
-            Concern::Simplifier | Concern::JoinKeys | Concern::OuterJoins => {
-                rule.apply_order().is_some()
+        let rule = match (rule.apply_order(), order) {
+            (None, Some(order)) => {
+                Arc::new(OneStep { walker: rule, order, sight: concern.sight() })
             }
+            _ => rule,
+        };
+        let can_be_supervised = match concern {
+            Concern::Simplifier | Concern::JoinKeys | Concern::OuterJoins => true,
             Concern::PushDown | Concern::CommonSubexpressions => rule.apply_order() == order,
         };
         if !can_be_supervised {

@@ -10,8 +10,7 @@ use datafusion_expr::{ScalarUDF, Volatility};
 
 use super::operators::{Operand, regex};
 use super::{Classifier, panics};
-use crate::config::Reorder;
-use crate::config::Safety;
+use crate::config::{FunctionHint, Reorder, Safety};
 use crate::functions::{Conditional, Marker};
 use crate::learn::{Barrier, Traits};
 
@@ -62,11 +61,20 @@ impl Classifier<'_> {
         volatility: Volatility,
         known: Option<Traits>,
     ) -> Traits {
+        self.with_hint(self.options.hint(name), volatility, known)
+    }
+
+    pub(super) fn with_hint(
+        self,
+        hint: Option<&FunctionHint>,
+        volatility: Volatility,
+        known: Option<Traits>,
+    ) -> Traits {
         let mut traits = known.unwrap_or(match self.options.reorder {
             Reorder::Speculative => Traits { barrier: Barrier::None, ..Traits::UNKNOWN },
             _ => Traits::UNKNOWN,
         });
-        if let Some(hint) = self.options.hint(name) {
+        if let Some(hint) = hint {
             traits.user_defined = true;
             traits.expensive = hint.expensive.unwrap_or(traits.expensive);
             if let Some(safety) = hint.safety {

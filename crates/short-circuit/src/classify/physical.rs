@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
+use datafusion_expr::Volatility;
 use datafusion_physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
     IsNullExpr, LambdaExpr, LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr,
@@ -12,6 +13,7 @@ use recursive::recursive;
 
 use super::Classifier;
 use super::operators::{self, Operand};
+use crate::config::Safety;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::functions::Carrier;
 use crate::learn::{Barrier, Traits};
@@ -76,6 +78,12 @@ impl Classifier<'_> {
             compiled.traits()
         } else if expr.is_volatile_node() {
             Traits { barrier: Barrier::Volatile, ..Traits::UNKNOWN }
+        } else if let Some(hint) = self.options.type_hint(expr) {
+            let traits = self.with_hint(Some(hint), Volatility::Immutable, Some(Traits::UNKNOWN));
+            let has_constants =
+                || expr.children().iter().skip(1).all(|child| child.is::<Literal>());
+            let is_total = hint.safety == Some(Safety::CannotFailOnConstants) && has_constants();
+            traits.failing_if(traits.can_fail && !is_total)
         } else {
             Traits::UNKNOWN
         }

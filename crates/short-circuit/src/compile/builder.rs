@@ -255,7 +255,9 @@ impl<'g> Builder<'g> {
             (name, if is_kept { Source::Shared { value, meter } } else { Source::Step(value) })
         };
         let field = Arc::new(self.field(id)?.with_name(name).with_nullable(true));
-        self.slots.push(Slot { field, source });
+        let traits = self.graph[id].traits;
+        let is_trivial = traits.is_safe() && !traits.expensive;
+        self.slots.push(Slot { field, source, is_trivial });
         self.slot_of.insert(id, self.slots.len() - 1);
         Ok(self.slots.len() - 1)
     }

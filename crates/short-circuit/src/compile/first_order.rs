@@ -76,8 +76,11 @@ fn hinted(leaf: &PhysicalExprRef, compiler: Compiler) -> Option<f64> {
     }
     let mut share = None;
     let found = leaf.apply(|node| {
-        let call = node.downcast_ref::<ScalarFunctionExpr>();
-        share = call.and_then(|call| compiler.classifier().options.hint(call.name())?.selectivity);
+        let hint = match node.downcast_ref::<ScalarFunctionExpr>() {
+            Some(call) => compiler.options.hint(call.name()),
+            None => compiler.options.type_hint(node),
+        };
+        share = hint.and_then(|hint| hint.selectivity);
         Ok(if share.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });
     found.ok().and(share)

@@ -121,7 +121,10 @@ impl<'a> Graph<'a> {
     }
 
     pub(super) fn written(&self, tree: &Tree<Id>) -> Tree<PhysicalExprRef> {
-        tree.clone().map(&mut |leaf| Arc::clone(&self[leaf].expr))
+        match tree {
+            Tree::Leaf(id) if let Form::Junction(inner) = &self[*id].form => self.written(inner),
+            _ => tree.clone().map(&mut |leaf| Arc::clone(&self[leaf].expr)),
+        }
     }
 
     /// The dictionary that is all that `tree` reads.
@@ -252,6 +255,7 @@ impl<'a> Graph<'a> {
             (self.nodes.len(), self.compiler.classifier(), self.compiler.schema);
         let of_parts = || parts.iter().map(|&part| self.nodes[part].traits).collect();
         let traits = match form {
+            Form::Input if is_foreign_leaf(expr) => classifier.physical(expr, schema),
             Form::Input => Traits::CHEAP,
             Form::Opaque(_) => classifier.physical(expr, schema),
             Form::Call(_) => classifier.physical_given(expr, of_parts(), schema),
@@ -283,7 +287,13 @@ fn reads_the_batch(node: &PhysicalExprRef) -> bool {
             _ => call.args().is_empty() && is_for_the_scan(),
         };
     }
-    !(node.is::<Literal>()
+    is_foreign_leaf(node)
+}
+
+fn is_foreign_leaf(node: &PhysicalExprRef) -> bool {
+    !(node.is::<Column>()
+        || node.is::<ScalarFunctionExpr>()
+        || node.is::<Literal>()
         || node.is::<ScalarSubqueryExpr>()
         || node.is::<LambdaVariable>()
         || node.is::<ShortCircuitExpr>())

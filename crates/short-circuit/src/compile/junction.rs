@@ -32,7 +32,7 @@ impl Builder<'_> {
             Form::Junction(tree) => self.nested(tree, context)?,
             _ => self.nested(&Tree::Leaf(id), context)?,
         };
-        Ok(Argument { kernel, traits: graph[id].traits })
+        Ok(self.described(kernel, &Tree::Leaf(id)))
     }
 
     #[recursive]
@@ -47,7 +47,11 @@ impl Builder<'_> {
             _ if self.is_rule(tree) => self.rule(tree, context)?,
             _ => self.nested(tree, context)?,
         };
-        Ok(Argument { kernel, traits })
+        Ok(self.described(kernel, tree))
+    }
+
+    fn described(&self, kernel: Kernel, tree: &Tree<Id>) -> Argument {
+        Argument { kernel, traits: self.graph.traits(tree), written: self.graph.written(tree) }
     }
 
     fn nested(&mut self, tree: &Tree<Id>, context: Context) -> Result<Kernel> {
@@ -78,7 +82,8 @@ impl Builder<'_> {
             } else {
                 let all = Tree::Junction(kind, members.into_iter().cloned().collect());
                 shares.push(None);
-                Argument { kernel: self.rule(&all, context)?, traits: graph.traits(&all) }
+                let kernel = self.rule(&all, context)?;
+                self.described(kernel, &all)
             };
             profiles.push(Profile { traits: argument.traits, masking: self.masking(&argument) });
             arguments.push(argument);
@@ -151,7 +156,7 @@ impl Builder<'_> {
         let (_, tests) = self.tests(tree)?;
         let context =
             if matches!(tree, Tree::Junction(Kind::Where, _)) { Context::Truth } else { context };
-        self.by_value(Kernel::Rule(Rule { tree: tests, context }, self.graph.written(tree)), tree)
+        self.by_value(Kernel::Rule(Rule { tree: tests, context }), tree)
     }
 
     /// Also gives the effort of the costliest, by which a rule's arguments are ordered.

@@ -1,6 +1,6 @@
 //! The `short_circuit.*` settings.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+
+use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 
 use super::Clock;
 use super::FunctionHint;
@@ -110,6 +112,7 @@ pub struct ShortCircuitOptions {
     /// Which conditions a table is handed.
     pub providers: Providers,
     hints: BTreeMap<String, FunctionHint>,
+    type_hints: BTreeMap<TypeId, FunctionHint>,
     clock: Clock,
 }
 
@@ -118,6 +121,12 @@ impl ShortCircuitOptions {
     /// Names are compared without regard to ASCII case.
     pub fn declare(&mut self, name: &str, hint: FunctionHint) {
         self.hints.insert(name.to_ascii_lowercase(), hint);
+    }
+
+    /// Says the same of a `PhysicalExpr` type of your own, which is otherwise expensive and pinned.
+    /// Such a hint is no setting, and does not travel with a plan.
+    pub fn declare_type<T: PhysicalExpr>(&mut self, hint: FunctionHint) {
+        self.type_hints.insert(TypeId::of::<T>(), hint);
     }
 
     /// Times arguments with `now`, a monotonic reading, in place of the system clock.
@@ -141,6 +150,11 @@ impl ShortCircuitOptions {
             return None;
         }
         self.hints.get(&name.to_ascii_lowercase())
+    }
+
+    pub(crate) fn type_hint(&self, expr: &PhysicalExprRef) -> Option<&FunctionHint> {
+        let expr: &dyn Any = expr.as_ref();
+        self.type_hints.get(&expr.type_id())
     }
 
     pub(crate) fn clock(&self) -> &Clock {

@@ -14,8 +14,8 @@ use crate::tree::Tree;
 pub(crate) enum Kernel {
     /// A DataFusion expression, on the gathered rows or on the whole batch.
     Expression(Formula),
-    /// Patterns, which read their strings where they lie. The tree is for EXPLAIN.
-    Rule(Rule, Tree<PhysicalExprRef>),
+    /// Patterns, which read their strings where they lie.
+    Rule(Rule),
     /// A junction of its own, which starts from the outer one's undecided rows.
     Nested { junction: Box<Junction>, is_negated: bool },
     /// Another kernel that reads only the dictionary in `slot`, on one row for each value.
@@ -27,6 +27,8 @@ pub(crate) enum Kernel {
 pub(crate) struct Argument {
     pub kernel: Kernel,
     pub traits: Traits,
+    /// What it was compiled from, for EXPLAIN and errors.
+    pub written: Tree<PhysicalExprRef>,
 }
 
 /// An argument's answer, and what it took.
@@ -80,7 +82,7 @@ impl Kernel {
                 Some(value) => Answer::read(value, rows),
                 None => Answer::read(formula.evaluate(frame, rows)?, rows),
             },
-            Self::Rule(rule, _) => rule.answer(frame, rows),
+            Self::Rule(rule) => rule.answer(frame, rows),
             Self::Nested { junction, is_negated } => {
                 let answer = junction.evaluate(frame, rows)?;
                 Ok(if *is_negated { answer.negated(rows) } else { answer })

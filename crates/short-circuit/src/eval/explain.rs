@@ -1,78 +1,134 @@
 //! How a program shows in EXPLAIN and EXPLAIN ANALYZE.
+//!
+//! Arguments are listed in the order in which they run, and a long list is cut short.
 
 use std::fmt::{self, Display, Formatter};
-use std::sync::atomic::Ordering::Relaxed;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
-use super::{Junction, Kernel, Output, Program, Source, Value};
+use super::{
+    Argument, Formula, Junction, Kernel, Output, Program, ShortCircuitExpr, Source, Value,
+};
 use crate::learn::Barrier;
 use crate::tree::{Kind, Tree};
 
+/// The arguments of a junction, branches of a CASE or shared values that are listed.
+const MAX_LISTED: usize = 20;
+
+/// The parts of one argument that are listed, such as its patterns.
+const MAX_PARTS: usize = 8;
+
+/// The arguments that fit into a box of the tree format.
+const MAX_IN_A_BOX: usize = 6;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Style {
+    /// With each argument's place, barrier, figures and kernel.
+    Full,
+    /// As SQL, for the tree format.
+    Sql,
+}
+
+struct Shown<'a, T>(&'a T, Style);
+
 impl Program {
     /// Writes `output`, and then the values and passes that it introduces.
-    pub(super) fn fmt_output(&self, output: &Output, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", output.value)?;
-        let mut separator = " WITH [";
-        let (slots, passes) = output.introduces.clone();
-        for slot in &self.slots[slots] {
+    pub(super) fn fmt_output(
+        &self,
+        output: &Output,
+        style: Style,
+        f: &mut Formatter<'_>,
+    ) -> fmt::Result {
+        Shown(&output.value, style).fmt(f)?;
+        let mut notes = self.shared_values(output, style);
+        if notes.len() > MAX_LISTED {
+            let rest = notes.drain(MAX_LISTED..).len();
+            notes.push(format!("... {rest} more"));
+        }
+        if style == Style::Full {
+            notes.extend(output.introduces.1.clone().filter_map(|number| self.pass(number)));
+        }
+        if notes.is_empty() { Ok(()) } else { write!(f, " WITH [{}]", notes.join("; ")) }
+    }
+
+    /// A line of the tree format for each argument of `output`, if that is a junction.
+    pub(super) fn boxed_arguments(&self, output: &Output) -> Option<String> {
+        let Value::Condition(condition) = &output.value else { return None };
+        let Kernel::Nested { junction, is_negated: false } = &condition.kernel else { return None };
+        let arguments = junction.in_running_order();
+        let mut lines = String::new();
+        // The box sorts its lines by what precedes the `=`.
+        for (place, (argument, _)) in (1..).zip(&arguments).take(MAX_IN_A_BOX) {
+            let joint = if place > 1 { operator(junction.kind).trim_start() } else { "" };
+            let (kernel, text) = (argument.kernel.kind(), Written::abridged(&argument.written));
+            lines += &format!("{place}. {joint}{kernel}={text}\n");
+        }
+        if arguments.len() > MAX_IN_A_BOX {
+            lines += &format!("and {} more\n", arguments.len() - MAX_IN_A_BOX);
+        }
+        Some(lines)
+    }
+
+    fn shared_values(&self, output: &Output, style: Style) -> Vec<String> {
+        let slots = self.slots[output.introduces.0.clone()].iter().filter_map(|slot| {
             let (value, meter) = match &slot.source {
-                Source::Input(_) => continue,
+                Source::Input(_) => return None,
                 Source::Step(value) => (value, None),
                 Source::Shared { value, meter } => (value, Some(meter)),
             };
-            write!(
-                f,
-                "{}{} = {value}",
-                std::mem::replace(&mut separator, "; "),
-                slot.field.name()
-            )?;
-            if let Some(meter) = meter.filter(|meter| meter.rows() > 0) {
-                write!(f, " {{rows={}, time={:.2?}}}", meter.rows(), meter.time())?;
-            }
-        }
-        for number in passes {
-            let (subject, set) =
-                (&self.slots[self.passes[number].subject], &self.passes[number].patterns);
-            if set.len() > 1 && set.passes.rows() + set.searches.rows() > 0 {
-                write!(
-                    f,
-                    "{}pass {} = {} patterns on {} \
-                     {{rows={}, time={:.2?}, searched={}, search_time={:.2?}, setup_time={:.2?}}}",
-                    std::mem::replace(&mut separator, "; "),
-                    number + 1,
-                    set.len(),
-                    subject.field.name(),
-                    set.passes.rows(),
-                    set.passes.time(),
-                    set.searches.rows(),
-                    set.searches.time(),
-                    set.setup.time(),
-                )?;
-            }
-        }
-        f.write_str(if separator == "; " { "]" } else { "" })
+            let figures = meter
+                .filter(|meter| style == Style::Full && meter.rows() > 0)
+                .map(|meter| format!(" {{rows={}, time={:.2?}}}", meter.rows(), meter.time()));
+            let (name, value) = (slot.field.name(), Shown(value, style));
+            Some(format!("{name} = {value}{}", figures.unwrap_or_default()))
+        });
+        slots.collect()
+    }
+
+    fn pass(&self, number: usize) -> Option<String> {
+        let (subject, set) =
+            (&self.slots[self.passes[number].subject], &self.passes[number].patterns);
+        (set.len() > 1 && set.passes.rows() + set.searches.rows() > 0).then(|| {
+            format!(
+                "pass {} = {} patterns on {} \
+                 {{rows={}, time={:.2?}, searched={}, search_time={:.2?}, setup_time={:.2?}}}",
+                number + 1,
+                set.len(),
+                subject.field.name(),
+                set.passes.rows(),
+                set.passes.time(),
+                set.searches.rows(),
+                set.searches.time(),
+                set.setup.time(),
+            )
+        })
     }
 }
 
-impl Display for Value {
+impl Display for Shown<'_, Value> {
     #[recursive]
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Formula(formula) => formula.expr.fmt_sql(f),
-            Self::Condition(condition) => condition.kernel.fmt(f),
-            Self::Case { branches, otherwise, .. } => {
+        let Self(value, style) = *self;
+        match value {
+            Value::Formula(formula) => Shown(formula, style).fmt(f),
+            Value::Condition(condition) => Shown(condition.as_ref(), style).fmt(f),
+            Value::Case { branches, otherwise, .. } => {
                 f.write_str("CASE")?;
-                for (when, then) in branches {
-                    write!(f, " WHEN {} THEN {then}", when.kernel)?;
+                for (when, then) in branches.iter().take(MAX_LISTED) {
+                    write!(f, " WHEN {} THEN {}", Shown(when, style), Shown(then, style))?;
                 }
-                otherwise.iter().try_for_each(|otherwise| write!(f, " ELSE {otherwise}"))?;
+                fmt_rest(" ", branches.len(), MAX_LISTED, f)?;
+                if let Some(otherwise) = otherwise {
+                    write!(f, " ELSE {}", Shown(otherwise.as_ref(), style))?;
+                }
                 f.write_str(" END")
             }
-            Self::Coalesce { arguments, .. } => {
+            Value::Coalesce { arguments, .. } => {
                 for (i, argument) in arguments.iter().enumerate() {
-                    write!(f, "{}{argument}", if i == 0 { "coalesce(" } else { ", " })?;
+                    let before = if i == 0 { "coalesce(" } else { ", " };
+                    write!(f, "{before}{}", Shown(argument, style))?;
                 }
                 f.write_str(")")
             }
@@ -80,50 +136,46 @@ impl Display for Value {
     }
 }
 
-impl Display for Kernel {
+impl Display for Shown<'_, Formula> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Expression(formula) => formula.expr.fmt_sql(f),
-            Self::Rule(_, written) => fmt_tree(written, false, f),
-            Self::Nested { junction, is_negated } => {
-                write!(f, "{}{junction}", if *is_negated { "NOT " } else { "" })
+        let Self(Formula { expr, .. }, style) = *self;
+        // As SQL, a program within it would lose its figures.
+        let has_program = || expr.exists(|node| Ok(node.is::<ShortCircuitExpr>())).unwrap_or(false);
+        if style == Style::Full && has_program() { Display::fmt(expr, f) } else { expr.fmt_sql(f) }
+    }
+}
+
+impl Display for Shown<'_, Argument> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(argument, style) = *self;
+        match argument.kernel.innermost() {
+            Kernel::Expression(formula) => Shown(formula, style).fmt(f),
+            Kernel::Nested { junction, is_negated } => {
+                let not = if *is_negated { "NOT " } else { "" };
+                write!(f, "{not}{}", Shown(junction.as_ref(), style))
             }
-            Self::PerValue { kernel, .. } => kernel.fmt(f),
+            _ => Written::abridged(&argument.written).fmt(f),
         }
     }
 }
 
-#[recursive]
-fn fmt_tree(tree: &Tree<PhysicalExprRef>, is_nested: bool, f: &mut Formatter<'_>) -> fmt::Result {
-    match tree {
-        Tree::Leaf(leaf) => leaf.fmt_sql(f),
-        Tree::Not(inner) => f.write_str("NOT ").and_then(|()| fmt_tree(inner, true, f)),
-        Tree::Junction(kind, arguments) => {
-            f.write_str(if is_nested { "(" } else { "" })?;
-            for (i, argument) in arguments.iter().enumerate() {
-                if i > 0 {
-                    f.write_str(if *kind == Kind::Or { " OR " } else { " AND " })?;
-                }
-                fmt_tree(argument, true, f)?;
-            }
-            f.write_str(if is_nested { ")" } else { "" })
-        }
-    }
-}
-
-impl Display for Junction {
+impl Display for Shown<'_, Junction> {
     #[recursive]
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut places = vec![0; self.arguments.len()];
-        for (place, &index) in self.learner.plan().order.iter().enumerate() {
-            places[index] = place + 1;
-        }
-        let has_run = self.totals.iter().any(|totals| totals.evaluated.rows() > 0);
-
-        f.write_str(if self.kind == Kind::Or { "ShortCircuitOr[" } else { "ShortCircuitAnd[" })?;
-        for (i, (argument, totals)) in self.arguments.iter().zip(&self.totals).enumerate() {
-            f.write_str(if i > 0 { "; " } else { "" })?;
-            write!(f, "{} {{place={}", argument.kernel, places[i])?;
+        let Self(junction, style) = *self;
+        let arguments = junction.in_running_order();
+        let has_run = arguments.iter().any(|(_, totals)| totals.evaluated.rows() > 0);
+        let [open, separator, close] = match (style, junction.kind) {
+            (Style::Sql, kind) => ["(", operator(kind), ")"],
+            (Style::Full, Kind::Or) => ["ShortCircuitOr[", "; ", "]"],
+            (Style::Full, _) => ["ShortCircuitAnd[", "; ", "]"],
+        };
+        for (place, &(argument, totals)) in (1..).zip(&arguments).take(MAX_LISTED) {
+            write!(f, "{}{}", if place == 1 { open } else { separator }, Shown(argument, style))?;
+            if style == Style::Sql {
+                continue;
+            }
+            write!(f, " {{place={place}")?;
             match argument.traits.barrier {
                 Barrier::Volatile => f.write_str(", barrier=volatile")?,
                 Barrier::Pinned => f.write_str(", barrier=pinned")?,
@@ -132,11 +184,72 @@ impl Display for Junction {
             }
             if has_run {
                 let (evaluated, time) = (totals.evaluated.rows(), totals.evaluated.time());
-                let decided = totals.decided.load(Relaxed);
+                let decided = totals.decided();
                 write!(f, ", evaluated={evaluated}, decided={decided}, time={time:.2?}")?;
             }
-            f.write_str("}")?;
+            write!(f, ", kernel={}}}", argument.kernel.kind())?;
         }
-        f.write_str("]")
+        fmt_rest(separator, arguments.len(), MAX_LISTED, f)?;
+        f.write_str(if arguments.is_empty() { "" } else { close })
     }
+}
+
+/// An argument as SQL, in its written order.
+pub(super) struct Written<'a> {
+    tree: &'a Tree<PhysicalExprRef>,
+    max_parts: usize,
+}
+
+impl<'a> Written<'a> {
+    pub(super) fn whole(tree: &'a Tree<PhysicalExprRef>) -> Self {
+        Self { tree, max_parts: usize::MAX }
+    }
+
+    pub(super) fn abridged(tree: &'a Tree<PhysicalExprRef>) -> Self {
+        Self { tree, max_parts: MAX_PARTS }
+    }
+}
+
+impl Display for Written<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        fmt_tree(self.tree, false, &mut { self.max_parts }, f)
+    }
+}
+
+/// Writes no more than `leaves_left` of the leaves.
+#[recursive]
+fn fmt_tree(
+    tree: &Tree<PhysicalExprRef>,
+    is_nested: bool,
+    leaves_left: &mut usize,
+    f: &mut Formatter<'_>,
+) -> fmt::Result {
+    match tree {
+        Tree::Leaf(leaf) => {
+            *leaves_left = leaves_left.saturating_sub(1);
+            leaf.fmt_sql(f)
+        }
+        Tree::Not(inner) => {
+            f.write_str("NOT ").and_then(|()| fmt_tree(inner, true, leaves_left, f))
+        }
+        Tree::Junction(kind, arguments) => {
+            f.write_str(if is_nested { "(" } else { "" })?;
+            let mut listed = 0;
+            while listed < arguments.len() && *leaves_left > 0 {
+                f.write_str(if listed > 0 { operator(*kind) } else { "" })?;
+                fmt_tree(&arguments[listed], true, leaves_left, f)?;
+                listed += 1;
+            }
+            fmt_rest(operator(*kind), arguments.len(), listed, f)?;
+            f.write_str(if is_nested { ")" } else { "" })
+        }
+    }
+}
+
+fn fmt_rest(separator: &str, all: usize, listed: usize, f: &mut Formatter<'_>) -> fmt::Result {
+    if all > listed { write!(f, "{separator}... {} more", all - listed) } else { Ok(()) }
+}
+
+fn operator(kind: Kind) -> &'static str {
+    if kind == Kind::Or { " OR " } else { " AND " }
 }

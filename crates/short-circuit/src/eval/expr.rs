@@ -15,6 +15,7 @@ use datafusion_physical_expr::expressions::{BinaryExpr, NotExpr, lit};
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use recursive::recursive;
 
+use super::explain::Style;
 use super::{Answer, Output, Program, Rows, Source};
 use crate::learn::Traits;
 use crate::tree::{Kind, Tree, join_all};
@@ -52,6 +53,15 @@ impl ShortCircuitExpr {
 
     fn output(&self) -> &Output {
         &self.program.outputs[self.output]
+    }
+
+    pub(super) fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Its arguments as lines of the tree format, if it is a junction.
+    pub(crate) fn boxed_arguments(&self) -> Option<String> {
+        self.program.boxed_arguments(self.output())
     }
 
     pub(crate) fn traits(&self) -> Traits {
@@ -183,7 +193,12 @@ impl PhysicalExpr for ShortCircuitExpr {
     }
 
     fn fmt_sql(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        Display::fmt(self, f)
+        self.program.fmt_output(self.output(), Style::Sql, f)
+    }
+
+    #[cfg(feature = "proto")]
+    fn try_to_proto(&self, ctx: &super::portable::Encoder) -> super::portable::Encoded {
+        super::portable::junction(self, ctx)
     }
 
     /// Pruning reads this, and drops its errors.
@@ -208,7 +223,7 @@ impl PhysicalExpr for ShortCircuitExpr {
 
 impl Display for ShortCircuitExpr {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.program.fmt_output(self.output(), f)
+        self.program.fmt_output(self.output(), Style::Full, f)
     }
 }
 

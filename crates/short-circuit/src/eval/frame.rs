@@ -171,7 +171,7 @@ impl<'a> Frame<'a> {
         };
         let is_free = input.placement() != ExpressionPlacement::KeepInPlace;
         let is_much = needed.count() * ROWS_PER_NEEDED_ROW >= needed.batch_len();
-        if known.covered.is_none() && (is_free || is_much) {
+        if known.covered.is_none() && self.program.slots[slot].is_trivial && (is_free || is_much) {
             match evaluate(batch) {
                 Ok(array) => return Ok((Rows::all(batch.num_rows()), array)),
                 Err(error) if needed.is_all() => return Err(error),

@@ -23,19 +23,25 @@ const PILOT_ROWS: usize = 512;
 pub(crate) struct Junction {
     pub(super) kind: Kind,
     /// In written order.
-    pub(super) arguments: Vec<Argument>,
-    pub(super) totals: Vec<Totals>,
-    pub(super) learner: Learner,
+    arguments: Vec<Argument>,
+    totals: Vec<Totals>,
+    learner: Learner,
     /// Whether nobody could tell if a batch were split: no function of the user's sees the rows,
     /// and no error depends on which rows share a call.
     may_split_a_batch: bool,
 }
 
-/// What an argument has done so far, in all partitions, for EXPLAIN ANALYZE.
+/// What an argument has done so far, in all partitions.
 #[derive(Debug, Default)]
 pub(super) struct Totals {
     pub evaluated: Meter,
-    pub decided: AtomicU64,
+    decided: AtomicU64,
+}
+
+impl Totals {
+    pub(super) fn decided(&self) -> u64 {
+        self.decided.load(Relaxed)
+    }
 }
 
 /// An argument that has yet to answer, after one has failed.
@@ -52,6 +58,12 @@ impl Junction {
         let traits: Traits = arguments.iter().map(|argument| argument.traits).collect();
         let may_split_a_batch = traits.is_safe() && !traits.user_defined;
         Self { kind, arguments, totals, learner, may_split_a_batch }
+    }
+
+    /// The arguments with what they have done, in the order in which they now run.
+    pub(super) fn in_running_order(&self) -> Vec<(&Argument, &Totals)> {
+        let order = &self.learner.plan().order;
+        order.iter().map(|&index| (&self.arguments[index], &self.totals[index])).collect()
     }
 
     /// Answers on `rows`.
@@ -155,8 +167,10 @@ impl Junction {
             }
         }
         pending.sort_by_key(|argument| argument.index);
-        match pending.into_iter().find_map(|argument| argument.failure) {
-            Some((error, _)) if !progress.undecided().is_empty() => Err(error),
+        match pending.into_iter().find_map(|argument| Some((argument.index, argument.failure?))) {
+            Some((index, (error, _))) if !progress.undecided().is_empty() => {
+                Err(self.arguments[index].blame(error))
+            }
             _ => Ok(()),
         }
     }

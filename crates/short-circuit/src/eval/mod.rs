@@ -10,16 +10,20 @@
 mod answer;
 mod argument;
 mod bisect;
+mod blame;
 mod deposit;
 mod dictionary;
 mod explain;
 mod expr;
+mod figures;
 mod formula;
 mod frame;
 mod junction;
 mod meter;
 mod pattern;
 mod pieces;
+#[cfg(feature = "proto")]
+pub(crate) mod portable;
 mod prefetch;
 mod prefilter;
 mod probe;
@@ -32,8 +36,11 @@ mod value;
 
 pub(crate) use answer::Answer;
 pub(crate) use argument::{Argument, Kernel};
+pub(crate) use blame::blame;
 pub(crate) use dictionary::ValueCache;
 pub(crate) use expr::ShortCircuitExpr;
+pub(crate) use figures::Junctions;
+pub use figures::{ArgumentFigures, JunctionFigures, KernelKind};
 pub(crate) use formula::Formula;
 use frame::Frame;
 pub(crate) use junction::Junction;
@@ -45,3 +52,7 @@ pub(crate) use rows::Rows;
 pub(crate) use rule::{Rule, Test};
 pub(crate) use tolerance::{Tolerance, attempt_fields};
 pub(crate) use value::Value;
+
+/// The names of the carriers that stand for a [`ShortCircuitExpr`] and a [`PrefilterExpr`].
+pub(crate) const JUNCTION_CARRIER: &str = "short_circuit";
+pub(crate) const PREFILTER_CARRIER: &str = "short_circuit_maybe";

@@ -76,6 +76,11 @@ impl PhysicalExpr for PrefilterExpr {
         f.write_str(")")
     }
 
+    #[cfg(feature = "proto")]
+    fn try_to_proto(&self, ctx: &super::portable::Encoder) -> super::portable::Encoded {
+        super::portable::prefilter(self, ctx)
+    }
+
     /// Pruning reads this, and drops its errors.
     fn snapshot(&self) -> Result<Option<PhysicalExprRef>> {
         Ok(Some(Arc::clone(&self.0)))

@@ -47,6 +47,8 @@ pub(crate) struct Output {
 pub(crate) struct Slot {
     pub field: FieldRef,
     pub source: Source,
+    /// It takes no work and cannot fail, so as an input it may be read for rows that nobody needs.
+    pub is_trivial: bool,
 }
 
 #[derive(Debug)]

@@ -8,6 +8,7 @@ use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, Result};
 
 use super::bisect::{EvaluateSlice, bisect};
+use super::blame::unblamed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Tolerance {
@@ -65,7 +66,7 @@ impl Tolerance {
         }
         let mut messages = vec![None; value.len()];
         for (row, error) in errors {
-            messages[row] = Some(error.strip_backtrace());
+            messages[row] = Some(unblamed(&error).strip_backtrace());
         }
         let (fields, messages) =
             (attempt_fields(value.data_type()), Arc::new(StringArray::from(messages)));

@@ -53,7 +53,7 @@ fn case(
 ) -> Result<ArrayRef> {
     let (mut pieces, mut remaining) = (Pieces::default(), rows.clone());
     for (when, then) in branches {
-        let taken = when.answer(frame, &remaining)?.is_true;
+        let taken = when.answer(frame, &remaining).map_err(|error| when.blame(error))?.is_true;
         if !taken.is_empty() {
             remaining = remaining.without(&taken);
             let value = then.evaluate(frame, &taken)?;

@@ -2,12 +2,16 @@
 //!
 //! `FilterExec` learns from `a = 5` that `a` is constant, and by the time that we compile, a sort on
 //! `a` may have been removed on the strength of it. It can learn nothing from our node.
+//!
+//! It is also what adds our [figures](super::figures) to an operator's metrics.
 
+use std::any::Any;
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err};
+use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::{CardinalityEffect, replace_children_if_necessary};
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
@@ -18,6 +22,9 @@ use datafusion::physical_plan::{
 };
 use datafusion_physical_expr::{OrderingRequirements, PhysicalExprRef};
 
+use super::figures::add_totals;
+use crate::eval::{Junctions, ShortCircuitExpr};
+
 type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(Debug)]
@@ -26,6 +33,8 @@ pub(crate) struct CompiledExec {
     compiled: Plan,
     /// Whether EXPLAIN shows the compiled form.
     is_shown: bool,
+    /// The expressions whose figures it reports.
+    metered: Vec<PhysicalExprRef>,
 }
 
 impl CompiledExec {
@@ -34,13 +43,38 @@ impl CompiledExec {
         let Some(filter) = written.downcast_ref::<FilterExec>() else {
             return internal_err!("{} is not a filter", written.name());
         };
+        let metered = vec![Arc::clone(&predicate)];
         let compiled = Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?);
-        Ok(Self { written, compiled, is_shown: true })
+        Ok(Self { written, compiled, is_shown: true, metered })
     }
 
     /// `compiled` gives the rows that `written` would, and has nothing more to tell a reader.
     pub(super) fn unseen(written: Plan, compiled: Plan) -> Self {
-        Self { written, compiled, is_shown: false }
+        Self { written, compiled, is_shown: false, metered: Vec::new() }
+    }
+
+    /// `operator` as it is, with the figures of its expressions `metered`.
+    pub(super) fn metering(operator: Plan, metered: Vec<PhysicalExprRef>) -> Self {
+        Self { written: Arc::clone(&operator), compiled: operator, is_shown: true, metered }
+    }
+
+    /// The one that `plan` is or wraps. A downcast would go right through it.
+    pub(super) fn of(plan: &dyn ExecutionPlan) -> Option<&Self> {
+        std::iter::successors(Some(plan), |plan| plan.downcast_delegate())
+            .find_map(|plan| (plan as &dyn Any).downcast_ref())
+    }
+
+    pub(super) fn junctions(&self) -> Junctions<'_> {
+        Junctions::of(&self.metered)
+    }
+
+    /// The same with both forms changed, or once if they are one.
+    fn map<E>(&self, change: impl Fn(&Plan) -> Result<Plan, E>) -> Result<Plan, E> {
+        let (written, compiled) = match Arc::ptr_eq(&self.written, &self.compiled) {
+            true => change(&self.written).map(|both| (Arc::clone(&both), both))?,
+            false => (change(&self.written)?, change(&self.compiled)?),
+        };
+        Ok(Arc::new(Self { written, compiled, metered: self.metered.clone(), ..*self }))
     }
 }
 
@@ -51,6 +85,14 @@ pub(super) fn input_statistics(filter: &FilterExec) -> Option<Arc<Statistics>> {
 
 impl DisplayAs for CompiledExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
+        if format == DisplayFormatType::TreeRender
+            && let Some(filter) = self.compiled.downcast_ref::<FilterExec>()
+            && let Some(predicate) = filter.predicate().downcast_ref::<ShortCircuitExpr>()
+            && let Some(arguments) = predicate.boxed_arguments()
+        {
+            filter.fetch().iter().try_for_each(|fetch| writeln!(f, "fetch={fetch}"))?;
+            return f.write_str(&arguments);
+        }
         if self.is_shown { &self.compiled } else { &self.written }.fmt_as(format, f)
     }
 }
@@ -77,9 +119,29 @@ impl ExecutionPlan for CompiledExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let written = replace_children_if_necessary(Arc::clone(&self.written), children.clone())?;
-        let compiled = replace_children_if_necessary(Arc::clone(&self.compiled), children)?;
-        Ok(Arc::new(Self { written, compiled, ..*self }))
+        self.map(|form| replace_children_if_necessary(Arc::clone(form), children.clone()))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        self.map(|form| Arc::clone(form).reset_state())
+    }
+
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
+        self.map(|form| form.with_new_state(Arc::clone(&state)).ok_or(())).ok()
+    }
+
+    fn repartitioned(&self, partitions: usize, config: &ConfigOptions) -> Result<Option<Plan>> {
+        let changed =
+            self.map(|form| form.repartitioned(partitions, config).map_err(Some)?.ok_or(None));
+        changed.map(Some).or_else(|error| error.map_or(Ok(None), Err))
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<PhysicalExprRef> {
+        self.compiled.dynamic_expressions_produced()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        self.written.benefits_from_input_partitioning()
     }
 
     fn apply_expressions(
@@ -110,7 +172,9 @@ impl ExecutionPlan for CompiledExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.compiled.metrics()
+        let mut metrics = self.compiled.metrics().unwrap_or_default();
+        add_totals(&self.junctions(), &mut metrics);
+        Some(metrics)
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
@@ -134,8 +198,6 @@ impl ExecutionPlan for CompiledExec {
     }
 
     fn with_fetch(&self, fetch: Option<usize>) -> Option<Arc<dyn ExecutionPlan>> {
-        let (written, compiled) =
-            (self.written.with_fetch(fetch)?, self.compiled.with_fetch(fetch)?);
-        Some(Arc::new(Self { written, compiled, ..*self }))
+        self.map(|form| form.with_fetch(fetch).ok_or(())).ok()
     }
 }

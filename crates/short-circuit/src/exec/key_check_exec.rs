@@ -35,7 +35,7 @@ use crate::tree::Context;
 type Plan = Arc<dyn ExecutionPlan>;
 type SideRun = Shared<BoxFuture<'static, Result<(), Arc<DataFusionError>>>>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct KeyCheckExec {
     input: Plan,
     /// It has no rows. It either raises the key's error or ends.
@@ -103,6 +103,14 @@ impl ExecutionPlan for KeyCheckExec {
         f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         apply_expression_roots([&self.trigger], f)
+    }
+
+    #[cfg(feature = "proto")]
+    fn try_to_proto(
+        &self,
+        ctx: &super::subquery_witness::Encoder,
+    ) -> super::subquery_witness::Encoded {
+        super::subquery_witness::encode(self.clone(), ctx)
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {

@@ -26,7 +26,7 @@ use futures::TryStreamExt;
 use crate::eval::{Answer, Rows};
 
 /// Adds the call's result as a last column. In the other rows that column holds a filler.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct MaskedCallExec {
     pub call: Arc<AsyncFuncExpr>,
     pub condition: PhysicalExprRef,
@@ -120,6 +120,14 @@ impl ExecutionPlan for MaskedCallExec {
         f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         apply_expression_roots([&self.condition, &self.call.func], f)
+    }
+
+    #[cfg(feature = "proto")]
+    fn try_to_proto(
+        &self,
+        ctx: &super::subquery_witness::Encoder,
+    ) -> super::subquery_witness::Encoded {
+        super::subquery_witness::encode(self.clone(), ctx)
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {

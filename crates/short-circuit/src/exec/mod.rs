@@ -2,15 +2,21 @@
 
 mod async_calls;
 mod compiled_exec;
+mod figures;
 mod filtered_aggregates;
 mod hand_over;
 mod key_check_exec;
 mod masked_call_exec;
 pub(crate) mod projection;
+#[cfg(feature = "parquet")]
+mod provider_scan;
 mod rules;
 pub(crate) mod scan;
+#[cfg(feature = "proto")]
+pub(crate) mod subquery_witness;
 mod verdict_filter;
 
+pub use figures::figures;
 pub(crate) use key_check_exec::KeyCheckExec;
 #[cfg(feature = "proto")]
 pub(crate) use masked_call_exec::MaskedCallExec;

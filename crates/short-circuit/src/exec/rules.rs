@@ -7,6 +7,7 @@ use datafusion::common::{JoinSide, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
@@ -20,6 +21,7 @@ use datafusion_physical_expr::utils::collect_columns;
 use log::debug;
 
 use super::compiled_exec::{CompiledExec, input_statistics};
+use super::figures::metered;
 use super::hand_over::hand_over;
 use super::projection::has_risky_projection;
 use super::{KeyCheckExec, async_calls, filtered_aggregates, projection, scan, verdict_filter};
@@ -45,8 +47,14 @@ impl CompileOperators {
 #[derive(Debug)]
 pub(crate) struct CompileFilters;
 
+impl CompileFilters {
+    pub(crate) const NAME: &str = "ShortCircuitFilters";
+}
+
 impl PhysicalOptimizerRule for CompileOperators {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        #[cfg(feature = "parquet")]
+        let plan = super::provider_scan::guard_predicates(plan, config)?;
         let plan = rewrite(plan, config, |plan| {
             plan.downcast_ref().map_or(Ok(None), |upper| projection::rejoin(upper, config))
         })?;
@@ -69,11 +77,11 @@ impl PhysicalOptimizerRule for CompileOperators {
 
 impl PhysicalOptimizerRule for CompileFilters {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        fuse_filters(plan, config)
+        compile_filters(plan, config)
     }
 
     fn name(&self) -> &str {
-        "ShortCircuitFilters"
+        Self::NAME
     }
 
     fn schema_check(&self) -> bool {
@@ -81,12 +89,12 @@ impl PhysicalOptimizerRule for CompileFilters {
     }
 }
 
-/// Gives the filters of a physical plan the learning evaluator, under the settings in `config`.
+/// Gives a physical plan the learning evaluator wherever it lacks it, under the settings in `config`.
 ///
 /// A session with the extension does this to every plan that it makes. Call it on a plan that was
 /// decoded: a filter travels as written, so that it keeps its properties. Such a plan has all its
-/// guards without this call, but its filters run their arguments in the written order, and the
-/// expressions of a projection share no work.
+/// guards without this call, but its filters run their arguments in the written order, the
+/// expressions of a projection share no work, and it has no [`figures`](crate::figures).
 ///
 /// # Errors
 ///
@@ -95,6 +103,21 @@ pub fn fuse_filters(
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
+    // Without our codec's help, these have travelled as written too.
+    let plan = rewrite(plan, config, |plan| {
+        #[cfg(feature = "parquet")]
+        if let Some(scan) = super::provider_scan::with_carriers_compiled(plan, config)? {
+            return Ok(Some(scan));
+        }
+        let is_compiled_early = plan.is::<ProjectionExec>()
+            || plan.is::<HashJoinExec>()
+            || plan.is::<SortMergeJoinExec>();
+        if is_compiled_early { compile_operator(plan, config) } else { Ok(None) }
+    })?;
+    compile_filters(plan, config)
+}
+
+fn compile_filters(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
@@ -102,7 +125,7 @@ pub fn fuse_filters(
         plan.downcast_ref().map_or(Ok(None), |filter| verdict_filter::merged(filter, config))
     })?;
     rewrite(plan, config, |plan| {
-        if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+        let compiled = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             compile_filter(plan, filter, config)
         } else if let Some(projection) = plan.downcast_ref().filter(|p| projection::is_split(p)) {
             projection::compile(projection, config)
@@ -112,7 +135,8 @@ pub fn fuse_filters(
             with_nested_loop_filter(join, compile_join_filter(join.filter(), config)?)
         } else {
             Ok(None)
-        }
+        }?;
+        Ok(metered(compiled.as_ref().unwrap_or(plan), config)?.or(compiled))
     })
 }
 
@@ -130,13 +154,21 @@ pub fn shield(
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let plan = CompileOperators.optimize(plan, config)?;
-    if !has_risky_projection(&plan, ShortCircuitOptions::of(config))? {
-        return Ok(plan);
-    }
-    // No projection is swapped with our filter.
+    let has_risk = has_risky_projection(&plan, ShortCircuitOptions::of(config))?;
+    // No projection is swapped with an operator of ours.
     rewrite(plan, config, |plan| {
-        let Some(filter) = plan.downcast_ref::<FilterExec>() else { return Ok(None) };
-        Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), Arc::clone(filter.predicate()))?)))
+        if let Some(filter) = plan.downcast_ref::<FilterExec>().filter(|_| has_risk) {
+            let predicate = Arc::clone(filter.predicate());
+            return Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), predicate)?)));
+        }
+        // DataFusion 55 pushes one through a merge join without renumbering the filter's columns,
+        // and an adaptive planner may turn a hash join into a merge join.
+        let has_filter = plan.downcast_ref::<HashJoinExec>().is_some_and(|j| j.filter().is_some())
+            || plan.downcast_ref::<SortMergeJoinExec>().is_some_and(|j| j.filter().is_some());
+        Ok(has_filter.then(|| {
+            let fence: Plan = Arc::new(CooperativeExec::new(Arc::clone(plan)));
+            Arc::new(CompiledExec::unseen(Arc::clone(&fence), fence)) as _
+        }))
     })
 }
 

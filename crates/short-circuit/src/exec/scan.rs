@@ -11,8 +11,11 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
-use datafusion::physical_plan::filter_pushdown::PushedDown;
+use datafusion::physical_plan::filter_pushdown::{
+    FilterDescription, FilterPushdownPhase, PushedDown,
+};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal, lit};
 use datafusion_physical_expr::utils::collect_columns;
@@ -46,8 +49,10 @@ pub(crate) fn lay_out(
     config: &ConfigOptions,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     let mut source = filter.input();
-    while let Some(projection) = source.downcast_ref::<ProjectionExec>() {
-        source = projection.input();
+    while let [input] = source.children()[..]
+        && (source.is::<ProjectionExec>() || lets_filters_through(source.as_ref(), config))
+    {
+        source = input;
     }
     let Some(scan) =
         file_scan(source.as_ref()).filter(|scan| scan.file_source().file_type() == "parquet")
@@ -88,14 +93,26 @@ pub(crate) fn lay_out(
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
 }
 
-fn is_sealed(expr: &PhysicalExprRef) -> bool {
+/// Whether `operator` is such as a table format puts above its scan: it keeps every row, and hands a
+/// filter on.
+fn lets_filters_through(operator: &dyn ExecutionPlan, config: &ConfigOptions) -> bool {
+    let is_taken = |filters: FilterDescription| {
+        filters.parent_filters().concat().iter().any(|f| matches!(f.discriminant, PushedDown::Yes))
+    };
+    matches!(operator.cardinality_effect(), CardinalityEffect::Equal)
+        && operator
+            .gather_filters_for_pushdown(FilterPushdownPhase::Pre, vec![lit(true)], config)
+            .is_ok_and(is_taken)
+}
+
+pub(super) fn is_sealed(expr: &PhysicalExprRef) -> bool {
     contains(expr, |node| Carrier::of_physical(node).is_some())
 }
 
 /// A conjunct that costs no more than decoding its column keeps a stage of its own. The others
 /// share a stage after those, where they can still be reordered. Decoding a wide column costs more
 /// than most conditions do, so a conjunct on one that is written after them stays after them.
-fn stages(
+pub(super) fn stages(
     mut conjuncts: Vec<Tree<PhysicalExprRef>>,
     compiler: Compiler,
 ) -> Result<Vec<PhysicalExprRef>> {

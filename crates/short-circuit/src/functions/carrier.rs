@@ -18,7 +18,7 @@ use datafusion_expr::{
 use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef};
 
 use super::in_order;
-use crate::eval::{Tolerance, attempt_fields};
+use crate::eval::{JUNCTION_CARRIER, PREFILTER_CARRIER, Tolerance, attempt_fields};
 use crate::tree::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,9 +69,9 @@ impl Carrier {
 
     fn name(self) -> &'static str {
         match self {
-            Self::Junction => "short_circuit",
+            Self::Junction => JUNCTION_CARRIER,
             Self::Held => "short_circuit_held",
-            Self::Prefilter => "short_circuit_maybe",
+            Self::Prefilter => PREFILTER_CARRIER,
             Self::OrNull => "short_circuit_or_null",
             Self::Coalesce => "short_circuit_coalesce",
             Self::Verdict => "short_circuit_verdict",

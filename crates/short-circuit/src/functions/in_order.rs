@@ -10,7 +10,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, HigherOrderFunctionArgs, LambdaArgument, ValueOrLambda};
 
 use super::Carrier;
-use crate::eval::{Answer, Gather, Rows, first_not_null, prefilter, verdict};
+use crate::eval::{Answer, Gather, Rows, blame, first_not_null, prefilter, verdict};
 use crate::tree::Tree;
 
 pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ArrayRef> {
@@ -26,9 +26,13 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
     match (carrier, &lambdas[..]) {
         _ if len == 0 => Ok(new_empty_array(data_type)),
         (Carrier::Junction | Carrier::Held, _) => {
-            let tree = Tree::from_shape(Carrier::shape(shape), lambdas)?;
-            let answer =
-                Answer::in_order(&tree, &Rows::all(len), &mut |body, rows| on_rows(body, rows))?;
+            let shape = Carrier::shape(shape);
+            let tree = Tree::from_shape(shape, lambdas.into_iter().zip(1_usize..))?;
+            // A lambda does not show its body, so an error can only give its place.
+            let answer = Answer::in_order(&tree, &Rows::all(len), &mut |(body, place), rows| {
+                on_rows(body, rows)
+                    .map_err(|error| blame(format_args!("at place {place} of `{shape}`"), error))
+            })?;
             Ok(Arc::new(answer.into_array()))
         }
         (Carrier::Prefilter, [body]) => prefilter(len, &|offset, len| on_slice(body, offset, len)),

@@ -20,6 +20,7 @@ use super::gather::{has_risky_conditions, take_conditions, take_risky_keys};
 use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
 use super::join_keys::free_keys;
 use super::key_check::is_key_check;
+use super::remote::Federation;
 use super::seal::is_concerned;
 use super::sealer::Sealer;
 use super::{correlated, dml, simplify, tries};
@@ -32,7 +33,9 @@ use crate::rewrite::plan::{
 use crate::tree::Context;
 
 #[derive(Debug)]
-pub(crate) struct Guard;
+pub(crate) struct Guard {
+    pub federation: Option<Federation>,
+}
 
 impl Guard {
     pub(crate) const NAME: &str = "short_circuit_guard";
@@ -55,19 +58,31 @@ impl OptimizerRule for Guard {
             return Ok(plan);
         }
         let is_in_order = dml::changes_rows(&plan.data);
+        let is_remote =
+            |node: &LogicalPlan| self.federation.as_ref().is_some_and(|f| f.takes(node, config));
+        let plan = match &self.federation {
+            Some(federation) => {
+                plan.transform_data(|p| federation.guard_parts(p, classifier, config))?
+            }
+            None => plan,
+        };
         plan.transform_data(|plan| {
-            where_needed(plan, &|node| needs_guards(node, classifier), &|node| {
-                guard(
-                    if is_in_order { dml::with_guards_first(node, classifier) } else { node },
-                    classifier,
-                    config,
-                )
-            })
+            where_needed(
+                plan,
+                &|node| needs_guards(node, classifier) && !is_remote(node),
+                &|node| {
+                    guard(
+                        if is_in_order { dml::with_guards_first(node, classifier) } else { node },
+                        classifier,
+                        config,
+                    )
+                },
+            )
         })
     }
 }
 
-fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
+pub(super) fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
     if matches!(plan, LogicalPlan::TableScan(_) | LogicalPlan::Dml(_))
         || matches!(plan, LogicalPlan::Join(join) if is_key_check(join))
     {
@@ -156,7 +171,7 @@ fn is_null_safe_equality(condition: &Expr) -> bool {
     matches!(condition, Expr::BinaryExpr(e) if e.op == Operator::IsNotDistinctFrom)
 }
 
-fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Result<Vec<Conjunct>> {
+pub(super) fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Result<Vec<Conjunct>> {
     let Some(predicate) = predicate else { return Ok(Vec::new()) };
     let filters = sealer.filters();
     let is_held = predicate.exists(|node| Ok(Carrier::of(node) == Some(Carrier::Held)))?;

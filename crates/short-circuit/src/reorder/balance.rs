@@ -33,9 +33,12 @@ impl AnalyzerRule for Balance {
         }
         let is_needed =
             |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_long_chain));
-        let balance = |expr: Expr| expr.transform_down(balanced).data();
         where_needed(plan, &is_needed, &|node| map_keeping_names(node, balance)).data()
     }
+}
+
+pub(crate) fn balance(expr: Expr) -> Result<Expr> {
+    expr.transform_down(balanced).data()
 }
 
 /// A chain of plain comparisons is DataFusion's to evaluate, and keeps the shape that it expects.

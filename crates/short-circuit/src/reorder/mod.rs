@@ -3,5 +3,5 @@
 mod balance;
 mod cheap_first;
 
-pub(crate) use balance::Balance;
+pub(crate) use balance::{Balance, balance};
 pub use cheap_first::CheapFirst;

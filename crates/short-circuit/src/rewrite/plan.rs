@@ -35,6 +35,14 @@ pub(crate) fn any_expression(plan: &LogicalPlan, mut is_wanted: impl FnMut(&Expr
     matches!(plan.apply_expressions(stop_if_wanted), Ok(TreeNodeRecursion::Stop))
 }
 
+/// Subqueries are searched too.
+pub(crate) fn any_node(plan: &LogicalPlan, is_wanted: impl Fn(&LogicalPlan) -> bool) -> bool {
+    let stop_if_wanted = |node: &LogicalPlan| {
+        Ok(if is_wanted(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    matches!(plan.apply_with_subqueries(stop_if_wanted), Ok(TreeNodeRecursion::Stop))
+}
+
 /// Rewrites a node's expressions without changing the names of its columns.
 pub(crate) fn map_keeping_names(
     plan: LogicalPlan,
@@ -171,10 +179,7 @@ pub(crate) fn where_needed(
     is_needed: &dyn Fn(&LogicalPlan) -> bool,
     rewrite: &dyn Fn(LogicalPlan) -> Result<LogicalPlan>,
 ) -> Result<Transformed<LogicalPlan>> {
-    let stop_if_needed = |node: &LogicalPlan| {
-        Ok(if is_needed(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    if plan.apply_with_subqueries(stop_if_needed)? != TreeNodeRecursion::Stop {
+    if !any_node(&plan, is_needed) {
         return Ok(Transformed::no(plan));
     }
     plan.transform_down_with_subqueries(|node| match is_needed(&node) {

@@ -1,4 +1,4 @@
-//! Takes our functions out of an expression, for a reader that does not know them.
+//! Takes our functions out of an expression, for a reader that wants to see its plain operators.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
@@ -42,7 +42,7 @@ pub(crate) fn with_originals(expr: Expr) -> Result<Expr> {
     original.data()
 }
 
-fn first_not_null(mut values: Vec<Expr>) -> Expr {
+pub(crate) fn first_not_null(mut values: Vec<Expr>) -> Expr {
     let last = values.pop().unwrap_or_default();
     if values.is_empty() {
         return last;

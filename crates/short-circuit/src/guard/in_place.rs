@@ -1,0 +1,54 @@
+//! Seals each operator's expressions where they stand, for a plan that another system will optimize.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::TransformedResult;
+use datafusion::optimizer::OptimizerConfig;
+use datafusion_expr::{Expr, LogicalPlan, Operator, lit};
+
+use super::conjuncts::Role;
+use super::rule::{needs_guards, sealed_conjuncts};
+use super::sealer::Sealer;
+use super::simplify;
+use crate::classify::Classifier;
+use crate::rewrite::logical::{contains, is_junction, is_ours};
+use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, where_needed};
+use crate::tree::Context;
+
+/// `plan` with the same operators. Those that are sealed already stay as they are.
+pub(crate) fn sealed(
+    plan: LogicalPlan,
+    classifier: Classifier,
+    config: &dyn OptimizerConfig,
+) -> Result<LogicalPlan> {
+    let is_needed = |node: &LogicalPlan| {
+        needs_guards(node, classifier) && !any_expression(node, |expr| contains(expr, is_ours))
+    };
+    where_needed(plan, &is_needed, &|node| seal(node, classifier, config)).data()
+}
+
+fn seal(
+    plan: LogicalPlan,
+    classifier: Classifier,
+    config: &dyn OptimizerConfig,
+) -> Result<LogicalPlan> {
+    let context = simplify::context(input_schema(&plan), config);
+    let sealer = Sealer { classifier, context: &context, is_in_memory: false };
+    let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+    map_keeping_names(plan, |expr| {
+        if !is_condition || !is_junction(&expr) {
+            return sealer.seal(expr, Context::Value);
+        }
+        let mut conjuncts = sealed_conjuncts(Some(expr), &sealer)?;
+        // Within a CASE, it would cost the remote database its hash join.
+        for key in conjuncts.iter_mut().filter(|c| c.is_risky() && compares_two_tables(&c.expr)) {
+            key.role = Role::Free;
+        }
+        Ok(sealer.filters().close(conjuncts).unwrap_or(lit(true)))
+    })
+}
+
+fn compares_two_tables(condition: &Expr) -> bool {
+    let Expr::BinaryExpr(e) = condition else { return false };
+    let [left, right] = [&e.left, &e.right].map(|operand| operand.column_refs());
+    e.op == Operator::Eq && left.iter().any(|l| right.iter().any(|r| l.relation != r.relation))
+}

@@ -35,7 +35,8 @@ use crate::planner::ShieldingPlanner;
 ///
 /// If `url` is malformed.
 pub async fn connect(url: &str, state: SessionState) -> Result<SessionContext> {
-    let ctx = SessionContext::remote_with_state(url, state.clone()).await?;
+    let remote = SessionContext::remote_with_state(url, state.clone()).await?;
+    let ctx = SessionContext::new_with_state(with_guard_first(remote.state()));
     // Ballista has just replaced the functions with its defaults.
     state
         .scalar_functions()
@@ -59,7 +60,7 @@ pub fn scheduler_config(mut config: SchedulerConfig) -> SchedulerConfig {
     let build =
         config.override_session_builder.take().unwrap_or_else(|| Arc::new(default_session_builder));
     config.override_session_builder = Some(Arc::new(move |settings: SessionConfig| {
-        let ctx = SessionContext::new_with_state(build(settings)?);
+        let ctx = SessionContext::new_with_state(with_guard_first(build(settings)?));
         register(&ctx)?;
         let state = ctx.state();
         let planner = ShieldingPlanner(Arc::clone(state.query_planner()));
@@ -90,6 +91,19 @@ pub fn executor_config(mut config: ExecutorProcessConfig) -> ExecutorProcessConf
     add_settings(&mut config.override_config_producer);
     add_codec(&mut config.override_physical_codec);
     config
+}
+
+/// In a state that has the extension already, Ballista puts its rewrite of NOT IN ahead of our first
+/// rule. That would move the operand into a join, below its guards.
+fn with_guard_first(state: SessionState) -> SessionState {
+    let mut rules = state.optimizers().to_vec();
+    let Some(place @ 1..) = rules.iter().position(|rule| rule.name() == "short_circuit_guard")
+    else {
+        return state;
+    };
+    rules[..=place].rotate_right(1);
+    let id = state.session_id().to_owned();
+    SessionStateBuilder::from(state).with_session_id(id).with_optimizer_rules(rules).build()
 }
 
 /// Ballista drops the settings that a process's own configuration lacks.

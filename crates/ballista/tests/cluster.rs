@@ -74,6 +74,9 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
         "SELECT count(*) FROM (SELECT * FROM t WHERE id < 40) a JOIN (SELECT * FROM t WHERE id < 40) b ON CASE WHEN a.d > b.d THEN 9 / a.d END > 2",
         "SELECT count(*) FROM t a JOIN t b ON a.id = b.id AND b.id % 3 = 0 AND CAST(a.s AS INT) = b.id + 0 * b.d",
         "SELECT count(*) FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0 AND strict(a.id)",
+        // A filter on one of two columns called `d` has to stay above the join.
+        "SELECT count(*) FROM (SELECT * FROM t WHERE id < 40) a JOIN (SELECT * FROM t WHERE id < 40) b ON a.id = b.id + 1 WHERE b.d > 0 AND 8 / b.d > 2 AND 9 / (a.d + 1) > 2",
+        "SELECT count(*) FROM t WHERE id < 90 AND s <> 'n/a' AND CAST(s AS BIGINT) NOT IN (SELECT id FROM t WHERE id < 9)",
         "SELECT sum(try(CAST(s AS INT) / d)), count(try(9 / d)), max(try_error(9 / d)) FROM t",
         "SELECT count(*) FROM t a JOIN t b ON a.id = b.id * 3 WHERE CAST(a.s AS INT) > 999",
     ];
@@ -83,6 +86,18 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
             assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
         }
     }
+
+    // No hash table fits, so this becomes a merge join. Its filter reads columns that nothing else does.
+    let merge_join = "SELECT a.id, b.id FROM (SELECT d, id FROM t WHERE id < 40) a
+        LEFT JOIN (SELECT d, id FROM t WHERE id < 40) b ON a.id = b.id + 1 AND a.d > b.d AND 9 / a.d > b.d ORDER BY 1";
+    run(&cluster, "SET ballista.optimizer.broadcast_join_threshold_bytes = 0").await?;
+    run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 1").await?;
+    for sql in
+        [merge_join, &merge_join.replace("b.id + 1", "b.id").replace("a.d > b.d", "a.d + b.d > 0")]
+    {
+        assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
+    }
+    run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 0").await?;
 
     let rows_seen = async |condition: &str| {
         run(&cluster, &format!("SELECT d, count(*) FROM t WHERE {condition} GROUP BY d"))
@@ -100,6 +115,10 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     run(&cluster, "SET short_circuit.reorder = speculative").await?;
     let learned = rows_seen("lax(id) AND strict(id)").await;
     assert!(learned < ROWS * 3 / 4, "`lax` saw {learned} rows");
+    let join = "SELECT count(*) FROM t a JOIN t b ON a.id = b.id AND lax(a.id + b.d) AND strict(b.id + a.d)";
+    run(&cluster, join).await?;
+    let learned = lax_rows.swap(0, Relaxed);
+    assert!(learned < ROWS * 3 / 4, "in a join, `lax` saw {learned} rows");
 
     run(&cluster, "SET short_circuit.mode = disable").await?;
     let unguarded = run(&cluster, guarded[0]).await;

@@ -11,11 +11,11 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
-use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use datafusion_short_circuit::ShortCircuitOptions;
+use datafusion_short_circuit::{SessionStateBuilderExt, ShortCircuitOptions};
 use datafusion_short_circuit_ballista::{connect, executor_config, scheduler_config};
 
 /// Starts the cluster, with `functions` in every role and `options` as the executors' defaults,
@@ -72,5 +72,7 @@ pub async fn start(
             }
         });
     }
+    // `connect` adds the extension, but a state may have it already.
+    let state = SessionStateBuilder::from(state).with_short_circuit().build();
     Ok(connect(&format!("df://{host}:{port}"), state).await?)
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_short_circuit::{FunctionHint, declare, register};
+use datafusion_short_circuit::{declare_json_functions, register};
 
 use crate::{Result, json};
 
@@ -24,7 +24,7 @@ impl Engine {
     pub fn extended(&self) -> Result<Self> {
         let ctx = SessionContext::new_with_state(self.0.state());
         register(&ctx)?;
-        declare(&ctx, "json_get_str", FunctionHint::new().expensive().cannot_fail());
+        declare_json_functions(&ctx);
         Ok(Self(ctx))
     }
 

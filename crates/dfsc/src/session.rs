@@ -17,26 +17,9 @@ use datafusion_cli::functions::{
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::object_storage::{StdinCarriesCommands, is_stdin_location};
 use datafusion_cli::pool_type::PoolType;
-use datafusion_short_circuit::{FunctionHint, declare};
 
 use crate::Result;
 use crate::args::Args;
-
-/// Those that answer NULL to malformed JSON and to a missing path. They refuse a path of several
-/// steps with a column in it.
-const TOTAL_JSON_FUNCTIONS: [&str; 11] = [
-    "json_as_text",
-    "json_contains",
-    "json_get",
-    "json_get_array",
-    "json_get_bool",
-    "json_get_float",
-    "json_get_int",
-    "json_get_json",
-    "json_get_str",
-    "json_length",
-    "json_object_keys",
-];
 
 pub async fn create(
     args: &Args,
@@ -57,12 +40,7 @@ pub async fn create(
 
     datafusion_functions_json::register_all(&mut ctx)?;
     datafusion_short_circuit::register(&ctx)?;
-    for name in TOTAL_JSON_FUNCTIONS {
-        declare(&ctx, name, FunctionHint::new().expensive().cannot_fail_on_constants());
-    }
-    for name in ["json_from_scalar", "json_union_to_text"] {
-        declare(&ctx, name, FunctionHint::new().expensive().harmless());
-    }
+    datafusion_short_circuit::declare_json_functions(&ctx);
 
     ctx.refresh_catalogs().await?;
     let catalogs = Arc::clone(ctx.state().catalog_list());

@@ -125,3 +125,18 @@ fn the_log_says_what_was_declined_and_when_the_order_changes() {
     assert!(log.contains("every argument is cheap and safe"), "{log}");
     assert!(log.contains("stays behind its guards; the order is [0, 1]"), "{log}");
 }
+
+/// Runs the SQL of the guide, on the files that it reads.
+#[test]
+fn the_recipes_in_the_guide_work() {
+    let guide = include_str!("../../../docs/guide.md");
+    let blocks = guide.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let log = "GET /a?q=\"x 200\nGET /../etc/passwd, 404\r\n\"\tGET /b' 500\nGET /c 200";
+    let events = br#"{"id": 1, "doc": "{\"user\": {\"name\": \"ada\"}, \"ms\": 900}"}"#;
+    let script: String = blocks.collect();
+    let files: [(&str, &[u8]); 3] =
+        [("guide.sql", script.as_bytes()), ("access.log", log.as_bytes()), ("events.json", events)];
+    let output = csv(&files, &["-f", "guide.sql"]);
+    assert!(output.contains("lines,traversal,failed 4,1,1"), "{output}");
+    assert!(output.contains("name ada"), "{output}");
+}

@@ -3,6 +3,8 @@
 mod delta;
 mod distributed;
 mod federation;
+#[cfg(feature = "substrait")]
+mod substrait;
 mod traced;
 
 use short_circuit_sqllogictests::Session;

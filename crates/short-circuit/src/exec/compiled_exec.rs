@@ -3,7 +3,7 @@
 //! `FilterExec` learns from `a = 5` that `a` is constant, and by the time that we compile, a sort on
 //! `a` may have been removed on the strength of it. It can learn nothing from our node.
 //!
-//! It is also what adds our [figures](super::figures) to an operator's metrics.
+//! It is also what adds our [figures](mod@super::figures) to an operator's metrics.
 
 use std::any::Any;
 use std::fmt::{self, Formatter};

@@ -129,7 +129,7 @@ async fn both_workers_mask_and_learn() {
         assert_eq!(seen_by_each("SELECT id FROM t WHERE lax(id) AND x < 2").await, ROWS * 2 / 5);
         for sql in [
             "SELECT id FROM t WHERE lax(id) AND strict(id)",
-            "SELECT a.id FROM t a JOIN t b ON a.id = b.id AND lax(a.id + b.x) AND strict(b.id + a.x)",
+            "SELECT b.id FROM t a LEFT JOIN t b ON a.id = b.id + 5 AND lax(a.id + b.x) AND strict(b.id + a.x)",
         ] {
             let seen = seen_by_each(sql).await;
             assert!(seen < ROWS / 2, "`lax` saw {seen} rows in {sql}");

@@ -14,10 +14,12 @@ use datafusion::physical_plan::filter_pushdown::{
     FilterPushdownPropagation,
 };
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, apply_expression_roots, collect,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements,
+    PlanProperties, apply_expression_roots, collect,
 };
 use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
@@ -44,11 +46,12 @@ pub(crate) struct KeyCheckExec {
     pub trigger: PhysicalExprRef,
     /// All partitions wait for one run.
     side_run: Arc<OnceLock<SideRun>>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl KeyCheckExec {
     pub(crate) fn new(input: Plan, side_plan: Plan, trigger: PhysicalExprRef) -> Self {
-        Self { input, side_plan, trigger, side_run: Arc::default() }
+        Self { input, side_plan, trigger, side_run: Arc::default(), metrics: Default::default() }
     }
 
     /// The operator for `join`, if that is a key check.
@@ -117,6 +120,15 @@ impl ExecutionPlan for KeyCheckExec {
         vec![true, false]
     }
 
+    /// A distributed planner would otherwise deal the side plan's partitions out to several tasks,
+    /// and the task that sees a key fail might not have the one that raises.
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        InputDistributionRequirements::new(vec![
+            Distribution::UnspecifiedDistribution,
+            Distribution::SinglePartition,
+        ])
+    }
+
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false, false]
     }
@@ -133,7 +145,9 @@ impl ExecutionPlan for KeyCheckExec {
         let batches = self.input.execute(partition, Arc::clone(&context))?;
         let (trigger, side_plan) = (Arc::clone(&self.trigger), Arc::clone(&self.side_plan));
         let side_run = Arc::clone(&self.side_run);
+        let output_rows = MetricBuilder::new(&self.metrics).output_rows(partition);
         let checked = batches.and_then(move |batch| {
+            output_rows.add(batch.num_rows());
             let rows = Rows::all(batch.num_rows());
             let has_failed = || {
                 let answer = trigger.evaluate(&batch).and_then(|value| Answer::read(value, &rows));
@@ -153,6 +167,10 @@ impl ExecutionPlan for KeyCheckExec {
             }
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), checked)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {

@@ -9,6 +9,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use datafusion_short_circuit::fuse_filters;
 
+use crate::metrics::FusedStage;
+
 pub(crate) struct FusingEngine(pub Arc<dyn ExecutionEngine>);
 
 impl ExecutionEngine for FusingEngine {
@@ -22,15 +24,16 @@ impl ExecutionEngine for FusingEngine {
         work_dir: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
-        let plan = fuse_filters(plan, config.options())?;
-        self.0.create_query_stage_exec(
+        let fused = fuse_filters(Arc::clone(&plan), config.options())?;
+        let stage = self.0.create_query_stage_exec(
             job_id,
             stage_id,
             task_id,
             output_partitions,
-            plan,
+            Arc::clone(&fused),
             work_dir,
             config,
-        )
+        )?;
+        Ok(Arc::new(FusedStage::new(stage, plan.as_ref(), fused.as_ref())))
     }
 }

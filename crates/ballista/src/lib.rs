@@ -5,6 +5,7 @@
 //! so your own functions, codecs and rules stay.
 
 mod engine;
+mod metrics;
 mod planner;
 
 use std::sync::Arc;

@@ -85,16 +85,35 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
         for sql in guarded {
             assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
         }
+        // One bad key, with a partner that its own task may not have.
+        for id in [1, 2, 4, 7] {
+            let sql = format!(
+                "SELECT count(*) FROM t a JOIN t b ON a.id = b.id AND CAST(a.s AS INT) = b.id + 0 * b.d
+                 WHERE a.id < 90 AND (a.id % 3 = 0 OR a.id = {id})"
+            );
+            let outcome = format!("{:?}", run(&cluster, &sql).await);
+            assert!(outcome.contains("Cannot cast"), "{sql}\n{outcome}");
+        }
+        // Each of these has an operator more or fewer on the executor than on the scheduler.
+        for sql in
+            ["SELECT max(md5(s)) FROM t WHERE id < 90 AND md5(s) > 'c'", guarded[3], guarded[6]]
+        {
+            let report = run(&cluster, &format!("EXPLAIN ANALYZE {sql}")).await?;
+            let mut scans =
+                report.lines().filter(|line| line.contains("DataSourceExec")).peekable();
+            assert!(scans.peek().is_some(), "{report}");
+            assert!(scans.all(|scan| scan.contains("bytes_scanned")), "{report}");
+        }
     }
 
     // No hash table fits, so this becomes a merge join. Its filter reads columns that nothing else does.
+    // The keys are not the column that the files are sorted by, which Ballista's merge join gets wrong.
     let merge_join = "SELECT a.id, b.id FROM (SELECT d, id FROM t WHERE id < 40) a
-        LEFT JOIN (SELECT d, id FROM t WHERE id < 40) b ON a.id = b.id + 1 AND a.d > b.d AND 9 / a.d > b.d ORDER BY 1";
+        LEFT JOIN (SELECT d, id FROM t WHERE id < 40) b
+        ON a.id % 99 = b.id % 99 + 1 AND a.d > b.d AND 9 / a.d > b.d ORDER BY a.id % 99";
     run(&cluster, "SET ballista.optimizer.broadcast_join_threshold_bytes = 0").await?;
     run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 1").await?;
-    for sql in
-        [merge_join, &merge_join.replace("b.id + 1", "b.id").replace("a.d > b.d", "a.d + b.d > 0")]
-    {
+    for sql in [merge_join, &merge_join.replace(" + 1", "").replace("a.d > b.d", "a.d + b.d > 0")] {
         assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
     }
     run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 0").await?;
@@ -115,10 +134,14 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     run(&cluster, "SET short_circuit.reorder = speculative").await?;
     let learned = rows_seen("lax(id) AND strict(id)").await;
     assert!(learned < ROWS * 3 / 4, "`lax` saw {learned} rows");
-    let join = "SELECT count(*) FROM t a JOIN t b ON a.id = b.id AND lax(a.id + b.d) AND strict(b.id + a.d)";
+    let join = "SELECT count(b.id) FROM t a LEFT JOIN t b ON a.id = b.id + 5 AND lax(a.id + b.d) AND strict(b.id + a.d)";
     run(&cluster, join).await?;
     let learned = lax_rows.swap(0, Relaxed);
     assert!(learned < ROWS * 3 / 4, "in a join, `lax` saw {learned} rows");
+    run(&cluster, "SET datafusion.execution.parquet.pushdown_filters = true").await?;
+    let learned = rows_seen("lax(id) AND strict(id)").await;
+    assert!(learned < ROWS * 3 / 4, "in a scan, `lax` saw {learned} rows");
+    run(&cluster, "SET datafusion.execution.parquet.pushdown_filters = false").await?;
 
     run(&cluster, "SET short_circuit.mode = disable").await?;
     let unguarded = run(&cluster, guarded[0]).await;

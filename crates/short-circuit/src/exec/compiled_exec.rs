@@ -172,6 +172,9 @@ impl ExecutionPlan for CompiledExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
+        if self.metered.is_empty() {
+            return self.compiled.metrics();
+        }
         let mut metrics = self.compiled.metrics().unwrap_or_default();
         add_totals(&self.junctions(), &mut metrics);
         Some(metrics)

@@ -71,6 +71,7 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     let has_held_call = has_condition(&ours, |condition| {
         is_carrier(condition, "short_circuit_held") && has_no_prefilter(condition)
     });
+    let in_use = columns_in_use(&ours)?;
     let (ours, stock) = (
         Merits::of(&ours, &state, |_| true).await?,
         Merits::of(&stock, &disabled, |c| !has_no_prefilter(c)).await?,
@@ -80,6 +81,8 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
         return Ok(Vec::new());
     }
     let mut unfiltered: Vec<_> = stock.filtered.difference(&ours.filtered).collect();
+    // Stock may keep a dead branch of a CASE that we have simplified away.
+    unfiltered.retain(|column| column.rsplit('.').next().is_some_and(|name| in_use.contains(name)));
     if !unfiltered.is_empty() {
         let needed = filtered_without_sharing(plan, &disabled)?;
         unfiltered.retain(|column| needed.contains(*column));
@@ -115,6 +118,18 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     ];
     let found = losses.into_iter().filter(|(is_so, _)| *is_so);
     Ok(found.map(|(_, loss)| format!("worse than stock: {loss}")).collect())
+}
+
+/// The names of the columns that `plan` tests or computes with, and does not just pass on.
+fn columns_in_use(plan: &LogicalPlan) -> Result<BTreeSet<String>> {
+    let mut in_use = BTreeSet::new();
+    plan.apply_with_subqueries(|node| {
+        let is_passed_on =
+            |expr: &Expr| matches!((node, expr), (LogicalPlan::Projection(_), Expr::Column(_)));
+        in_use.extend(node.expressions().iter().filter(|expr| !is_passed_on(expr)).flat_map(names));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(in_use)
 }
 
 /// The filtered columns of a plan in which no condition hides behind a shared subexpression.

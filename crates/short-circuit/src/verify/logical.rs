@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchemaRef, TableReference};
+use datafusion::common::{Column, DFSchemaRef, ScalarValue, TableReference};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::utils::split_conjunction;
@@ -92,7 +92,14 @@ impl Walk<'_> {
             flow.guards
                 .extend(safe.map(|conjunct| self.tested(conjunct, &schema)).collect::<Vec<_>>());
         }
-        for expr in others {
+        // DataFusion 56 folds the guards beside a NULL conjunct away, and that conjunct guards alone.
+        let is_null = |conjunct: &Expr| conjunct.as_literal().is_some_and(ScalarValue::is_null);
+        let lets_no_row_in = |expr: &Expr| {
+            is_condition
+                && self.reading == Reading::AsItRuns
+                && split_conjunction(expr).into_iter().any(is_null)
+        };
+        for expr in others.iter().filter(|expr| !lets_no_row_in(expr)).collect::<Vec<_>>() {
             self.add(expr, is_condition, &flow.guards, &schema);
         }
         self.pass(plan, &exprs, &inputs, &mut flow);

@@ -45,11 +45,11 @@ async fn exported_guards_hold_on_stock() {
         "SELECT id, x <> 0 AND 10 / x > 4 AS a, x = 0 OR id = 8 OR 10 / x > 4 AS b FROM t",
         "SELECT id, (x <> 0 AND 10 / x > 4) OR id = 5 OR 9 / (id - 5) > 1 AS a FROM t",
         "SELECT id, CASE WHEN x <> 0 AND 10 / x > 4 THEN 1 ELSE 2 END AS a FROM t",
-        "SELECT id, coalesce(nullif(x + 1, 2), 7 / x) AS a, if(x > 0, 9 / x, 0) AS b FROM t",
+        "SELECT id, if(x > 0, 9 / x, 0) AS b FROM t",
         "SELECT sum(id / x) FILTER (WHERE x > 0) AS a FROM t",
         "SELECT id, try(10 / x) AS a, try(CAST(s AS BIGINT) / x + 1) AS b FROM t",
         // Its key has a check, which is left out.
-        "SELECT count(*) FROM t a JOIN t b ON a.x = b.x AND b.id > 99 AND CAST(a.s AS BIGINT) = b.id",
+        "SELECT count(*) FROM t a JOIN t b ON a.id = b.id * 3 AND CAST(a.s AS BIGINT) = b.x * 3",
     ] {
         let plain = exported(&ours, sql).await.unwrap();
         assert_lacks(&plain, "short_circuit(");
@@ -62,6 +62,7 @@ async fn a_plan_that_is_not_optimized_keeps_its_shape_and_gets_its_guards() {
     let [ours, stock] = sessions().await;
     for sql in [
         "SELECT id FROM t WHERE 10 / x > 4 AND x <> 0",
+        "SELECT id, coalesce(nullif(x + 1, 2), 7 / x) AS a FROM t",
         "SELECT id, if(x > 0, 9 / x, 0) AS a, try(10 / x) AS b, x = 0 OR 8 / x > 2 AS c FROM t",
         "SELECT a.id FROM t a JOIN t b ON a.id = b.id + 1 WHERE a.x * b.x > 0 AND 9 / a.x > 2",
         "SELECT id FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE b.id = a.id AND (b.x = 0 OR 4 / b.x > 1))",

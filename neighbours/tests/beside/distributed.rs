@@ -97,7 +97,8 @@ async fn guards_hold_on_the_workers() {
         session
             .run(&format!("SET datafusion.execution.parquet.pushdown_filters = {pushdown}"))
             .await;
-        assert!(session.explain(GUARDED[1]).await.contains("DistributedExec"));
+        let plan = session.ctx.sql(GUARDED[1]).await.unwrap().create_physical_plan().await.unwrap();
+        assert_eq!(plan.name(), "DistributedExec");
         assert_same_rows(&session, &reference, &GUARDED).await;
 
         // One bad key, with a partner that its own task may not have.

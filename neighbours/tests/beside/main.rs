@@ -31,7 +31,7 @@ const GUARDED: [&str; 12] = [
     "SELECT count(*) FROM t a JOIN t b ON a.id = b.id * 3 WHERE CAST(a.s AS INT) > 20",
     "SELECT count(b.id) FROM t a LEFT JOIN t b ON a.id = b.id + 1 AND a.x > b.x AND 9 / a.x > b.x",
     "SELECT count(*) FROM t a JOIN t b ON a.id = b.id AND b.id % 3 = 0 AND CAST(a.s AS INT) = b.id + 0 * b.x",
-    "SELECT id FROM t a WHERE x > 0 AND EXISTS (SELECT 1 FROM t b WHERE b.id = a.id AND 4 / a.x > b.x)",
+    "SELECT id FROM t a WHERE x > 0 AND EXISTS (SELECT b.id FROM t b WHERE b.id = a.id AND 4 / a.x > b.x)",
 ];
 
 /// The extension alone, with `t` in memory.

@@ -13,9 +13,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::{Result, internal_err};
-use datafusion_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion_expr::{EmptyRelation, Expr, Join, JoinType, LogicalPlan};
+use datafusion::common::{NullEquality, Result, internal_err};
+use datafusion_expr::utils::{
+    can_hash, conjunction, find_valid_equijoin_key_pair, split_conjunction_owned,
+};
+use datafusion_expr::{EmptyRelation, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
 use log::debug;
 
 use super::sink::{Place, sides_of};
@@ -41,6 +43,9 @@ impl PushDown<'_> {
             above = filters.deduplicated(std::mem::take(&mut on));
         }
         free_keys(&mut join, if is_inner { &mut above } else { &mut on }, filters, self.config)?;
+        if is_inner && above.iter().any(Conjunct::is_risky) {
+            take_column_keys(&mut join, &mut above);
+        }
         let schema = join_scope(&join);
         let filters = self.filters(&schema);
 
@@ -108,6 +113,31 @@ impl PushDown<'_> {
             other => internal_err!("filter pushdown replaced a join by {}", other.display()),
         }
     }
+}
+
+/// Makes keys of the equalities of two columns, as DataFusion's next pass would. A prefilter is copied
+/// only across a key, and is offered only once.
+fn take_column_keys(join: &mut Join, conjuncts: &mut Vec<Conjunct>) {
+    if join.null_equality != NullEquality::NullEqualsNothing {
+        return;
+    }
+    conjuncts.retain(|conjunct| {
+        let (Role::Free, Expr::BinaryExpr(e)) = (conjunct.role, &conjunct.expr) else {
+            return true;
+        };
+        let (Expr::Column(_), Operator::Eq, Expr::Column(_)) = (&*e.left, e.op, &*e.right) else {
+            return true;
+        };
+        let (left, right) = (join.left.schema(), join.right.schema());
+        let key = find_valid_equijoin_key_pair(&e.left, &e.right, left, right).ok().flatten();
+        let Some(key) = key.filter(|key| key.0.get_type(left).is_ok_and(|t| can_hash(&t))) else {
+            return true;
+        };
+        if !join.on.contains(&key) {
+            join.on.push(key);
+        }
+        false
+    });
 }
 
 /// Whether a join's only risky condition can stand in its filter as written, where other rules

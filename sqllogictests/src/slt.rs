@@ -36,7 +36,7 @@ impl AsyncDB for Session {
     async fn shutdown(&mut self) {}
 }
 
-/// The `.slt` files in one of this crate's folders.
+/// The `.slt` files in one of this crate's folders, or those with `SLT_FILES` in their path.
 pub fn files(folder: &str) -> Vec<PathBuf> {
     let entries =
         Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().expect("a folder of tests");
@@ -44,6 +44,9 @@ pub fn files(folder: &str) -> Vec<PathBuf> {
         entries.map(|entry| entry.expect("a readable entry").path()).collect();
     files.sort();
     assert!(!files.is_empty(), "{folder} has no tests");
+    if let Ok(part) = std::env::var("SLT_FILES") {
+        files.retain(|file| file.to_string_lossy().contains(&part));
+    }
     files
 }
 

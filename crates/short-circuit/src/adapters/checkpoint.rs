@@ -1,6 +1,6 @@
 //! Two stock physical rules can carry something risky past a guard:
 //!
-//! - projection pushdown may swap a projection with the filter below it;
+//! - projection pushdown may swap a projection with the filter or limit below it;
 //! - a dynamic filter takes a join or sort key into a scan, where it may run first.
 //!
 //! Each asks an operator what it will let through. So while they run, a [`Checkpoint`] stands
@@ -35,7 +35,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
 use crate::eval::PrefilterExpr;
-use crate::exec::projection::{has_risky_projection, is_risky};
+use crate::exec::projection::{has_risky_projection, is_limit, is_risky};
 use crate::exec::scan::{file_scan, filters_rows};
 use crate::rewrite::wrappers::with_wrappers;
 
@@ -80,7 +80,9 @@ impl PhysicalOptimizerRule for Checkpointed {
         }
         let checkpoint = |node: &Plan| {
             let needs_checkpoint = match self.concern {
-                Concern::Projections => node.is::<FilterExec>() || has_merge_join_filter(node),
+                Concern::Projections => {
+                    node.is::<FilterExec>() || is_limit(node) || has_merge_join_filter(node)
+                }
                 Concern::DynamicFilters => {
                     file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
                 }
@@ -191,7 +193,9 @@ impl ExecutionPlan for Checkpoint {
         let Some(direct) = direct.downcast_ref::<ProjectionExec>() else { return Ok(None) };
         match self.input.downcast_ref::<FilterExec>() {
             Some(filter) if is_risky(direct, &self.options) => try_embed_projection(direct, filter),
-            None if has_merge_join_filter(&self.input) => Ok(None),
+            None if has_merge_join_filter(&self.input) || is_risky(direct, &self.options) => {
+                Ok(None)
+            }
             _ => self.input.try_swapping_with_projection(direct),
         }
     }

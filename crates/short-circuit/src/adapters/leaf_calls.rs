@@ -23,7 +23,9 @@ use datafusion_expr::{
 
 use crate::classify::Classifier;
 use crate::rewrite::logical::{contains, is_junction, is_leaf_call};
-use crate::rewrite::plan::{any_expression, has_guard, input_schema, reads_only, where_needed};
+use crate::rewrite::plan::{
+    any_expression, has_guard, has_limit, input_schema, reads_only, where_needed,
+};
 
 const STOCK_RULES: [&str; 2] = ["extract_leaf_expressions", "push_down_leaf_projections"];
 
@@ -79,7 +81,7 @@ impl OptimizerRule for LeafCalls {
 
 fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
     let schema = input_schema(&plan);
-    let is_filtered = plan.inputs().into_iter().any(has_guard);
+    let is_filtered = plan.inputs().into_iter().any(|input| has_guard(input) || has_limit(input));
     // A guard may keep a subquery's condition in its join. A column added to that subquery would
     // cost the join's mark its qualifier.
     let marked = match &plan {

@@ -23,6 +23,14 @@ pub(crate) fn is_built_in(function: &ScalarUDF) -> bool {
     BUILT_INS.get(function.name()) == Some(&implementation(function))
 }
 
+/// Whether a built-in takes longer on a string than copying that string does. `length` and `left`
+/// do not, so it is cheaper to sort their results than their inputs.
+pub(crate) fn outweighs_a_copy(name: &str) -> bool {
+    matches!(name, "levenshtein" | "md5" | "sha224" | "sha256" | "sha384" | "sha512")
+        || matches!(name, "regexp_like" | "regexp_replace" | "replace" | "translate")
+        || matches!(name, "lower" | "upper" | "initcap" | "reverse" | "concat" | "concat_ws")
+}
+
 fn implementation(function: &ScalarUDF) -> TypeId {
     let inner: &dyn Any = function.inner().as_ref();
     inner.type_id()

@@ -7,6 +7,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, Column, LambdaVariable};
@@ -146,7 +147,11 @@ pub(crate) fn has_risky_projection(plan: &Plan, options: &ShortCircuitOptions) -
     })
 }
 
-/// Whether it must stay above a filter: below, it could fail, or do its costly work on more rows.
+pub(crate) fn is_limit(plan: &Plan) -> bool {
+    plan.fetch().is_some() || plan.is::<GlobalLimitExec>()
+}
+
+/// Whether it must stay above a filter or limit: below, it could fail, or do its costly work on more rows.
 pub(crate) fn is_risky(projection: &ProjectionExec, options: &ShortCircuitOptions) -> bool {
     let schema = projection.input().schema();
     projection.expr().iter().any(|item| {

@@ -23,7 +23,7 @@ use log::debug;
 use super::compiled_exec::{CompiledExec, input_statistics};
 use super::figures::metered;
 use super::hand_over::hand_over;
-use super::projection::has_risky_projection;
+use super::projection::{has_risky_projection, is_limit};
 use super::{KeyCheckExec, async_calls, filtered_aggregates, projection, scan, verdict_filter};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
@@ -165,7 +165,7 @@ pub fn shield(
         // and an adaptive planner may turn a hash join into a merge join.
         let has_filter = plan.downcast_ref::<HashJoinExec>().is_some_and(|j| j.filter().is_some())
             || plan.downcast_ref::<SortMergeJoinExec>().is_some_and(|j| j.filter().is_some());
-        Ok(has_filter.then(|| {
+        Ok((has_filter || (has_risk && is_limit(plan))).then(|| {
             let fence: Plan = Arc::new(CooperativeExec::new(Arc::clone(plan)));
             Arc::new(CompiledExec::unseen(Arc::clone(&fence), fence)) as _
         }))

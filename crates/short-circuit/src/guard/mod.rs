@@ -1,6 +1,7 @@
 //! Records the written order before DataFusion can lose it, by *sealing* whatever needs a guard
 //! in a carrier: conditions, subqueries, join keys and the arguments of filtered aggregates.
 
+mod after_limit;
 mod conditions;
 pub(crate) mod conjuncts;
 pub(crate) mod constants;

@@ -15,6 +15,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction};
 use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Operator};
 
+use super::after_limit::AfterLimit;
 use super::conjuncts::{Conjunct, Role};
 use super::gather::{has_risky_conditions, take_conditions, take_risky_keys};
 use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
@@ -66,7 +67,8 @@ impl OptimizerRule for Guard {
             }
             None => plan,
         };
-        plan.transform_data(|plan| {
+        let after_limit = AfterLimit { classifier, config };
+        plan.transform_data(|plan| after_limit.rewrite(plan, &is_remote))?.transform_data(|plan| {
             where_needed(
                 plan,
                 &|node| needs_guards(node, classifier) && !is_remote(node),

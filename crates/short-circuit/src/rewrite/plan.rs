@@ -11,8 +11,8 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr_rewriter::NamePreserver;
 use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{
-    Expr, Filter, Join, JoinType, LogicalPlan, Projection, SubqueryAlias, TableScan, TableSource,
-    Window, build_join_schema,
+    Expr, Filter, Join, JoinType, LogicalPlan, Projection, Sort, SubqueryAlias, TableScan,
+    TableSource, Window, build_join_schema,
 };
 
 use super::logical::{contains, is_async_call, is_ours};
@@ -137,6 +137,14 @@ pub(crate) fn has_filter(plan: &LogicalPlan) -> bool {
         })
     };
     plan.exists(filters).unwrap_or(true)
+}
+
+/// Whether `plan` has a LIMIT or OFFSET, which guards the SELECT list above it.
+pub(crate) fn has_limit(plan: &LogicalPlan) -> bool {
+    let is_limit = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Sort(Sort { fetch: Some(_), .. })))
+    };
+    plan.exists(is_limit).unwrap_or(true)
 }
 
 /// Whether a copy of `plan` would give the same rows, apart from how ties are broken.

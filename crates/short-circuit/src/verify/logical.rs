@@ -242,6 +242,13 @@ impl Walk<'_> {
         };
         let mut origins = Origins::new();
         let _infallible = expr.apply(|node| {
+            // This is what DISTINCT ON becomes. Its keys choose a value, and are no part of it.
+            if let Expr::AggregateFunction(call) = node
+                && call.func.name() == "first_value"
+            {
+                origins.extend(call.params.args.iter().flat_map(|value| self.origins(value)));
+                return Ok(TreeNodeRecursion::Jump);
+            }
             let outer = subquery_of(node)
                 .iter()
                 .flat_map(|subquery| &subquery.outer_ref_columns)

@@ -20,12 +20,17 @@ impl Engine {
         Ok(Self(ctx))
     }
 
-    /// A session with the same tables and settings, and the extension.
+    /// A session with the same tables and settings.
+    pub fn with_copied_state(&self) -> Self {
+        Self(SessionContext::new_with_state(self.0.state()))
+    }
+
+    /// The same with the extension. It remembers nothing, so that every round is a first run.
     pub fn extended(&self) -> Result<Self> {
-        let ctx = SessionContext::new_with_state(self.0.state());
-        register(&ctx)?;
-        declare_json_functions(&ctx);
-        Ok(Self(ctx))
+        let copy = self.with_copied_state();
+        register(&copy.0)?;
+        declare_json_functions(&copy.0);
+        copy.with("short_circuit.remember", "false")
     }
 
     /// A session with the same tables, and one setting changed.

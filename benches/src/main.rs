@@ -3,6 +3,7 @@
 #[cfg(feature = "datafusion-56")]
 extern crate datafusion_56 as datafusion;
 
+mod calls;
 mod engine;
 mod floor;
 mod growth;
@@ -13,6 +14,8 @@ mod race;
 mod report;
 mod rule_set;
 mod serve;
+mod service;
+mod short_queries;
 mod size;
 mod suite;
 mod tables;
@@ -91,6 +94,10 @@ enum Command {
     Pitfalls,
     /// What guards cost in planning, in plans and on dirty data
     Guards,
+    /// The calls of paid functions, beside stock's and the fewest that would do
+    Calls,
+    /// The top rows with a costly SELECT list, and a short query that is run again and again
+    ShortQueries,
     /// Each NAME.sql in a folder, over its NAME.parquet tables, in memory and from the files
     Suite {
         /// Without it, a generated rule set
@@ -131,6 +138,8 @@ async fn run(Args { command, options }: Args) -> Result<()> {
         Some(Command::RunOne(run)) => run.here().await,
         Some(Command::Pitfalls) => pitfalls::run(&options).await,
         Some(Command::Guards) => guards::run(&options).await,
+        Some(Command::Calls) => calls::run(&options).await,
+        Some(Command::ShortQueries) => short_queries::run(&options).await,
         Some(Command::Suite { folder }) => suite::run(&options, folder).await,
         Some(Command::Generate { folder }) => suite::generate(&folder),
         Some(Command::Serve { export, suite }) => {

@@ -5,6 +5,7 @@ pub enum Unit {
     /// Given in seconds.
     Milliseconds,
     Ratio,
+    Count,
 }
 
 pub struct Table {
@@ -59,6 +60,7 @@ impl Table {
                 Unit::Milliseconds if values[i] < 0.01 => format!("{:.2}", values[i] * 1e3),
                 Unit::Milliseconds => format!("{:.1}", values[i] * 1e3),
                 Unit::Ratio => format!("{:.2}", values[i]),
+                Unit::Count => values[i].to_string(),
             });
         }
     }

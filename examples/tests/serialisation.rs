@@ -86,7 +86,11 @@ async fn rows(plan: Arc<dyn ExecutionPlan>, ctx: &SessionContext) -> Vec<String>
 }
 
 /// The same for those that `format_1` has no stored plan of.
-const NEWER_QUERIES: [&str; 7] = [
+const NEWER_QUERIES: [&str; 11] = [
+    "SELECT id, is_spam(id / d) AS x FROM t WHERE d > 0 AND (is_spam(id) OR 6 / d = 3) LIMIT 3",
+    "SELECT count(is_spam(id / d)) FILTER (WHERE d > 0) AS n, min(coalesce(is_spam(d), true)) AS x FROM t",
+    "SELECT a.id FROM t a JOIN t b ON a.id = b.d WHERE is_spam(a.id)",
+    "SELECT 6 / d AS x, is_spam(id) AS y FROM t ORDER BY id DESC LIMIT 2",
     "SELECT id FROM t WHERE id > (SELECT min(id) + 8 FROM t) OR is_spam(id)",
     "SELECT a.id FROM t a JOIN t b ON a.d = b.d AND b.d < 5 - 9 * (a.id % 2) AND CAST(a.s AS INT) + (SELECT min(id) FROM t) = b.id",
     "SELECT try(CAST(s AS INT) / d) AS x, try(6 / d) AS y, try_error(6 / d) AS z FROM t",
@@ -258,4 +262,15 @@ async fn stored_plans_still_open() {
         let stored = decode(&std::fs::read(path).unwrap(), &ctx.task_ctx(), &codec).unwrap();
         assert_eq!(rows(stored, &ctx).await, rows(plan(&ctx, sql).await, &ctx).await, "{sql}");
     }
+}
+
+#[tokio::test]
+async fn a_stored_async_call_stays_masked() {
+    let ctx = extended();
+    let model = RemoteModel::register(&ctx);
+    let stored = include_bytes!("format_1/8.pb");
+    let stored = decode(stored, &ctx.task_ctx(), &ShortCircuitCodec::default()).unwrap();
+    rows(stored, &ctx).await;
+    let undecided = ctx.sql(&format!("SELECT * FROM ({TABLE}) WHERE id <= 8")).await.unwrap();
+    assert_eq!(model.rows_paid_for(), undecided.count().await.unwrap());
 }

@@ -9,9 +9,11 @@ pub extern crate datafusion_56 as datafusion;
 
 pub mod fuzz;
 pub mod plans;
+mod remote;
 mod session;
 pub mod slt;
 mod spy;
 
+pub use remote::remote;
 pub use session::Session;
 pub use spy::{SimulatedClock, Spy};

@@ -45,6 +45,9 @@ pub async fn faults(ctx: &SessionContext, sql: &str) -> Vec<String> {
     }
     let mut faults =
         verify_guards(DataFrame::new(state.clone(), plan.clone())).await.unwrap_or_default();
+    if !faults.is_empty() && is_past_the_limits_of_async_calls(ctx, sql).await {
+        faults.clear();
+    }
     faults.extend(losses(state, &plan).await.unwrap_or_default());
     faults
 }
@@ -90,8 +93,12 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
     let row_groups = ours.row_groups.zip(stock.row_groups);
     let is_whole = stock.scans == ours.scans;
     let has_joins_alike = !has_condition(plan, is_correlated_not_in) && !has_held_key;
-    let is_pruned_alike =
-        !has_verdict && !has_held_call && !has_coalesce && !has_condition(plan, is_conditional);
+    let is_paid = any_part(plan, is_async_call);
+    let is_pruned_alike = !is_paid
+        && !has_verdict
+        && !has_held_call
+        && !has_coalesce
+        && !has_condition(plan, is_conditional);
     let has_filters_alike = is_whole && is_pruned_alike && !ours.has_key_check;
     let losses = [
         (
@@ -101,6 +108,7 @@ async fn losses(mut state: SessionState, plan: &LogicalPlan) -> Result<Vec<Strin
         (
             has_joins_alike
                 && is_whole
+                && !is_paid
                 && !has_verdict
                 && !has_key_above_a_view
                 && ours.keys < stock.keys,
@@ -260,6 +268,40 @@ fn has_condition(plan: &LogicalPlan, is_wanted: fn(&Expr) -> bool) -> bool {
 }
 
 // The exceptions in `docs/contract.md`.
+
+/// Whether `sql` may lack a guard because a join or a correlation has to do with an async call.
+pub async fn is_past_the_limits_of_async_calls(ctx: &SessionContext, sql: &str) -> bool {
+    let Ok(plan) = ctx.state().create_logical_plan(sql).await else { return false };
+    let has_call = |expr: &Expr| expr.exists(|node| Ok(is_async_call(node))).unwrap_or_default();
+    let is_async_key = |node: &Expr| {
+        matches!(node, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq)
+            && has_call(node) && (are_of_two_tables(&e.left, &e.right) || node.contains_outer()))
+    };
+    let is_in_an_outer_join = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::Join(join)
+            if join.join_type != JoinType::Inner && join.filter.iter().any(has_call)))
+    };
+    let is_correlated = any_part(&plan, |node| matches!(node, Expr::OuterReferenceColumn(..)));
+    let is_in_outer_rows = |node: &LogicalPlan| Ok(node.expressions().iter().any(has_call));
+    any_part(&plan, is_async_key)
+        || any_part(&plan, |node| node.contains_outer() && has_call(node))
+        || plan.exists(is_in_an_outer_join).unwrap_or_default()
+        || (is_correlated && plan.exists(is_in_outer_rows).unwrap_or_default())
+}
+
+fn is_async_call(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(call) if call.func.as_async().is_some())
+}
+
+/// Whether any expression of `plan` or of its subqueries has such a part.
+fn any_part(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+    let has_it = |expr: &Expr| expr.exists(|part| Ok(is_wanted(part))).unwrap_or_default();
+    let stop_if_found = |node: &LogicalPlan| {
+        let is_found = node.expressions().iter().any(has_it);
+        Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    matches!(plan.apply_with_subqueries(stop_if_found), Ok(TreeNodeRecursion::Stop))
+}
 
 fn is_correlated_not_in(leaf: &Expr) -> bool {
     matches!(leaf, Expr::InSubquery(test) if test.negated && !test.subquery.outer_ref_columns.is_empty())

@@ -73,6 +73,11 @@ impl Spy {
         self
     }
 
+    pub fn register_async(self, ctx: &SessionContext) -> Self {
+        ctx.register_udf(crate::remote(self.function()));
+        self
+    }
+
     pub fn function(&self) -> ScalarUDF {
         let spy = self.clone();
         let body = Arc::new(move |args: &[ColumnarValue]| spy.invoke(args));

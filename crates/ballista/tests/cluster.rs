@@ -16,6 +16,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf}
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 
 use datafusion_short_circuit::ShortCircuitOptions;
+use short_circuit_sqllogictests::remote;
 
 const ROWS: usize = 400_000;
 
@@ -146,5 +147,43 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     run(&cluster, "SET short_circuit.mode = disable").await?;
     let unguarded = run(&cluster, guarded[0]).await;
     assert!(format!("{unguarded:?}").contains("Cannot cast"), "{unguarded:?}");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_spares_paid_calls() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let (priced, priced_rows) = counting("priced", |id| id % 2 == 0);
+    let (service, service_rows) = counting("service", |id| id % 2 == 0);
+    let functions = vec![priced, remote(service)];
+    let cluster = local::start(folder.path(), functions, ShortCircuitOptions::default()).await?;
+    let file = folder.path().join("t.parquet").to_string_lossy().into_owned();
+    let rows = "SELECT value AS id, value % 5 AS d FROM range(20000)";
+    run(&SessionContext::new(), &format!("COPY ({rows}) TO '{file}'")).await?;
+    cluster.register_parquet("t", &file, ParquetReadOptions::default()).await?;
+    run(&cluster, "SET short_circuit.function.priced = 'cost=20ms'").await?;
+
+    for is_adaptive in [false, true] {
+        run(&cluster, &format!("SET ballista.planner.adaptive.enabled = {is_adaptive}")).await?;
+        for (sql, answer, most_calls) in [
+            ("SELECT count(*) FROM t WHERE id >= 100 OR f(id)", 19950, 100),
+            ("SELECT count(*) FROM t WHERE f(d)", 12000, 5),
+            ("SELECT count(f(id)) FILTER (WHERE id < 30) FROM t", 30, 30),
+            ("SELECT count(*) FROM (SELECT id FROM t WHERE f(id) LIMIT 10)", 10, 64),
+            ("SELECT count(*) FROM t a JOIN t b ON a.id = b.d WHERE f(a.id)", 12000, 40),
+            (
+                "SELECT CASE WHEN f(id) THEN 8 / d END FROM t ORDER BY id DESC LIMIT 1 OFFSET 1",
+                2,
+                1,
+            ),
+        ] {
+            for (name, rows) in [("priced", &priced_rows), ("service", &service_rows)] {
+                let sql = sql.replace("f(", &format!("{name}("));
+                let (table, calls) = (run(&cluster, &sql).await?, rows.swap(0, Relaxed));
+                assert!(table.contains(&format!("\n| {answer} ")), "{sql}\n{table}");
+                assert!((1..=most_calls).contains(&calls), "{calls} calls for {sql}");
+            }
+        }
+    }
     Ok(())
 }

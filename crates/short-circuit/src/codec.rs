@@ -4,8 +4,9 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Field;
 use datafusion::common::utils::take_function_args;
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::config::{ConfigOptions, ExtensionOptions};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
@@ -13,12 +14,12 @@ use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprE
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
+use datafusion_physical_expr::expressions::{CaseExpr, lit};
 use datafusion_proto::physical_plan::{
     DefaultPhysicalExtensionCodec, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
     PhysicalProtoConverterExtension,
 };
-use datafusion_proto::protobuf::PhysicalExprNode;
+use datafusion_proto::protobuf::{self, PhysicalExprNode};
 use prost::Message;
 
 use crate::compile::Compiler;
@@ -27,7 +28,7 @@ use crate::eval::portable::CodecProbe;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::exec::subquery_witness::{Witnessed, results_in};
 use crate::exec::{KeyCheckExec, MaskedCallExec};
-use crate::tree::Tree;
+use crate::tree::{Kind, Tree};
 
 /// No protobuf message starts with a zero byte, so these cannot be another codec's.
 const MAGIC: &[u8] = b"\0short_circuit";
@@ -35,25 +36,47 @@ const VERSION: u8 = 1;
 
 const JUNCTION: u8 = 1;
 const PREFILTER: u8 = 2;
+/// No longer written. It is read as [`CALLS`].
 const MASKED_CALL: u8 = 3;
 /// Written like a junction of one leaf. A reader that lacks this kind would take it for a condition.
 const VALUE: u8 = 4;
 const KEY_CHECK: u8 = 5;
+const CALLS: u8 = 6;
 
 #[derive(Message)]
 struct Body {
-    /// A junction's shape, or the name of a masked call's column.
+    /// A shape, or the name of a masked call's column.
     #[prost(string, tag = "1")]
     text: String,
-    /// A junction's leaves, a masked call and its condition, or a key check's trigger.
+    /// A shape's leaves, a masked call and its condition, or a key check's trigger.
     #[prost(message, repeated, tag = "2")]
     exprs: Vec<PhysicalExprNode>,
-    /// The settings that a junction was planned under: a key, its value, the next key.
+    /// The settings that the node was planned under: a key, its value, the next key.
     #[prost(string, repeated, tag = "3")]
     settings: Vec<String>,
+    /// The columns that an operator adds.
+    #[prost(message, repeated, tag = "4")]
+    columns: Vec<protobuf::Field>,
+    #[prost(uint64, optional, tag = "5")]
+    fetch: Option<u64>,
 }
 
 impl Body {
+    fn with_settings(options: &ShortCircuitOptions) -> Self {
+        let entries = options.entries().into_iter();
+        let settings = entries.flat_map(|entry| [entry.key, entry.value.unwrap_or_default()]);
+        Self { settings: settings.collect(), ..Self::default() }
+    }
+
+    fn config(&self) -> Result<ConfigOptions> {
+        let mut config = ConfigOptions::default();
+        config.extensions.insert(ShortCircuitOptions::default());
+        for [key, value] in self.settings.as_chunks().0 {
+            config.set(key, value)?;
+        }
+        Ok(config)
+    }
+
     fn write(&self, kind: u8, buf: &mut Vec<u8>) {
         buf.extend([MAGIC, &[VERSION, kind], &self.encode_to_vec()].concat());
     }
@@ -125,13 +148,8 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
             Body::default().write(PREFILTER, buf);
         } else if let Some(compiled) = node.downcast_ref::<ShortCircuitExpr>() {
             let (text, leaves) = compiled.written()?.into_shape();
-            let settings = compiled
-                .options()
-                .entries()
-                .into_iter()
-                .flat_map(|entry| [entry.key, entry.value.unwrap_or_default()])
-                .collect();
-            Body { text, exprs: ctx.encode_children_expressions(&leaves)?, settings }
+            let exprs = ctx.encode_children_expressions(&leaves)?;
+            Body { text, exprs, ..Body::with_settings(compiled.options()) }
                 .write(if compiled.is_junction() { JUNCTION } else { VALUE }, buf);
         } else {
             return self.0.try_encode_expr(node, buf, ctx);
@@ -152,14 +170,9 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                 Ok(Arc::new(PrefilterExpr(Arc::clone(condition))))
             }
             Some((JUNCTION | VALUE, body)) => {
-                let mut config = ConfigOptions::default();
-                config.extensions.insert(ShortCircuitOptions::default());
-                for [key, value] in body.settings.as_chunks().0 {
-                    config.set(key, value)?;
-                }
                 let tree =
                     Tree::from_shape(&body.text, ctx.decode_children_expressions(&body.exprs)?)?;
-                Compiler::new(&config, ctx.schema()).node(tree)
+                Compiler::new(&body.config()?, ctx.schema()).node(tree)
             }
             Some((kind, _)) => plan_err!("{kind} is no kind of short-circuit expression"),
         }
@@ -179,14 +192,23 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
             Body { exprs, ..Body::default() }.write(KEY_CHECK, buf);
             return Ok(());
         }
-        let Some(masked) = node.downcast_ref::<MaskedCallExec>() else {
+        let Some(calls) = node.downcast_ref::<MaskedCallExec>() else {
             return self.0.try_encode(node, buf, converter);
         };
-        let exprs = [&masked.call.func, &masked.condition]
-            .map(|expr| converter.physical_expr_to_proto(expr, self));
-        let exprs = exprs.into_iter().collect::<Result<_>>()?;
-        Body { text: masked.call.name.clone(), exprs, settings: Vec::new() }
-            .write(MASKED_CALL, buf);
+        // Not as expressions of their own, which may travel in lambdas: none can hold an async call.
+        let outputs = calls.outputs().iter().map(|output| output.written());
+        let (text, leaves) =
+            Tree::Junction(Kind::And, outputs.collect::<Result<_>>()?).into_shape();
+        let exprs = leaves.iter().map(|leaf| converter.physical_expr_to_proto(leaf, self));
+        let columns = calls.added.iter().map(|field| protobuf::Field::try_from(field.as_ref()));
+        Body {
+            text,
+            exprs: exprs.collect::<Result<_>>()?,
+            columns: columns.collect::<Result<_, _>>()?,
+            fetch: calls.fetch().map(|fetch| fetch as u64),
+            ..Body::with_settings(calls.options())
+        }
+        .write(CALLS, buf);
         Ok(())
     }
 
@@ -199,15 +221,14 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         match Body::read(buf)? {
             None => self.0.try_decode(buf, inputs, ctx, converter),
-            Some((MASKED_CALL, body)) => {
+            Some((kind @ (CALLS | MASKED_CALL), body)) => {
                 let (inputs, ctx) = self.without_witness(inputs, 1, ctx);
-                let [input] = take_function_args("MaskedCallExec", inputs)?;
+                let [input] = take_function_args("MaskedCallExec", inputs.to_vec())?;
                 let schema = input.schema();
-                let exprs = take_function_args("MaskedCallExec", &body.exprs)?;
-                let [call, condition] =
-                    exprs.map(|expr| converter.proto_to_physical_expr(expr, &schema, &ctx));
-                let call = Arc::new(AsyncFuncExpr::try_new(body.text, call?, &schema)?);
-                Ok(Arc::new(MaskedCallExec::try_new(call, condition?, Arc::clone(input))?))
+                let exprs = body.exprs.iter();
+                let exprs = exprs.map(|expr| converter.proto_to_physical_expr(expr, &schema, &ctx));
+                let read = if kind == CALLS { read_calls } else { read_masked_call };
+                Ok(Arc::new(read(&body, exprs.collect::<Result<_>>()?, input)?))
             }
             Some((KEY_CHECK, body)) => {
                 let (inputs, ctx) = self.without_witness(inputs, 2, ctx);
@@ -259,4 +280,40 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
     fn try_decode_udwf(&self, name: &str, buf: &[u8]) -> Result<Arc<WindowUDF>> {
         self.0.try_decode_udwf(name, buf)
     }
+}
+
+fn read_calls(
+    body: &Body,
+    leaves: Vec<PhysicalExprRef>,
+    input: Arc<dyn ExecutionPlan>,
+) -> Result<MaskedCallExec> {
+    let Tree::Junction(_, mut outputs) = Tree::from_shape(&body.text, leaves)? else {
+        return plan_err!("a MaskedCallExec has no list of expressions");
+    };
+    let predicate = (outputs.len() > body.columns.len()).then(|| outputs.remove(0));
+    if outputs.len() != body.columns.len() {
+        return plan_err!("a MaskedCallExec does not have one expression for each column");
+    }
+    let fields = body.columns.iter().map(Field::try_from).collect::<Result<Vec<_>, _>>()?;
+    let columns = outputs.into_iter().zip(fields).collect();
+    let calls = MaskedCallExec::try_new(input, predicate, columns, &body.config()?)?;
+    Ok(calls.limited_to(body.fetch.map(|fetch| fetch as usize)))
+}
+
+/// One call, for the rows that meet a condition. Nothing reads its column in the others.
+fn read_masked_call(
+    body: &Body,
+    exprs: Vec<PhysicalExprRef>,
+    input: Arc<dyn ExecutionPlan>,
+) -> Result<MaskedCallExec> {
+    let [call, condition] = take_function_args("MaskedCallExec", exprs)?;
+    let field = call.return_field(&input.schema())?.as_ref().clone().with_name(&body.text);
+    let filler = (!field.is_nullable()).then(|| ScalarValue::new_default(field.data_type()));
+    let masked = CaseExpr::try_new(None, vec![(condition, call)], filler.transpose()?.map(lit))?;
+    MaskedCallExec::try_new(
+        input,
+        None,
+        vec![(Tree::Leaf(Arc::new(masked)), field)],
+        &body.config()?,
+    )
 }

@@ -17,6 +17,7 @@ use futures::FutureExt;
 use self::expr::Reading;
 use self::query::{Query, Rows};
 use self::setup::{any_copy, create_table, shuffle_settings, text};
+use crate::plans::is_past_the_limits_of_async_calls;
 use crate::{Session, Spy};
 
 pub const QUERIES_PER_SEED: u64 = 50;
@@ -33,6 +34,8 @@ pub struct Tally {
     /// Departures from the reference that the contract lists under its limits.
     pub key_errors_raised: u64,
     pub key_errors_dropped: u64,
+    /// Errors that the limits of async calls allow.
+    pub async_errors_raised: u64,
     /// Queries that go wrong for some other reason than a guard, and do so on stock DataFusion too.
     pub stock_faults: u64,
     /// Queries that would be compared with stock DataFusion, which cannot run them.
@@ -43,7 +46,7 @@ pub struct Tally {
 /// Makes two tables from `seed` and runs [`QUERIES_PER_SEED`] queries on them.
 pub async fn run(seed: u64, tally: &mut Tally) {
     let mut rng = Rng::with_seed(seed);
-    let session = setup::session();
+    let session = setup::session(seed);
     // Enough rows in `t`, now and then, for an order to be learned.
     let len = if rng.u8(..4) == 0 { 400 } else { rng.i64(3..20) };
     let t = create_table(&session, "t", len, &mut rng).await;
@@ -73,6 +76,8 @@ pub async fn run(seed: u64, tally: &mut Tally) {
                 (tally.key_errors_raised, violation) = (tally.key_errors_raised + 1, None);
             } else if limits.may_drop && judge(&actual, true, without_key_errors).is_none() {
                 (tally.key_errors_dropped, violation) = (tally.key_errors_dropped + 1, None);
+            } else if is_allowed_of_an_async_call(&session, &sql, &actual).await {
+                (tally.async_errors_raised, violation) = (tally.async_errors_raised + 1, None);
             } else if is_stocks_fault(&session, &sql, &actual).await {
                 (tally.stock_faults, violation) = (tally.stock_faults + 1, None);
             }
@@ -84,7 +89,7 @@ pub async fn run(seed: u64, tally: &mut Tally) {
 /// The same for deep queries, which all have to succeed.
 pub async fn run_deep(seed: u64, tally: &mut Tally) {
     let mut rng = Rng::with_seed(seed);
-    let session = setup::session();
+    let session = setup::session(seed);
     for name in deep::TABLES {
         create_table(&session, name, rng.i64(4..12), &mut rng).await;
     }
@@ -101,7 +106,7 @@ pub async fn run_deep(seed: u64, tally: &mut Tally) {
 /// The same for wide queries, which have to succeed if they do on stock DataFusion.
 pub async fn run_wide(seed: u64, tally: &mut Tally) {
     let mut rng = Rng::with_seed(seed);
-    let session = setup::session();
+    let session = setup::session(seed);
     session.run(wide::TABLES).await;
     let plain = setup::plain(&session);
     for _ in 0..QUERIES_PER_SEED {
@@ -116,10 +121,13 @@ pub async fn run_wide(seed: u64, tally: &mut Tally) {
 /// The same for broad queries, which all have to succeed, and to call a spy once a row at most.
 pub async fn run_broad(seed: u64, tally: &mut Tally) {
     let mut rng = Rng::with_seed(seed);
-    let session = setup::session();
+    let session = setup::session(seed);
     session.run(&broad::tables(&mut rng)).await;
     let spy = Spy::new(broad::SPY, |id| id % 3 == 0).register(&session.ctx);
     let plain = setup::plain(&session);
+    if setup::is_async(seed) {
+        spy.clone().register_async(&session.ctx);
+    }
     for _ in 0..QUERIES_PER_SEED {
         let sql = broad::random_query(&mut rng);
         let settings = shuffle_settings(&session, &mut rng);
@@ -159,7 +167,9 @@ async fn compare(
         Ok(actual) => format!("wrong rows: {actual:?}, not {expected:?}"),
         Err(error) => format!("invented error: {error}"),
     };
-    if is_stocks_fault(session, sql, &actual).await
+    if is_allowed_of_an_async_call(session, sql, &actual).await {
+        tally.async_errors_raised += 1;
+    } else if is_stocks_fault(session, sql, &actual).await
         || is_alike_on_stock(session, equivalent, &actual).await
     {
         tally.stock_faults += 1;
@@ -190,6 +200,12 @@ fn is_data_error(error: &str) -> bool {
     ["Divide by zero", "Cannot cast string", "DivideByZero"]
         .iter()
         .any(|cause| error.contains(cause))
+}
+
+/// Whether the query fails as the limits in `docs/paid-calls.md` say that it may.
+async fn is_allowed_of_an_async_call(session: &Session, sql: &str, actual: &Outcome) -> bool {
+    actual.as_ref().is_err_and(|error| is_data_error(error) || error.contains("async functions"))
+        && is_past_the_limits_of_async_calls(&session.ctx, sql).await
 }
 
 /// Whether the query fails on stock DataFusion in the same way, and not for want of a guard.

@@ -14,6 +14,10 @@ pub type Rows = Result<Vec<Vec<Value>>, Failed>;
 pub enum Query {
     /// The conjuncts are split between a subquery and the query over it.
     Select { conjuncts: Vec<Expr>, split: usize, output: Expr, has_limit: bool },
+    /// Some rows in the order of their ids, of which the others must not reach `output`.
+    Page { conjuncts: Vec<Expr>, output: Expr, limit: usize, offset: usize, is_descending: bool },
+    /// The number of rows that a LIMIT lets through.
+    Count { conjuncts: Vec<Expr>, limit: usize },
     /// The conjuncts are split between ON and WHERE.
     Join {
         conjuncts: Vec<Expr>,
@@ -28,7 +32,7 @@ pub enum Query {
 
 impl Query {
     pub fn random(rng: &mut Rng, t: &[Row], u: &[Row]) -> Self {
-        let shape = rng.u8(..10);
+        let shape = rng.u8(..12);
         let depth = rng.u8(1..3);
         let mut generator = Generator { rng, tables: if shape < 4 { &[0, 1] } else { &[0] } };
         let mut conjuncts = generator.arguments(depth, false);
@@ -54,6 +58,13 @@ impl Query {
                 conjuncts.push(guard);
                 Self::Sum { filter: Expr::And(conjuncts), argument, is_window: rng.bool() }
             }
+            10 => {
+                conjuncts.truncate(split);
+                let output = generator.guard_and_risk().1;
+                let (limit, offset) = (rng.usize(1..4), rng.usize(..4));
+                Self::Page { conjuncts, output, limit, offset, is_descending: rng.bool() }
+            }
+            11 => Self::Count { conjuncts, limit: rng.usize(1..40) },
             _ => {
                 let (guard, risk) = generator.guard_and_risk();
                 let output = match generator.rng.u8(..3) {
@@ -88,6 +99,15 @@ impl Query {
                 let limit = if *has_limit { " ORDER BY x, id LIMIT 1000" } else { "" };
                 format!("SELECT t.id, {output} AS x FROM {from} t WHERE {}{limit}", all(outer))
             }
+            Self::Page { conjuncts, output, limit, offset, is_descending } => format!(
+                "SELECT t.id, {output} FROM {t} t WHERE {} ORDER BY t.id {} LIMIT {limit} OFFSET {offset}",
+                all(conjuncts),
+                if *is_descending { "DESC" } else { "ASC" }
+            ),
+            Self::Count { conjuncts, limit } => format!(
+                "SELECT count(*) FROM (SELECT t.id FROM {t} t WHERE {} LIMIT {limit})",
+                all(conjuncts)
+            ),
             Self::Join { conjuncts, split, is_left, has_key, filter_on_u } => {
                 let (on, after) = conjuncts.split_at(*split);
                 let u = filter_on_u
@@ -126,7 +146,7 @@ impl Query {
                     _ => None,
                 })
             }
-            Self::Sum { .. } => None,
+            Self::Page { .. } | Self::Count { .. } | Self::Sum { .. } => None,
         };
         condition.map(|condition| Conditions::of(&condition).limits([t, u])).unwrap_or_default()
     }
@@ -147,6 +167,23 @@ impl Query {
                         rows.push(vec![scope.rows[0].id, output.value(scope)?]);
                     }
                 }
+            }
+            Self::Page { conjuncts, output, limit, offset, is_descending } => {
+                let mut scopes: Vec<_> = scopes.collect();
+                if *is_descending {
+                    scopes.reverse();
+                }
+                for scope in
+                    first_to_pass(conjuncts, scopes, offset + limit)?.into_iter().skip(*offset)
+                {
+                    rows.push(vec![scope.rows[0].id, output.value(scope)?]);
+                }
+            }
+            Self::Count { conjuncts, limit } => {
+                // Any rows may come first, so those that fail may come last.
+                let mut scopes: Vec<_> = scopes.collect();
+                scopes.sort_by_key(|&scope| Expr::And(conjuncts.clone()).holds(scope).is_err());
+                rows.push(vec![Some(first_to_pass(conjuncts, scopes, *limit)?.len() as i64)]);
             }
             Self::Sum { filter, argument, .. } => {
                 let mut sums = BTreeMap::new();
@@ -210,6 +247,24 @@ impl Query {
         }
         Ok(rows)
     }
+}
+
+/// The first `count` rows that pass. The WHERE may be tried on the later ones too.
+fn first_to_pass<'a>(
+    conjuncts: &[Expr],
+    scopes: Vec<Scope<'a>>,
+    count: usize,
+) -> Result<Vec<Scope<'a>>, Failed> {
+    let mut passed = Vec::new();
+    for scope in scopes {
+        let is_kept = match scope.reading {
+            Reading::Strict => safe_first(conjuncts).holds(scope)?,
+            _ => passed.len() < count && Expr::And(conjuncts.to_vec()).holds(scope)?,
+        };
+        passed.extend(is_kept.then_some(scope));
+    }
+    passed.truncate(count);
+    Ok(passed)
 }
 
 fn key() -> Expr {

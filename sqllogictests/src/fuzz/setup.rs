@@ -11,9 +11,9 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use fastrand::Rng;
 
 use super::expr::{Row, Value};
-use crate::Session;
+use crate::{Session, remote};
 
-const SETTINGS: [(&str, &[&str]); 9] = [
+const SETTINGS: [(&str, &[&str]); 10] = [
     ("datafusion.execution.batch_size", &["1", "3", "16", "8192"]),
     ("datafusion.execution.target_partitions", &["1", "1", "4"]),
     ("datafusion.execution.parquet.pushdown_filters", &["true", "false"]),
@@ -22,23 +22,27 @@ const SETTINGS: [(&str, &[&str]); 9] = [
     ("datafusion.optimizer.max_passes", &["3", "3", "3", "5"]),
     ("short_circuit.mode", &["enable", "force_enable"]),
     ("short_circuit.reorder", &["off", "static", "adaptive", "speculative"]),
-    ("short_circuit.function.quotient", &["", "harmless", "cheap, harmless", "pinned"]),
+    (
+        "short_circuit.function.quotient",
+        &["", "harmless", "cheap, harmless", "pinned", "cost=1ms", "harmless, cost=1ns"],
+    ),
+    ("short_circuit.cache_size", &["64M", "64M", "1K", "0"]),
 ];
 
+/// Whether the user's functions are async under this `seed`.
+pub fn is_async(seed: u64) -> bool {
+    seed % 3 == 1
+}
+
 /// A session with `quotient`, a user's function that can fail.
-pub fn session() -> Session {
+pub fn session(seed: u64) -> Session {
     let session = Session::new();
     let divide = Arc::new(|args: &[ColumnarValue]| {
         let arrays = ColumnarValue::values_to_arrays(args)?;
         Ok(ColumnarValue::Array(div(&arrays[0], &arrays[1])?))
     });
-    session.ctx.register_udf(create_udf(
-        "quotient",
-        vec![Int64, Int64],
-        Int64,
-        Volatility::Immutable,
-        divide,
-    ));
+    let quotient = create_udf("quotient", vec![Int64, Int64], Int64, Volatility::Immutable, divide);
+    session.ctx.register_udf(if is_async(seed) { remote(quotient) } else { quotient });
     session
 }
 

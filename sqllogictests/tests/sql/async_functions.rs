@@ -1,70 +1,12 @@
 //! An async function is called for the undecided rows alone.
 
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
-
-use async_trait::async_trait;
 use short_circuit_sqllogictests::{Session, Spy};
 
-use crate::datafusion::arrow::datatypes::DataType;
-use crate::datafusion::common::{Result, not_impl_err};
-use crate::datafusion::logical_expr::async_udf::{AsyncScalarUDF, AsyncScalarUDFImpl};
-use crate::datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
-};
-use crate::{ids, with_ids};
-
-struct Remote(Spy, Signature);
-
-impl std::fmt::Debug for Remote {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl PartialEq for Remote {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Eq for Remote {}
-
-impl Hash for Remote {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
-
-impl ScalarUDFImpl for Remote {
-    fn name(&self) -> &str {
-        "remote"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.1
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Boolean)
-    }
-
-    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        not_impl_err!("remote is async")
-    }
-}
-
-#[async_trait]
-impl AsyncScalarUDFImpl for Remote {
-    async fn invoke_async_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.0.invoke(&args.args)
-    }
-}
+use crate::{assert_has, ids, with_ids};
 
 async fn with_remote() -> (Session, Spy) {
     let session = with_ids(100).await;
-    let spy = Spy::new("remote", |id| id % 2 == 0);
-    let remote =
-        Remote(spy.clone(), Signature::exact(vec![DataType::Int64], Volatility::Immutable));
-    session.ctx.register_udf(AsyncScalarUDF::new(Arc::new(remote)).into_scalar_udf());
+    let spy = Spy::new("remote", |id| id % 2 == 0).register_async(&session.ctx);
     session.run("SET short_circuit.reorder = speculative;\nSET short_circuit.function.remote = 'cheap, cannot_fail'").await;
     (session, spy)
 }
@@ -84,7 +26,21 @@ async fn it_is_called_only_for_undecided_rows() {
             ("SELECT id FROM t WHERE id >= 30 OR remote(id) OR 9 / (id % 2) < 0", 85),
             ("SELECT id < 30 AND remote(id) FROM t", 100),
             ("SELECT CASE WHEN id >= 30 THEN NULL ELSE remote(id) END FROM t", 100),
+            ("SELECT CASE id / 30 WHEN 0 THEN remote(id) END FROM t", 100),
+            ("SELECT CASE WHEN id >= 30 THEN 0 WHEN remote(id) THEN 1 END FROM t", 100),
+            ("SELECT if(id < 30, remote(id), false) FROM t", 100),
+            ("SELECT coalesce(nullif(id >= 30, false), remote(id)) FROM t", 100),
+            ("SELECT nvl(nullif(id >= 30, false), remote(id)) FROM t", 100),
             ("SELECT count(*) FILTER (WHERE id < 30 AND remote(id)) FROM t", 1),
+            ("SELECT bool_or(remote(id)) FILTER (WHERE id < 30) FROM t", 1),
+            (
+                "SELECT id % 3, count(DISTINCT remote(id)) FILTER (WHERE id < 30) FROM t GROUP BY 1",
+                3,
+            ),
+            ("SELECT sum(CASE WHEN id < 30 THEN CAST(remote(id) AS INT) END) FROM t", 1),
+            ("SELECT id FROM t GROUP BY id HAVING max(id) < 30 AND remote(id)", 15),
+            ("SELECT id FROM t GROUP BY id HAVING remote(min(id)) OR max(id) >= 30", 85),
+            ("SELECT id FROM t QUALIFY row_number() OVER (ORDER BY id) <= 30 AND remote(id)", 15),
         ] {
             assert_eq!(session.rows(sql).await.len(), count, "{sql}");
             assert_eq!(remote.take_seen(), ids(30, |_| true), "{sql}");
@@ -115,4 +71,76 @@ async fn its_arguments_are_guarded_and_its_result_may_be_inlined() {
     let filtered =
         "SELECT id FROM (SELECT id, remote(id) AS r FROM t) WHERE id = 0 OR (50 / id > 9 AND r)";
     assert_eq!(session.rows(filtered).await, ["0", "2", "4"]);
+}
+
+#[tokio::test]
+async fn a_call_and_its_guards_run_once_a_row_without_the_cache() {
+    let (session, remote) = with_remote().await;
+    let guard = Spy::new("guard", |id| id < 30).register(&session.ctx);
+    session.run("SET short_circuit.cache_size = 0").await;
+    for sql in [
+        "SELECT id FROM t WHERE guard(id) AND CAST(remote(id) AS INT) BETWEEN 1 AND 9",
+        "SELECT id FROM t WHERE guard(id) AND (remote(id) OR remote(id) IS NULL OR id = 50)",
+        "SELECT id FROM t WHERE guard(id) AND CAST(remote(id) AS INT) IN (1, 2, 3)",
+        "SELECT remote(id), NOT remote(id) FROM t WHERE guard(id) AND remote(id)",
+        "SELECT r FROM (SELECT id, remote(id) AS r FROM t WHERE guard(id)) WHERE r",
+        "SELECT CASE WHEN guard(id) THEN coalesce(remote(id), false) END FROM t",
+        "SELECT guard(id) AND remote(id), CASE WHEN guard(id) THEN remote(id) END FROM t",
+        "SELECT min(remote(id)) FILTER (WHERE guard(id)), max(guard(id) AND remote(id)) FROM t",
+    ] {
+        session.rows(sql).await;
+        assert_eq!(remote.take_seen(), ids(30, |_| true), "{sql}");
+        assert_eq!(guard.take_seen(), ids(100, |_| true), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn one_call_guards_or_feeds_another() {
+    let (session, remote) = with_remote().await;
+    let second = Spy::new("second", |id| id % 4 == 0).register_async(&session.ctx);
+    for sql in [
+        "SELECT count(*) FROM t WHERE remote(id) AND second(id)",
+        "SELECT count(*) FROM t WHERE CASE WHEN remote(id) THEN second(id) END",
+        "SELECT count(*) FILTER (WHERE remote(id) AND second(id)) FROM t",
+        "SELECT sum(CAST(second(id) AS INT)) FILTER (WHERE remote(id)) FROM t",
+        "SELECT count(*) FROM t WHERE second(CASE WHEN remote(id) THEN id END)",
+    ] {
+        assert_eq!(session.rows(sql).await, ["25"], "{sql}");
+        assert_eq!(remote.take_seen(), ids(100, |_| true), "{sql}");
+        assert_eq!(second.take_seen(), ids(100, |id| id % 2 == 0), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_volatile_one_is_called_for_every_row_that_reaches_it() {
+    let session = with_ids(100).await;
+    let send = Spy::new("send", |_| true).volatile().register_async(&session.ctx);
+    let coin = Spy::new("coin", |id| id < 30).volatile().register(&session.ctx);
+    for sql in [
+        "SELECT id FROM t WHERE coin(id) AND send(id % 2)",
+        "SELECT id FROM t WHERE NOT coin(id) OR send(id % 2)",
+        "SELECT CASE WHEN coin(id) THEN send(id % 2) END FROM t",
+    ] {
+        session.rows(sql).await;
+        assert_eq!((coin.take_seen().len(), send.take_seen().len()), (100, 30), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn its_error_surfaces_unless_another_argument_decides_the_row() {
+    let session = with_ids(100).await;
+    Spy::failing("remote", |id| (id != 7).then_some(true)).register_async(&session.ctx);
+    let error = session.try_rows("SELECT id FROM t WHERE id < 9 AND remote(id)").await.unwrap_err();
+    assert_eq!(error.find_root().strip_backtrace(), "Execution error: remote failed on 7");
+    let saved = "SELECT count(*) FROM t WHERE remote(id) OR 14 / (id + 7) = 1";
+    assert_eq!(session.rows(saved).await, ["100"]);
+}
+
+#[tokio::test]
+async fn explain_analyze_gives_the_rows_and_the_calls() {
+    let (session, _) = with_remote().await;
+    let report = session.analyze("SELECT id FROM t WHERE id >= 30 OR remote(id % 10)").await;
+    assert_has(&report, "$1 = remote(id % 10) {rows=30, calls=10, ");
+    assert_has(&report, "called_rows=10");
+    assert_has(&report, "spared_rows=20");
 }

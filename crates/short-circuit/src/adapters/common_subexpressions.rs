@@ -20,7 +20,7 @@ use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, lit};
 use super::keep_order::is_marked;
 use crate::classify::Classifier;
 use crate::functions::Marker;
-use crate::rewrite::logical::{contains, is_junction, is_match};
+use crate::rewrite::logical::{contains, is_async_call, is_junction, is_match};
 use crate::rewrite::plan::where_needed;
 
 /// A smaller operator is left to stock, and its projections are joined again when it is compiled.
@@ -28,32 +28,32 @@ use crate::rewrite::plan::where_needed;
 /// to its size for each subexpression that was moved out of it.
 const RULES_IN_A_SET: usize = 32;
 
-/// Runs the `stock` rule. It sees an empty table in place of each rule set.
+/// Runs the `stock` rule. It sees an empty table in place of each operator that [`is_hidden`].
 pub(super) fn eliminate(
     plan: LogicalPlan,
     classifier: Classifier,
     stock: &dyn OptimizerRule,
     config: &dyn OptimizerConfig,
 ) -> Result<Transformed<LogicalPlan>> {
-    let rule_sets = RefCell::new(Vec::new());
-    let hidden = where_needed(plan, &is_rule_set, &|rule_set| {
+    let operators = RefCell::new(Vec::new());
+    let hidden = where_needed(plan, &is_hidden, &|operator| {
         // The copy's address tells this table from any other.
-        let schema = Arc::new(DFSchema::clone(rule_set.schema()));
-        rule_sets.borrow_mut().push((Arc::clone(&schema), rule_set));
+        let schema = Arc::new(DFSchema::clone(operator.schema()));
+        operators.borrow_mut().push((Arc::clone(&schema), operator));
         Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }))
     })?;
     let result = outside_our_filters(hidden.data, classifier, stock, config)?;
     if !hidden.transformed {
         return Ok(result);
     }
-    let mut rule_sets = rule_sets.into_inner();
+    let mut operators = operators.into_inner();
     result.data.transform_up_with_subqueries(|node| {
         let is_empty = matches!(node, LogicalPlan::EmptyRelation(_));
-        match rule_sets.iter().position(|(copy, _)| is_empty && Arc::ptr_eq(copy, node.schema())) {
+        match operators.iter().position(|(copy, _)| is_empty && Arc::ptr_eq(copy, node.schema())) {
             Some(position) => {
-                let (_, rule_set) = rule_sets.swap_remove(position);
+                let (_, operator) = operators.swap_remove(position);
                 let done =
-                    rule_set.map_children(|input| eliminate(input, classifier, stock, config));
+                    operator.map_children(|input| eliminate(input, classifier, stock, config));
                 done.data().map(Transformed::yes)
             }
             None => Ok(Transformed::no(node)),
@@ -61,7 +61,9 @@ pub(super) fn eliminate(
     })
 }
 
-fn is_rule_set(plan: &LogicalPlan) -> bool {
+/// Whether `plan` is a rule set, or has an async call. Such a call could not be put back into a lambda
+/// that has come to read it as a column.
+fn is_hidden(plan: &LogicalPlan) -> bool {
     let exprs = match plan {
         LogicalPlan::Aggregate(aggregate) => &aggregate.aggr_expr,
         LogicalPlan::Projection(projection) => &projection.expr,
@@ -72,7 +74,8 @@ fn is_rule_set(plan: &LogicalPlan) -> bool {
         other => matches!(other, Expr::Like(_)),
     };
     let mut rules = exprs.iter().filter(|expr| contains(expr, is_pattern));
-    exprs.len() >= RULES_IN_A_SET && rules.nth(RULES_IN_A_SET - 1).is_some()
+    (exprs.len() >= RULES_IN_A_SET && rules.nth(RULES_IN_A_SET - 1).is_some())
+        || exprs.iter().any(|expr| contains(expr, is_async_call))
 }
 
 /// A filter's predicate is set aside, and a marker with its number stands in for it.

@@ -56,11 +56,9 @@ impl Classifier<'_> {
         if safety == Some(Safety::CannotFailOnConstants) {
             traits.can_fail = arguments.iter().skip(1).any(|argument| argument.literal().is_none());
         }
-        match function.as_async() {
-            // Each row may be paid for, so no hint or setting lets it run early.
-            Some(_) => traits | Traits::UNKNOWN,
-            None => traits,
-        }
+        // It may have effects, and only a price says when running it early is worth the money.
+        let is_pinned = function.as_async().is_some() && !(traits.is_paid && safety.is_some());
+        if is_pinned { traits | Traits::UNKNOWN | Traits::PAID } else { traits }
     }
 
     pub(super) fn with_hints(
@@ -90,6 +88,9 @@ impl Classifier<'_> {
                 traits.can_panic &= safety == Safety::Pinned;
                 traits.barrier =
                     if safety == Safety::Pinned { Barrier::Pinned } else { Barrier::None };
+            }
+            if hint.price.is_some() {
+                traits = traits | Traits::PAID;
             }
         }
         if volatility == Volatility::Volatile {

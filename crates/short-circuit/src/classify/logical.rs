@@ -107,7 +107,10 @@ impl Classifier<'_> {
             Expr::Cast(e) => operators::cast(&typed(&e.expr), e.field.data_type()),
             Expr::TryCast(e) => operators::try_cast(&typed(&e.expr), e.field.data_type()),
             Expr::ScalarFunction(call) => {
-                self.call(&call.func, &call.args.iter().map(typed).collect::<Vec<_>>())
+                let traits =
+                    self.call(&call.func, &call.args.iter().map(typed).collect::<Vec<_>>());
+                // What is safe gets copied and pushed down. Only the evaluator may move a paid call.
+                if traits.is_paid { traits | Traits::UNKNOWN } else { traits }
             }
             Expr::HigherOrderFunction(_) if Carrier::of(expr).is_some() => Traits::CHEAP,
             Expr::HigherOrderFunction(call) => {

@@ -11,11 +11,12 @@ use datafusion_physical_expr::expressions::{Column, LambdaVariable};
 use recursive::recursive;
 
 use super::Compiler;
-use super::graph::{Form, Graph, Id, StringTest};
+use super::graph::{Form, Graph, Id, Node, Reads, StringTest};
 use super::survey::Survey;
 use super::tolerant::is_tolerant;
 use crate::eval::{
-    Budget, Formula, Output, Pass, Pattern, PatternSet, Program, Slot, Source, Value,
+    Budget, Formula, Function, Output, PaidCall, Pass, Pattern, PatternSet, Program, Slot, Source,
+    Value,
 };
 use crate::tree::{Context, Tree};
 
@@ -228,7 +229,8 @@ impl<'g> Builder<'g> {
             slots.iter().map(|&s| Arc::clone(&self.slots[s].field)).collect();
         let (expr, schema) = (expr.data()?, Arc::new(Schema::new(fields)));
         let sources = || slots.iter().map(|&slot| &self.slots[slot].source);
-        let only_compares = sources().any(|source| matches!(source, Source::Shared { .. }))
+        let only_compares = sources()
+            .any(|source| matches!(source, Source::Shared { .. } | Source::Paid(_)))
             && !sources().any(|source| matches!(source, Source::Step(_)))
             && self.graph.compiler.classifier().physical(&expr, &schema).is_trivial();
         let compiler = Compiler { schema: &schema, ..self.graph.compiler };
@@ -247,12 +249,9 @@ impl<'g> Builder<'g> {
             let input = Arc::clone(&self.graph[id].expr);
             (fmt_sql(input.as_ref()).to_string(), Source::Input(Arc::clone(&input)))
         } else {
-            let value = self.computation(id, Context::Value)?;
-            let is_kept = self.survey.is_shared(id) || self.survey.tests_of(id) > 0;
+            let source = self.computed_source(id)?;
             self.computed_slots += 1;
-            let name = format!("${}", self.computed_slots);
-            let meter = Default::default();
-            (name, if is_kept { Source::Shared { value, meter } } else { Source::Step(value) })
+            (format!("${}", self.computed_slots), source)
         };
         let field = Arc::new(self.field(id)?.with_name(name).with_nullable(true));
         let traits = self.graph[id].traits;
@@ -260,6 +259,45 @@ impl<'g> Builder<'g> {
         self.slots.push(Slot { field, source, is_trivial });
         self.slot_of.insert(id, self.slots.len() - 1);
         Ok(self.slots.len() - 1)
+    }
+
+    fn computed_source(&mut self, id: Id) -> Result<Source> {
+        if self.graph.is_paid_call(id) {
+            return self.paid_call(id).map(Source::Paid);
+        }
+        let value = self.computation(id, Context::Value)?;
+        let is_kept = self.survey.is_shared(id) || self.survey.tests_of(id) > 0;
+        Ok(if is_kept {
+            Source::Shared { value, meter: Default::default() }
+        } else {
+            Source::Step(value)
+        })
+    }
+
+    fn paid_call(&mut self, id: Id) -> Result<PaidCall> {
+        let (graph, call) = (self.graph, &self.graph[id].expr);
+        let (mut operands, mut arguments, mut fields) = (Vec::new(), Vec::new(), Vec::new());
+        for part in graph[id].form.parts() {
+            let Node { expr, traits, reads, form, .. } = &graph[part];
+            // A constant stays in place, since some functions insist on a scalar.
+            if *reads == Reads::None
+                && !traits.is_volatile()
+                && !self.survey.needs_program(part)
+                && matches!(form, Form::Call(_))
+            {
+                operands.push(Arc::clone(expr));
+            } else {
+                operands.push(Arc::new(Column::new("argument", arguments.len())) as _);
+                arguments.push(self.value(part, Context::Value)?);
+                fields.push(self.field(part)?.with_nullable(true));
+            }
+        }
+        let is_volatile =
+            graph.compiler.classifier().physical_node(call, graph.compiler.schema).is_volatile();
+        let function =
+            Function::new(Arc::clone(call).with_new_children(operands)?, fields, is_volatile);
+        let price = graph.compiler.hint(call).and_then(|hint| hint.price);
+        Ok(PaidCall::new(function, arguments, price, Arc::clone(call)))
     }
 
     pub(super) fn is_input(&self, slot: usize) -> bool {

@@ -3,11 +3,12 @@
 use arrow::datatypes::Schema;
 use datafusion::common::Statistics;
 use datafusion::config::ConfigOptions;
-use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::classify::Classifier;
-use crate::config::{Mode, ShortCircuitOptions};
+use crate::config::{FunctionHint, Mode, ShortCircuitOptions};
 use crate::learn::Traits;
+use crate::rewrite::physical::is_async_call;
 use crate::tree::Tree;
 
 /// Compiles expressions over one schema.
@@ -30,6 +31,21 @@ impl<'a> Compiler<'a> {
 
     pub(crate) fn traits(self, tree: &Tree<PhysicalExprRef>) -> Traits {
         tree.leaves().map(|leaf| self.classifier().physical(leaf, self.schema)).collect()
+    }
+
+    /// What the user has declared of the root of `expr`.
+    pub(super) fn hint(self, expr: &PhysicalExprRef) -> Option<&'a FunctionHint> {
+        let call = expr.downcast_ref::<ScalarFunctionExpr>().map(ScalarFunctionExpr::name);
+        match call.or_else(|| expr.downcast_ref().map(HigherOrderFunctionExpr::name)) {
+            Some(name) => self.options.hint(name),
+            None => self.options.type_hint(expr),
+        }
+    }
+
+    /// Whether the root of `expr` is a call of a function that is async or has a price.
+    pub(crate) fn is_paid_call(self, expr: &PhysicalExprRef) -> bool {
+        expr.is::<ScalarFunctionExpr>()
+            && (is_async_call(expr) || self.hint(expr).is_some_and(|hint| hint.price.is_some()))
     }
 
     /// Stock DataFusion is as fast on a chain of comparisons, and has no bookkeeping.

@@ -1,22 +1,21 @@
 //! The order of the first batch, before anything has been timed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use datafusion::common::HashSet;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_physical_expr::expressions::{Column, NotExpr};
 use datafusion_physical_expr::intervals::utils::check_support;
 use datafusion_physical_expr::utils::collect_columns;
-use datafusion_physical_expr::{AnalysisContext, PhysicalExprRef, ScalarFunctionExpr, analyze};
+use datafusion_physical_expr::{AnalysisContext, PhysicalExprRef, analyze};
 use recursive::recursive;
 
 use super::Compiler;
-use super::graph::{Graph, Id};
-use crate::learn::{Traits, cheap_first};
+use super::graph::{Form, Graph, Id};
+use crate::learn::{EVEN_ODDS, Traits, cheap_first};
 use crate::rewrite::physical::replace_columns;
 use crate::tree::{Kind, Tree};
-
-/// Taken for an argument of which nothing is known.
-const EVEN_ODDS: f64 = 0.5;
 
 /// The stable cheap-first partition. Within each part, a safe argument then overtakes those that
 /// are expected to decide fewer rows, given each one's share of TRUE.
@@ -29,10 +28,7 @@ pub(super) fn first_order(
     if shares_true.iter().all(Option::is_none) || traits.iter().any(|traits| traits.is_volatile()) {
         return order;
     }
-    let decides = |i: usize| {
-        let share = shares_true[i].unwrap_or(EVEN_ODDS);
-        if kind == Kind::Or { share } else { 1.0 - share }
-    };
+    let decides = |i: usize| share_decided(kind, shares_true[i].unwrap_or(EVEN_ODDS));
     for from in 1..order.len() {
         let mover = order[from];
         let overtakes = |&&other: &&usize| {
@@ -44,6 +40,31 @@ pub(super) fn first_order(
         }
     }
     order
+}
+
+pub(super) fn share_decided(kind: Kind, share_true: f64) -> f64 {
+    if kind == Kind::Or { share_true } else { 1.0 - share_true }
+}
+
+/// What the hints say that the calls in `tree` cost for one row, if any has a price.
+pub(super) fn price(tree: &Tree<Id>, graph: &Graph) -> Option<Duration> {
+    let (mut stack, mut seen) = (Vec::from_iter(tree.leaves().copied()), HashSet::new());
+    let mut prices = Vec::new();
+    while let Some(id) = stack.pop() {
+        if !graph[id].traits.is_paid || !seen.insert(id) {
+            continue;
+        }
+        let mut add = |node: &PhysicalExprRef| {
+            prices.extend(graph.compiler.hint(node).and_then(|hint| hint.price));
+            Ok(TreeNodeRecursion::Continue)
+        };
+        let _infallible = match graph[id].form {
+            Form::Opaque(_) => graph[id].expr.apply(add),
+            _ => add(&graph[id].expr),
+        };
+        stack.extend(graph[id].form.parts());
+    }
+    prices.into_iter().reduce(Duration::saturating_add)
 }
 
 /// The share of rows on which `tree` is true, if a hint or the column statistics tell.
@@ -76,11 +97,7 @@ fn hinted(leaf: &PhysicalExprRef, compiler: Compiler) -> Option<f64> {
     }
     let mut share = None;
     let found = leaf.apply(|node| {
-        let hint = match node.downcast_ref::<ScalarFunctionExpr>() {
-            Some(call) => compiler.options.hint(call.name()),
-            None => compiler.options.type_hint(node),
-        };
-        share = hint.and_then(|hint| hint.selectivity);
+        share = compiler.hint(node).and_then(|hint| hint.selectivity);
         Ok(if share.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });
     found.ok().and(share)

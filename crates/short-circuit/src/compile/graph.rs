@@ -5,13 +5,15 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{HashMap, Result};
-use datafusion_expr::ExpressionPlacement;
+use datafusion_expr::{ExpressionPlacement, Operator};
 use datafusion_physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LambdaExpr,
     LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr, lit,
 };
 use datafusion_physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarFunctionExpr};
+use datafusion_physical_expr::{
+    HigherOrderFunctionExpr, PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr,
+};
 use recursive::recursive;
 
 use super::Compiler;
@@ -19,7 +21,7 @@ use super::spellings::{PatternMatch, built_in_call};
 use crate::eval::{Pattern, ShortCircuitExpr};
 use crate::functions::Carrier;
 use crate::learn::Traits;
-use crate::rewrite::physical::{bodies, is_junction};
+use crate::rewrite::physical::{bodies, contains, is_async_call, is_junction};
 use crate::rewrite::reach::{Lazy, Operands};
 use crate::tree::{Context, Tree};
 
@@ -136,6 +138,11 @@ impl<'a> Graph<'a> {
         matches!(data_type, Ok(DataType::Dictionary(..))).then_some(input)
     }
 
+    pub(super) fn is_paid_call(&self, id: Id) -> bool {
+        let Node { expr, form, traits, .. } = &self[id];
+        traits.is_paid && matches!(form, Form::Call(_)) && self.compiler.is_paid_call(expr)
+    }
+
     /// The node of `expr`, if that is an input.
     pub(super) fn input(&self, expr: &PhysicalExprRef) -> Option<Id> {
         let key = self.is_input(expr).then(|| (Form::Input, Some(Arc::clone(expr))))?;
@@ -171,14 +178,18 @@ impl<'a> Graph<'a> {
             return Ok(self.intern(expr, form, None));
         }
 
+        // No carrier can hold an async call, so this is how a FILTER says that only truth matters.
+        let is_condition = is_truth_test(expr) && contains(expr, is_async_call);
+        let context = if is_condition { Context::Truth } else { Context::Value };
         let children = expr.children().into_iter().enumerate().map(|(position, child)| {
             match is_eager(expr, position, child) {
-                true => self.add(child, Context::Value),
+                true => self.add(child, context),
                 false => self.add_opaque(child),
             }
         });
         let form = Form::Call(children.collect::<Result<_>>()?);
-        let test = PatternMatch::of(expr, self.compiler.schema).map(|found| {
+        let test = PatternMatch::of(expr, self.compiler.schema);
+        let test = test.filter(|_| !self.compiler.is_paid_call(expr)).map(|found| {
             let PatternMatch { subject, patterns, is_negated, is_comparison } = found;
             let subject = self.add(subject, Context::Value)?;
             Result::<_>::Ok(StringTest { subject, patterns, is_negated, is_comparison })
@@ -195,6 +206,11 @@ impl<'a> Graph<'a> {
         else {
             return Ok(None);
         };
+        // A COALESCE of async calls is not sealed, and a volatile one must not be made twice.
+        if let Some(values) = as_coalesce(case).filter(|_| contains(expr, is_async_call)) {
+            let values = values.into_iter().map(|value| self.add(value, Context::Value));
+            return Ok(Some(Form::Coalesce(values.collect::<Result<_>>()?)));
+        }
         let Operands::Branches(branches, otherwise) = Lazy::operands(expr) else { return Ok(None) };
         // An input has to be a part of the written form, and `x = 1` is none of `CASE x WHEN 1`.
         if case.expr().is_some() && branches.iter().any(|(when, _)| self.is_input(when)) {
@@ -214,15 +230,17 @@ impl<'a> Graph<'a> {
         let Some(operand) = case.expr() else { return true };
         let schema = self.compiler.schema;
         let traits = |expr| self.compiler.classifier().physical(expr, schema);
+        let mut values = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
+        // DataFusion's CASE cannot wait for an async call, so then there is no choice.
+        let must_be_ours = case.children().into_iter().any(|part| contains(part, is_async_call));
         let is_comparable = |when: &PhysicalExprRef| {
             let types = operand.data_type(schema).ok().zip(when.data_type(schema).ok());
-            when.is::<Literal>()
-                && types.is_some_and(|(t, u)| {
-                    t == u && !(t.is_floating() || t.is_nested() || t.is_null())
-                })
+            types.is_some_and(|(t, u)| {
+                let is_plain = when.is::<Literal>() && !(t.is_floating() || t.is_nested());
+                t == u && !t.is_null() && (is_plain || must_be_ours)
+            })
         };
-        let mut values = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
-        values.any(|value| traits(value).expensive)
+        (must_be_ours || values.any(|value| traits(value).expensive))
             && !traits(operand).is_volatile()
             && case.when_then_expr().iter().all(|(when, _)| is_comparable(when))
     }
@@ -300,7 +318,22 @@ fn is_foreign_leaf(node: &PhysicalExprRef) -> bool {
         && node.children().is_empty()
 }
 
-/// Whether `parent` evaluates this child on all its rows. Of an unknown node nothing is assumed.
+/// The arguments of the COALESCE that DataFusion has made `case` of.
+fn as_coalesce(case: &CaseExpr) -> Option<Vec<&PhysicalExprRef>> {
+    let values = case.when_then_expr().iter().map(|(when, then)| {
+        when.downcast_ref::<IsNotNullExpr>().filter(|test| test.arg().eq(then)).map(|_| then)
+    });
+    values.chain([case.else_expr()]).collect::<Option<_>>().filter(|_| case.expr().is_none())
+}
+
+/// Whether `expr` is an `IS TRUE`.
+fn is_truth_test(expr: &PhysicalExprRef) -> bool {
+    expr.downcast_ref::<BinaryExpr>()
+        .is_some_and(|e| *e.op() == Operator::IsNotDistinctFrom && e.right().eq(&lit(true)))
+}
+
+/// Whether `parent` evaluates this child on all its rows. Of an unknown node nothing is assumed,
+/// but it cannot wait for an async call.
 pub(super) fn is_eager(parent: &PhysicalExprRef, position: usize, child: &PhysicalExprRef) -> bool {
     if parent.is::<HigherOrderFunctionExpr>() {
         return !child.exists(|node| Ok(node.is::<LambdaExpr>())).unwrap_or(true);
@@ -315,4 +348,5 @@ pub(super) fn is_eager(parent: &PhysicalExprRef, position: usize, child: &Physic
         || parent.is::<IsNullExpr>()
         || parent.is::<IsNotNullExpr>()
         || (position == 0 && (parent.is::<InListExpr>() || parent.is::<CaseExpr>()))
+        || contains(child, is_async_call)
 }

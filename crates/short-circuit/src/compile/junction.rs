@@ -4,17 +4,21 @@ use datafusion::common::Result;
 use recursive::recursive;
 
 use super::builder::Builder;
-use super::first_order::{first_order, share_true};
+use super::fingerprint::fingerprint;
+use super::first_order::{first_order, price, share_decided, share_true};
 use super::graph::{Form, Id, StringTest};
 use super::merge::{Likeness, by_subject, groups};
 use crate::config::{Mode, Reorder};
 use crate::eval::{Argument, Junction, Kernel, Rule, Test, ValueCache};
-use crate::learn::{Barrier, Learner, Masking, Profile};
+use crate::learn::{Barrier, Learner, Masking, Notebook, Profile};
 use crate::tree::{Context, Kind, Tree};
 
 /// Going by dictionary value takes a look at every row for each argument. With more tests than
 /// these on the column, one pass for all of them takes less.
 const MAX_TESTS_BY_VALUE: usize = 16;
+
+/// The order of a longer junction is not remembered: its lessons would crowd out all others.
+const MAX_REMEMBERED_ARGUMENTS: usize = 64;
 
 impl Builder<'_> {
     /// A node as a condition, for one of its readers.
@@ -76,16 +80,21 @@ impl Builder<'_> {
         };
         let (mut arguments, mut profiles, mut shares) = (Vec::new(), Vec::new(), Vec::new());
         for (_, members) in groups(written, graph, likeness) {
-            let argument = if let [only] = members[..] {
-                shares.push(share_true(only, graph));
-                self.argument(only, context)?
+            let (argument, share, price) = if let [only] = members[..] {
+                (self.argument(only, context)?, share_true(only, graph), price(only, graph))
             } else {
                 let all = Tree::Junction(kind, members.into_iter().cloned().collect());
-                shares.push(None);
                 let kernel = self.rule(&all, context)?;
-                self.described(kernel, &all)
+                (self.described(kernel, &all), None, price(&all, graph))
             };
-            profiles.push(Profile { traits: argument.traits, masking: self.masking(&argument) });
+            shares.push(share);
+            profiles.push(Profile {
+                traits: argument.traits,
+                masking: self.masking(&argument),
+                price,
+                share_decided: share.map(|share| share_decided(kind, share)),
+                lesson: None,
+            });
             arguments.push(argument);
         }
 
@@ -95,8 +104,19 @@ impl Builder<'_> {
                 first_order(kind, &arguments.iter().map(|a| a.traits).collect::<Vec<_>>(), &shares)
             }
         };
-        let learner = Learner::new(profiles, order, compiler.options.reorder >= Reorder::Adaptive);
+        let notebook = self.notebook(kind, &arguments);
+        let learner = Learner::new(profiles, order, compiler.options.reorder, notebook);
         Ok(Junction::new(kind, arguments, learner))
+    }
+
+    /// `None` if there is no order to remember.
+    fn notebook(&self, kind: Kind, arguments: &[Argument]) -> Option<Notebook> {
+        let options = self.graph.compiler.options;
+        let has_a_choice = arguments.iter().filter(|a| !a.traits.is_trivial()).count() > 1;
+        let is_short = arguments.len() <= MAX_REMEMBERED_ARGUMENTS && !self.survey.is_rule_set;
+        let memory = options.memory().filter(|_| has_a_choice && is_short)?.clone();
+        let fingerprints = arguments.iter().map(|a| fingerprint(&a.written, kind, options));
+        Some(Notebook { memory, fingerprints: fingerprints.collect() })
     }
 
     fn masking(&self, argument: &Argument) -> Masking {
@@ -106,6 +126,7 @@ impl Builder<'_> {
             if formula.slots.iter().all(|&slot| self.is_input(slot)));
         if self.graph.compiler.options.mode == Mode::ForceEnable
             || !can_run_unmasked
+            || self.survey.is_paid
             || traits.barrier != Barrier::None
         {
             return Masking::Always;
@@ -129,6 +150,7 @@ impl Builder<'_> {
         let is_worth_it = |&input: &Id| {
             !traits.is_trivial()
                 && !traits.is_volatile()
+                && !traits.is_paid
                 && self.survey.tests_of(input) <= MAX_TESTS_BY_VALUE.max(tree.leaves().count())
         };
         let Some(input) = self.graph.only_dictionary(tree).filter(is_worth_it) else {

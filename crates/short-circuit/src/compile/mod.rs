@@ -10,6 +10,7 @@
 
 mod builder;
 mod compiler;
+mod fingerprint;
 mod first_order;
 mod graph;
 mod handed_over;

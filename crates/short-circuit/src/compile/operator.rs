@@ -117,11 +117,28 @@ impl Compiler<'_> {
         tree: Tree<PhysicalExprRef>,
         is_input: &dyn Fn(&PhysicalExprRef) -> bool,
     ) -> Result<ShortCircuitExpr> {
-        let root = self.with_opaque_parts_compiled(Root { tree, context: Context::Value })?;
-        let mut graph = Graph::new(self, is_input);
-        let id = graph.add_tree(root.tree.clone(), root.context)?;
-        let built = build(&graph, &Survey::new(&graph, &[id]), vec![(id, root)])?;
+        let built =
+            self.program_with_inputs(vec![Root { tree, context: Context::Value }], is_input)?;
         take_function_args("compile", built).map(|[node]| node)
+    }
+
+    /// The outputs of one program for all the `roots`, whether they gain or not.
+    pub(crate) fn program(self, roots: Vec<Root>) -> Result<Vec<ShortCircuitExpr>> {
+        self.program_with_inputs(roots, &|_| false)
+    }
+
+    fn program_with_inputs(
+        self,
+        roots: Vec<Root>,
+        is_input: &dyn Fn(&PhysicalExprRef) -> bool,
+    ) -> Result<Vec<ShortCircuitExpr>> {
+        let (mut graph, mut added) = (Graph::new(self, is_input), Vec::new());
+        for root in roots {
+            let root = self.with_opaque_parts_compiled(root)?;
+            added.push((graph.add_tree(root.tree.clone(), root.context)?, root));
+        }
+        let ids: Vec<Id> = added.iter().map(|(id, _)| *id).collect();
+        build(&graph, &Survey::new(&graph, &ids), added)
     }
 
     /// Gives a program of its own to each part whose parent runs it as it sees fit.

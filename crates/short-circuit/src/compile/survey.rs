@@ -30,6 +30,8 @@ pub(super) struct Survey<'g> {
     tests: HashMap<Id, Tests>,
     needs_program: Vec<bool>,
     pub is_rule_set: bool,
+    /// Whether any node has a paid call.
+    pub is_paid: bool,
 }
 
 impl<'g> Survey<'g> {
@@ -41,6 +43,7 @@ impl<'g> Survey<'g> {
             tests: HashMap::new(),
             needs_program: Vec::with_capacity(len),
             is_rule_set: false,
+            is_paid: graph.nodes.iter().any(|node| node.traits.is_paid),
         };
         for test in graph.nodes.iter().filter_map(|node| node.test.as_ref()) {
             let tests = survey.tests.entry(test.subject).or_default();
@@ -90,14 +93,15 @@ impl<'g> Survey<'g> {
     }
 
     /// Whether the node's value is kept, for its other readers. A constant is not: some functions
-    /// insist on a scalar.
+    /// insist on a scalar. A paid call always is.
     pub(super) fn is_shared(&self, id: Id) -> bool {
         let node = &self.graph[id];
-        self.uses[id] > 1
+        let is_worth_keeping = self.uses[id] > 1
             && (node.traits.expensive || node.traits.user_defined)
             && node.reads != Reads::None
             && !matches!(node.form, Form::Opaque(_))
-            && self.test(id).is_none()
+            && self.test(id).is_none();
+        is_worth_keeping || self.graph.is_paid_call(id)
     }
 
     /// Whether the node, or any part of it, is better off with our evaluator.

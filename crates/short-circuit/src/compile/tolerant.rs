@@ -144,6 +144,8 @@ impl Compiler<'_> {
             operands: operands.collect::<Result<_>>()?,
             data_type,
             method,
+            is_once_a_value: self.is_paid_call(expr)
+                && !self.classifier().physical_node(expr, self.schema).is_volatile(),
         })
     }
 }

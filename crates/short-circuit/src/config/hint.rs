@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use datafusion::common::{DataFusionError, Result, config_err};
 
@@ -23,6 +24,7 @@ pub struct FunctionHint {
     pub(crate) expensive: Option<bool>,
     pub(crate) safety: Option<Safety>,
     pub(crate) selectivity: Option<f64>,
+    pub(crate) price: Option<Duration>,
 }
 
 /// Which rows a function may be shown.
@@ -86,6 +88,16 @@ impl FunctionHint {
         self
     }
 
+    /// What a call costs for one row, in time or in whatever time stands for, such as money.
+    ///
+    /// Such a function is *paid*, as an async one always is: it is called once for each distinct
+    /// list of arguments, after joins, and no further than a LIMIT needs. The price sets its place
+    /// among other arguments, and the time that it takes does not.
+    pub fn cost(mut self, per_row: Duration) -> Self {
+        self.price = Some(per_row);
+        self
+    }
+
     /// The hint with `word` added, unless the word is unknown or repeats what is already said.
     fn with_word(self, word: &str) -> Option<Self> {
         match word {
@@ -98,10 +110,17 @@ impl FunctionHint {
             "harmless" if self.safety.is_none() => Some(self.harmless()),
             "pinned" if self.safety.is_none() => Some(self.pinned()),
             _ => {
-                let (key, share) = word.split_once('=')?;
-                let share: f64 = share.trim().parse().ok()?;
-                let is_new = key.trim() == "selectivity" && self.selectivity.is_none();
-                (is_new && (0.0..=1.0).contains(&share)).then(|| self.selectivity(share))
+                let (key, value) = word.split_once('=')?;
+                match key.trim() {
+                    "selectivity" if self.selectivity.is_none() => {
+                        let share = value.trim().parse().ok();
+                        share.filter(|p| (0.0..=1.0).contains(p)).map(|p| self.selectivity(p))
+                    }
+                    "cost" if self.price.is_none() => {
+                        humantime::parse_duration(value.trim()).ok().map(|price| self.cost(price))
+                    }
+                    _ => None,
+                }
             }
         }
     }
@@ -117,7 +136,7 @@ impl FromStr for FunctionHint {
             None => config_err!(
                 "'{word}' does not fit in the function hint '{text}'; list at most one of \
                      cheap, expensive; one of cannot_fail, cannot_fail_on_constants, harmless, pinned; \
-                     and selectivity=<0 to 1>"
+                     selectivity=<0 to 1>; and cost=<a duration, such as 20ms>"
             ),
         })
     }
@@ -133,8 +152,11 @@ impl fmt::Display for FunctionHint {
             Safety::Pinned => "pinned",
         });
         let selectivity = self.selectivity.map(|share| format!("selectivity={share}"));
-        let words: Vec<&str> =
-            [cost, safety, selectivity.as_deref()].into_iter().flatten().collect();
+        let price = self.price.map(|price| format!("cost={}", humantime::format_duration(price)));
+        let words: Vec<&str> = [cost, safety, selectivity.as_deref(), price.as_deref()]
+            .into_iter()
+            .flatten()
+            .collect();
         f.write_str(&words.join(", "))
     }
 }

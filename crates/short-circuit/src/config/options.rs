@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use datafusion::common::{DataFusionError, Result, config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
-
+use datafusion::prelude::SessionContext;
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::Clock;
-use super::FunctionHint;
+use super::{Clock, FunctionHint, Memory};
 
 /// Defines a setting's enum together with its SQL spellings.
 macro_rules! setting {
@@ -88,6 +87,9 @@ setting! {
     All = "all",
 }
 
+/// About 700,000 answers for a number, or 200,000 for a text of 250 bytes.
+const DEFAULT_CACHE_SIZE: usize = 64 << 20;
+
 const FUNCTION_PREFIX: &str = "function.";
 
 /// The extension's settings, reachable through `SET`, `SessionConfig` and
@@ -103,7 +105,7 @@ const FUNCTION_PREFIX: &str = "function.";
 /// options.declare("geohash", FunctionHint::new().cannot_fail());
 /// let config = SessionConfig::new().with_option_extension(options);
 /// ```
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct ShortCircuitOptions {
     /// Which arguments are masked.
     pub mode: Mode,
@@ -111,9 +113,30 @@ pub struct ShortCircuitOptions {
     pub reorder: Reorder,
     /// Which conditions a table is handed.
     pub providers: Providers,
+    /// The bytes in which a query may keep the answers of paid calls. With 0 it keeps none.
+    pub cache_size: usize,
+    /// Whether what one query has learned sets the first order of the next.
+    pub remember: bool,
     hints: BTreeMap<String, FunctionHint>,
     type_hints: BTreeMap<TypeId, FunctionHint>,
     clock: Clock,
+    memory: Memory,
+}
+
+impl Default for ShortCircuitOptions {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            reorder: Reorder::default(),
+            providers: Providers::default(),
+            cache_size: DEFAULT_CACHE_SIZE,
+            remember: true,
+            hints: BTreeMap::new(),
+            type_hints: BTreeMap::new(),
+            clock: Clock::default(),
+            memory: Memory::default(),
+        }
+    }
 }
 
 impl ShortCircuitOptions {
@@ -137,7 +160,9 @@ impl ShortCircuitOptions {
 
     /// The settings in `config`, or the defaults if it has none.
     pub(crate) fn of(config: &ConfigOptions) -> &Self {
-        static DEFAULTS: LazyLock<ShortCircuitOptions> = LazyLock::new(Default::default);
+        // These belong to no session, so they have nothing to remember for.
+        static DEFAULTS: LazyLock<ShortCircuitOptions> =
+            LazyLock::new(|| ShortCircuitOptions { remember: false, ..Default::default() });
         config.extensions.get().unwrap_or(&DEFAULTS)
     }
 
@@ -152,6 +177,10 @@ impl ShortCircuitOptions {
         self.hints.get(&name.to_ascii_lowercase())
     }
 
+    pub(crate) fn has_prices(&self) -> bool {
+        self.hints.values().any(|hint| hint.price.is_some())
+    }
+
     pub(crate) fn type_hint(&self, expr: &PhysicalExprRef) -> Option<&FunctionHint> {
         let expr: &dyn Any = expr.as_ref();
         self.type_hints.get(&expr.type_id())
@@ -159,6 +188,26 @@ impl ShortCircuitOptions {
 
     pub(crate) fn clock(&self) -> &Clock {
         &self.clock
+    }
+
+    /// `None` if the settings forbid its use.
+    pub(crate) fn memory(&self) -> Option<&Memory> {
+        (self.remember && self.reorder >= Reorder::Adaptive).then_some(&self.memory)
+    }
+}
+
+/// Bytes, or a size as DataFusion's own limits are written.
+fn parse_size(text: &str) -> Result<usize> {
+    let text = text.trim().to_ascii_uppercase();
+    text.parse()
+        .or_else(|_| SessionContext::parse_capacity_limit("short_circuit.cache_size", &text))
+}
+
+fn size_as_text(bytes: usize) -> String {
+    let units = [(30, "G"), (20, "M"), (10, "K")];
+    match units.into_iter().find(|&(bits, _)| bytes > 0 && bytes.trailing_zeros() >= bits) {
+        Some((bits, unit)) => format!("{}{unit}", bytes >> bits),
+        None => bytes.to_string(),
     }
 }
 
@@ -186,12 +235,21 @@ impl ExtensionOptions for ShortCircuitOptions {
             "mode" => self.mode = value.parse()?,
             "reorder" => self.reorder = value.parse()?,
             "providers" => self.providers = value.parse()?,
+            "cache_size" => self.cache_size = parse_size(value)?,
+            "remember" => {
+                self.remember = value.trim().to_ascii_lowercase().parse().map_err(|_| {
+                    config_datafusion_err!(
+                        "'{value}' is not a value of short_circuit.remember; use one of: true, false"
+                    )
+                })?;
+            }
             _ => {
                 let name = key.strip_prefix(FUNCTION_PREFIX).filter(|name| !name.is_empty());
                 let name = name.ok_or_else(|| {
                     config_datafusion_err!(
                         "short_circuit.{key} is not a setting; use short_circuit.mode, \
-                         short_circuit.reorder, short_circuit.providers or short_circuit.function.<name>"
+                         short_circuit.reorder, short_circuit.providers, short_circuit.cache_size, \
+                         short_circuit.remember or short_circuit.function.<name>"
                     )
                 })?;
                 self.declare(name, value.parse()?);
@@ -221,6 +279,16 @@ impl ExtensionOptions for ShortCircuitOptions {
                 "providers",
                 &self.providers,
                 "Which conditions that can fail a table provider is handed: guarded or all",
+            ),
+            entry(
+                "cache_size",
+                &size_as_text(self.cache_size),
+                "The memory in which a query may keep the answers of paid calls, or 0 for none",
+            ),
+            entry(
+                "remember",
+                &self.remember,
+                "Whether what one query has learned sets the first order of the next",
             ),
         ];
         entries.extend(self.hints.iter().map(|(name, hint)| {

@@ -32,6 +32,7 @@ pub(crate) struct Argument {
 }
 
 /// An argument's answer, and what it took.
+#[derive(Clone)]
 pub(super) struct Run {
     pub answer: Answer,
     /// The rows that the argument saw.
@@ -47,11 +48,15 @@ pub(super) struct Run {
 impl Argument {
     /// Answers on `rows`, of which there must be some.
     pub(super) fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
-        self.kernel.answer(frame, rows)
+        frame.once(self, rows, |frame| self.kernel.answer(frame, rows))
     }
 
     /// The same, timed. Unless `masked`, it may look at the other rows.
     pub(super) fn run(&self, frame: &mut Frame, rows: &Rows, masked: bool) -> Result<Run> {
+        frame.once(self, rows, |frame| self.timed(frame, rows, masked))
+    }
+
+    fn timed(&self, frame: &mut Frame, rows: &Rows, masked: bool) -> Result<Run> {
         let (clock, before) = (frame.clock(), frame.memo.ledger);
         let start = clock.now();
         let (answer, seen, gathering) = match &self.kernel {

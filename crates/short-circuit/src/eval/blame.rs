@@ -34,6 +34,9 @@ pub(crate) fn blame(argument: impl Display, error: DataFusionError) -> DataFusio
 pub(super) fn unblamed(error: &DataFusionError) -> &DataFusionError {
     match error {
         DataFusionError::Context(text, cause) if text.starts_with(PREFIX) => cause,
+        DataFusionError::Shared(shared) if !std::ptr::eq(unblamed(shared), shared.as_ref()) => {
+            unblamed(shared)
+        }
         other => other,
     }
 }

@@ -9,7 +9,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use super::{
-    Argument, Formula, Junction, Kernel, Output, Program, ShortCircuitExpr, Source, Value,
+    Argument, Formula, Junction, Kernel, Output, PaidCall, Program, ShortCircuitExpr, Source, Value,
 };
 use crate::learn::Barrier;
 use crate::tree::{Kind, Tree};
@@ -75,6 +75,9 @@ impl Program {
         let slots = self.slots[output.introduces.0.clone()].iter().filter_map(|slot| {
             let (value, meter) = match &slot.source {
                 Source::Input(_) => return None,
+                Source::Paid(call) => {
+                    return Some(format!("{} = {}", slot.field.name(), Shown(call, style)));
+                }
                 Source::Step(value) => (value, None),
                 Source::Shared { value, meter } => (value, Some(meter)),
             };
@@ -133,6 +136,17 @@ impl Display for Shown<'_, Value> {
                 f.write_str(")")
             }
         }
+    }
+}
+
+impl Display for Shown<'_, PaidCall> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(PaidCall { written, bill, calls, .. }, style) = *self;
+        written.fmt_sql(f)?;
+        if style == Style::Sql || bill.rows() == 0 {
+            return Ok(());
+        }
+        write!(f, " {{rows={}, calls={}, time={:.2?}}}", bill.rows(), calls.rows(), calls.time())
     }
 }
 

@@ -16,7 +16,8 @@ use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use recursive::recursive;
 
 use super::explain::Style;
-use super::{Answer, Output, Program, Rows, Source};
+use super::frame::Memo;
+use super::{Answer, Output, Program, Rows, Source, Value};
 use crate::learn::Traits;
 use crate::tree::{Kind, Tree, join_all};
 
@@ -59,6 +60,20 @@ impl ShortCircuitExpr {
         &self.program
     }
 
+    /// Tells `memo` of its inputs, and gives what computes it.
+    pub(super) fn begin(&self, memo: &mut Memo) -> &Value {
+        memo.begin(self.output, self.output().inputs.iter().copied().zip(&self.inputs));
+        &self.output().value
+    }
+
+    /// The paid calls of its whole program.
+    pub(crate) fn paid_calls(&self) -> impl Iterator<Item = &PhysicalExprRef> {
+        self.program.slots.iter().filter_map(|slot| match &slot.source {
+            Source::Paid(call) => Some(&call.written),
+            _ => None,
+        })
+    }
+
     /// Its arguments as lines of the tree format, if it is a junction.
     pub(crate) fn boxed_arguments(&self) -> Option<String> {
         self.program.boxed_arguments(self.output())
@@ -77,7 +92,6 @@ impl ShortCircuitExpr {
         Arc::ptr_eq(&self.program, &other.program)
     }
 
-    #[cfg(feature = "proto")]
     pub(crate) fn options(&self) -> &crate::config::ShortCircuitOptions {
         &self.program.options
     }

@@ -100,6 +100,11 @@ impl<'a> Junctions<'a> {
         self.found.is_empty()
     }
 
+    /// Whether any has paid calls whose order may change.
+    pub(crate) fn have_prices_to_weigh(&self) -> bool {
+        self.found.iter().any(|junction| junction.has_prices_to_weigh())
+    }
+
     pub(crate) fn figures(&self, operator: &str) -> Vec<JunctionFigures> {
         let figures = self.found.iter().map(|junction| {
             let arguments = (1..).zip(junction.in_running_order());
@@ -148,8 +153,10 @@ impl<'a> Junctions<'a> {
         self.programs.push(program);
         program.outputs.iter().for_each(|output| self.add_value(&output.value));
         for slot in &program.slots {
-            if let Source::Step(value) | Source::Shared { value, .. } = &slot.source {
-                self.add_value(value);
+            match &slot.source {
+                Source::Input(_) => {}
+                Source::Step(value) | Source::Shared { value, .. } => self.add_value(value),
+                Source::Paid(call) => call.arguments.iter().for_each(|value| self.add_value(value)),
             }
         }
     }

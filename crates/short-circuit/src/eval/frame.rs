@@ -10,9 +10,10 @@ use datafusion_expr::ExpressionPlacement;
 use datafusion_physical_expr::PhysicalExprRef;
 
 use super::meter::Ledger;
+use super::paid::Journal;
 use super::pattern::Findings;
 use super::pieces::Pieces;
-use super::{Gather, Program, Rows, Source};
+use super::{Gather, PaidCall, Program, Rows, Source};
 use crate::config::Clock;
 
 /// An input that takes work is computed for the whole batch if it is needed for one row in this
@@ -34,6 +35,8 @@ pub(super) struct Memo {
     outputs_left: usize,
     pub ledger: Ledger,
     pub has_failed_input: bool,
+    /// Only an operator that can wait for a call keeps one.
+    pub journal: Option<Journal>,
 }
 
 #[derive(Debug, Default)]
@@ -62,6 +65,7 @@ impl Memo {
             outputs_left: program.outputs.len(),
             ledger: Ledger::default(),
             has_failed_input: false,
+            journal: None,
         }
     }
 
@@ -144,6 +148,10 @@ impl<'a> Frame<'a> {
                     self.memo.ledger.set_aside(elapsed);
                     (missing, array)
                 }
+                Source::Paid(call) => {
+                    let array = call.evaluate(slot, self, &missing)?;
+                    (missing, array)
+                }
                 _ => {
                     self.input(slot, missing).inspect_err(|_| self.memo.has_failed_input = true)?
                 }
@@ -153,7 +161,7 @@ impl<'a> Frame<'a> {
                 Some(known.covered.as_ref().map_or(computed.clone(), |c| c.or(&computed)));
             known.pieces.add(computed, array);
         }
-        if let Source::Shared { meter, .. } = source {
+        if let Source::Shared { meter, .. } | Source::Paid(PaidCall { bill: meter, .. }) = source {
             self.memo.ledger.charge(meter, rows.count());
         }
         Ok(&mut self.memo.slots[slot].pieces)

@@ -66,10 +66,17 @@ impl Junction {
         order.iter().map(|&index| (&self.arguments[index], &self.totals[index])).collect()
     }
 
+    /// Whether it has paid calls whose order may change.
+    pub(super) fn has_prices_to_weigh(&self) -> bool {
+        let mut paid = self.arguments.iter().filter(|argument| argument.traits.is_paid);
+        paid.next().is_some() && paid.any(|later| later.traits.barrier == Barrier::None)
+    }
+
     /// Answers on `rows`.
     #[recursive]
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
-        let plan = self.learner.plan();
+        // Another partition may change the order while this one waits for a call.
+        let plan = frame.once(self, rows, |_| Ok(self.learner.plan()))?;
         if !(plan.is_a_guess && rows.count() >= 4 * PILOT_ROWS && self.may_split_a_batch) {
             return self.follow(&plan, frame, rows);
         }
@@ -96,6 +103,7 @@ impl Junction {
             let masked = plan.masks(index, shown.count(), shown.batch_len());
             let run = match self.arguments[index].run(frame, &shown, masked) {
                 Ok(run) => run,
+                Err(error) if frame.is_waiting() => return Err(error),
                 Err(error) => {
                     let was_exact = shown.count() == undecided && (masked || shown.is_all());
                     let failure = was_exact.then_some((error, undecided));
@@ -109,23 +117,18 @@ impl Junction {
             };
             probe.score(index, &run.answer);
             let asked = shown.count();
-            observations.push(self.fold(index, run, asked, &mut progress));
+            observations.push(fold(index, run, asked, &mut progress));
         }
 
+        // Only now, since an evaluation that waits for a call comes by here several times.
+        for Observation { index, decided, evaluated, elapsed, charged, .. } in &observations {
+            self.totals[*index].evaluated.add(*evaluated, *elapsed - *charged);
+            self.totals[*index].decided.fetch_add(*decided as u64, Relaxed);
+        }
         let report =
             Report { batch_len: rows.batch_len(), observations, scores: probe.into_scores() };
         self.learner.record(plan, &report);
         Ok(progress.finish())
-    }
-
-    fn fold(&self, index: usize, run: Run, asked: usize, progress: &mut Progress) -> Observation {
-        let Run { answer, rows: evaluated, elapsed, charged, gathering } = run;
-        let undecided = progress.undecided().count();
-        let decided = progress.fold(answer, asked);
-        let totals = &self.totals[index];
-        totals.evaluated.add(evaluated, elapsed);
-        totals.decided.fetch_add(decided as u64, Relaxed);
-        Observation { index, undecided, decided, evaluated, elapsed: elapsed + charged, gathering }
     }
 
     /// Finishes a batch on which `remaining[0]` has failed.
@@ -156,9 +159,10 @@ impl Junction {
             let index = pending[next].index;
             match self.arguments[index].run(frame, progress.undecided(), true) {
                 Ok(run) => {
-                    observations.push(self.fold(index, run, undecided, progress));
+                    observations.push(fold(index, run, undecided, progress));
                     pending.remove(next);
                 }
+                Err(error) if frame.is_waiting() => return Err(error),
                 Err(error) => {
                     self.learner.record_failure(index);
                     pending[next] =
@@ -197,4 +201,12 @@ impl Junction {
                 && (!argument.has_failed || Some(argument.index) == earliest_that_may_run)
         })
     }
+}
+
+fn fold(index: usize, run: Run, asked: usize, progress: &mut Progress) -> Observation {
+    let Run { answer, rows: evaluated, elapsed, charged, gathering } = run;
+    let undecided = progress.undecided().count();
+    let decided = progress.fold(answer, asked);
+    let elapsed = elapsed + charged;
+    Observation { index, undecided, decided, evaluated, elapsed, charged, gathering }
 }

@@ -20,6 +20,7 @@ mod formula;
 mod frame;
 mod junction;
 mod meter;
+mod paid;
 mod pattern;
 mod pieces;
 #[cfg(feature = "proto")]
@@ -44,6 +45,7 @@ pub use figures::{ArgumentFigures, JunctionFigures, KernelKind};
 pub(crate) use formula::Formula;
 use frame::Frame;
 pub(crate) use junction::Junction;
+pub(crate) use paid::{Cache, Evaluation, Function, Lease, PaidCall};
 pub(crate) use pattern::{Budget, COMPARISONS_PER_PASS, Case, Pattern, PatternSet, Place};
 pub(crate) use pieces::{Gather, first_not_null};
 pub(crate) use prefilter::{PrefilterExpr, prefilter, verdict};

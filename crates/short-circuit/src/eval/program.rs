@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::frame::Memo;
 use super::meter::Meter;
-use super::{Frame, PatternSet, Value};
+use super::{Frame, PaidCall, PatternSet, Value};
 use crate::config::ShortCircuitOptions;
 use crate::learn::Traits;
 use crate::tree::Tree;
@@ -59,6 +59,8 @@ pub(crate) enum Source {
     Step(Value),
     /// It is kept for the batch, so that no row is computed twice.
     Shared { value: Value, meter: Meter },
+    /// The same, for a call that is async or has a price.
+    Paid(PaidCall),
 }
 
 /// The patterns on one slot.

@@ -19,6 +19,7 @@ use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use recursive::recursive;
 
 use super::bisect::bisect;
+use super::paid::Distinct;
 use super::pieces::Pieces;
 use super::{Answer, Gather, Rows, Tolerance, first_not_null};
 use crate::tree::Tree;
@@ -42,6 +43,8 @@ pub(crate) struct Operation {
     pub operands: Vec<(Part, FieldRef)>,
     pub data_type: DataType,
     pub method: Method,
+    /// It is a paid call, which is not made twice for equal rows.
+    pub is_once_a_value: bool,
 }
 
 /// How an operation's bad rows are found.
@@ -175,20 +178,26 @@ impl Run<'_> {
             columns,
             &options,
         )?;
+        let distinct =
+            operation.is_once_a_value.then(|| Distinct::of(&batch)).transpose()?.flatten();
+        let batch = distinct.as_ref().map_or(&batch, |distinct| &distinct.batch);
         let mut bad = Vec::new();
         let evaluate = |offset, len| operation.expr.evaluate(&batch.slice(offset, len));
-        let value = bisect(rows.count(), usize::MAX, &evaluate, &mut |position, len, error| {
-            self.tolerance.check(error)?;
-            bad.push(position);
-            Ok(new_null_array(&operation.data_type, len))
-        })?;
+        let value =
+            bisect(batch.num_rows(), usize::MAX, &evaluate, &mut |position, len, error| {
+                self.tolerance.check(error)?;
+                bad.push(position);
+                Ok(new_null_array(&operation.data_type, len))
+            })?;
         if !bad.is_empty() {
-            self.fail(
-                rows,
-                &BooleanBuffer::collect_bool(rows.count(), |i| bad.binary_search(&i).is_ok()),
-            );
+            let position = |i| distinct.as_ref().map_or(i, |distinct| distinct.position_of(i));
+            let is_bad = |i| bad.binary_search(&position(i)).is_ok();
+            self.fail(rows, &BooleanBuffer::collect_bool(rows.count(), is_bad));
         }
-        Ok(value)
+        match distinct {
+            Some(distinct) => distinct.spread(value),
+            None => Ok(value),
+        }
     }
 
     /// `is_bad` has a bit for each of `rows`.

@@ -23,6 +23,10 @@ impl Value {
     /// The value on `rows` alone, of which there must be some.
     #[recursive]
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
+        frame.once(self, rows, |frame| self.compute(frame, rows))
+    }
+
+    fn compute(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
         let array: ArrayRef = match self {
             Self::Formula(formula) => return formula.evaluate(frame, rows),
             Self::Condition(condition) => {

@@ -1,96 +1,156 @@
-//! An operator that makes one async call, for the rows that meet a condition.
+//! The operator that makes paid calls: a filter and some added columns, as one program.
 
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_empty_array};
-use arrow::compute::{filter_record_batch, interleave};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::utils::take_function_args;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{ColumnStatistics, Result, Statistics, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::async_func::AsyncFuncExec;
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
-};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, apply_expression_roots,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+    apply_expression_roots,
 };
-use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
-use futures::TryStreamExt;
+use datafusion_physical_expr::equivalence::ProjectionMapping;
+use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use crate::eval::{Answer, Rows};
+use super::call_stream::CallStream;
+use super::hand_over::column;
+use crate::compile::{Compiler, Root};
+use crate::config::ShortCircuitOptions;
+use crate::eval::{Cache, ShortCircuitExpr};
+use crate::tree::{Context, Tree};
 
-/// Adds the call's result as a last column. In the other rows that column holds a filler.
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// What DataFusion assumes of a filter that it cannot analyse.
+const ASSUMED_SELECTIVITY: f64 = 0.2;
+
+/// Keeps the rows that pass its predicate, and adds columns for those. The input's columns keep
+/// their places, which DataFusion assumes when it pushes a sort through an unknown operator.
 #[derive(Debug, Clone)]
 pub(crate) struct MaskedCallExec {
-    pub call: Arc<AsyncFuncExpr>,
-    pub condition: PhysicalExprRef,
-    input: Arc<dyn ExecutionPlan>,
+    /// The predicate, if there is one, and then the added columns.
+    outputs: Vec<Arc<ShortCircuitExpr>>,
+    pub added: Vec<FieldRef>,
+    input: Plan,
+    fetch: Option<usize>,
+    pub(super) cache: Arc<Cache>,
     properties: Arc<PlanProperties>,
-    metrics: ExecutionPlanMetricsSet,
+    pub(super) metrics: ExecutionPlanMetricsSet,
 }
 
 impl MaskedCallExec {
     pub(crate) fn try_new(
-        call: Arc<AsyncFuncExpr>,
-        condition: PhysicalExprRef,
-        input: Arc<dyn ExecutionPlan>,
+        input: Plan,
+        predicate: Option<Tree<PhysicalExprRef>>,
+        columns: Vec<(Tree<PhysicalExprRef>, Field)>,
+        config: &ConfigOptions,
     ) -> Result<Self> {
-        let unmasked = AsyncFuncExec::try_new(vec![Arc::clone(&call)], Arc::clone(&input))?;
-        let properties = Arc::clone(unmasked.properties());
-        Ok(Self { call, condition, input, properties, metrics: ExecutionPlanMetricsSet::new() })
+        let mut roots =
+            Vec::from_iter(predicate.map(|tree| Root { tree, context: Context::Truth }));
+        let mut added = Vec::new();
+        for (tree, field) in columns {
+            roots.push(Root { tree, context: Context::Value });
+            added.push(Arc::new(field));
+        }
+        if roots.is_empty() {
+            return plan_err!("a MaskedCallExec has neither a predicate nor a column");
+        }
+        let outputs = Compiler::new(config, &input.schema()).program(roots)?;
+        let outputs: Vec<_> = outputs.into_iter().map(Arc::new).collect();
+        let partitions = input.output_partitioning().partition_count();
+        Ok(Self {
+            properties: properties(&input, &outputs, &added)?,
+            cache: Arc::new(Cache::new(
+                ShortCircuitOptions::of(config).cache_size,
+                partitions,
+                false,
+            )),
+            outputs,
+            added,
+            input,
+            fetch: None,
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
+    }
+
+    pub(super) fn with_cache(&self, cache: Arc<Cache>) -> Self {
+        Self { cache, ..self.clone() }
+    }
+
+    pub(crate) fn limited_to(self, fetch: Option<usize>) -> Self {
+        Self { fetch, ..self }
+    }
+
+    /// There is always one.
+    pub(crate) fn outputs(&self) -> &[Arc<ShortCircuitExpr>] {
+        &self.outputs
+    }
+
+    pub(crate) fn predicate(&self) -> Option<&Arc<ShortCircuitExpr>> {
+        self.outputs.first().filter(|_| self.outputs.len() > self.added.len())
+    }
+
+    pub(crate) fn columns(&self) -> &[Arc<ShortCircuitExpr>] {
+        &self.outputs[self.outputs.len() - self.added.len()..]
+    }
+
+    pub(super) fn exprs(&self) -> Vec<PhysicalExprRef> {
+        self.outputs.iter().map(|output| Arc::clone(output) as _).collect()
+    }
+
+    pub(super) fn paid_calls(&self) -> impl Iterator<Item = &PhysicalExprRef> {
+        self.outputs[0].paid_calls()
+    }
+
+    pub(crate) fn options(&self) -> &ShortCircuitOptions {
+        self.outputs[0].options()
     }
 }
 
-/// What each partition needs to process a batch.
-struct Caller {
-    call: Arc<AsyncFuncExpr>,
-    condition: PhysicalExprRef,
-    schema: SchemaRef,
-    config: Arc<ConfigOptions>,
-    called_rows: Count,
-    baseline: BaselineMetrics,
-}
-
-impl Caller {
-    async fn add_result(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let field = self.schema.field(batch.num_columns());
-        let rows = match batch.num_rows() {
-            0 => Rows::all(0),
-            len => Answer::read(self.condition.evaluate(&batch)?, &Rows::all(len))?.is_true,
-        };
-        self.called_rows.add(rows.count());
-        let results = if rows.is_empty() {
-            new_empty_array(field.data_type())
-        } else {
-            let wanted = filter_record_batch(&batch, &rows.to_mask())?;
-            self.call
-                .invoke_with_args(&wanted, Arc::clone(&self.config))
-                .await?
-                .into_array(rows.count())?
-        };
-
-        let filler = match field.is_nullable() {
-            true => ScalarValue::try_new_null(field.data_type())?,
-            false => ScalarValue::new_default(field.data_type())?,
-        };
-        let (mut sources, mut next) = (vec![(1, 0); batch.num_rows()], 0..);
-        rows.for_each(|row| sources[row] = (0, next.next().unwrap_or_default()));
-        let column = interleave(&[&results, &filler.to_array()?], &sources)?;
-        let batch =
-            RecordBatch::try_new(Arc::clone(&self.schema), [batch.columns(), &[column]].concat())?;
-        Ok(batch.record_output(&self.baseline))
-    }
+fn properties(
+    input: &Plan,
+    outputs: &[Arc<ShortCircuitExpr>],
+    added: &[FieldRef],
+) -> Result<Arc<PlanProperties>> {
+    let below = input.schema();
+    let fields: Vec<FieldRef> = below.fields().iter().chain(added).cloned().collect();
+    let kept = (0..below.fields().len()).map(|i| column(&below, i));
+    let computed = outputs[outputs.len() - added.len()..].iter().map(|e| Arc::clone(e) as _);
+    let names = fields.iter().map(|field| field.name().clone());
+    let mapping = ProjectionMapping::try_new(kept.chain(computed).zip(names), &below)?;
+    let schema: SchemaRef = Arc::new(Schema::new_with_metadata(fields, below.metadata().clone()));
+    Ok(Arc::new(PlanProperties::new(
+        input.equivalence_properties().project(&mapping, schema),
+        input.output_partitioning().clone(),
+        input.pipeline_behavior(),
+        input.boundedness(),
+    )))
 }
 
 impl DisplayAs for MaskedCallExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{}: {}, where={}", self.name(), self.call, self.condition)
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
+        let is_tree = format == DisplayFormatType::TreeRender;
+        let text = |expr: &Arc<ShortCircuitExpr>| match is_tree {
+            true => fmt::from_fn(|f| expr.fmt_sql(f)).to_string(),
+            false => expr.to_string(),
+        };
+        let predicate = self.predicate().map(|predicate| format!("where={}", text(predicate)));
+        let columns = self.added.iter().zip(self.columns());
+        let columns = columns.map(|(field, value)| format!("{}={}", field.name(), text(value)));
+        let fetch = self.fetch.map(|fetch| format!("fetch={fetch}"));
+        let parts: Vec<String> = predicate.into_iter().chain(columns).chain(fetch).collect();
+        match is_tree {
+            true => writeln!(f, "{}", parts.join("\n")),
+            false => write!(f, "{}: {}", self.name(), parts.join(", ")),
+        }
     }
 }
 
@@ -103,23 +163,22 @@ impl ExecutionPlan for MaskedCallExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         vec![&self.input]
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let [input] = take_function_args(self.name(), children)?;
-        Ok(Arc::new(Self::try_new(Arc::clone(&self.call), Arc::clone(&self.condition), input)?))
+        let properties = properties(&input, &self.outputs, &self.added)?;
+        let metrics = ExecutionPlanMetricsSet::new();
+        Ok(Arc::new(Self { input, properties, metrics, ..Self::clone(&self) }))
     }
 
     fn apply_expressions(
         &self,
         f: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        apply_expression_roots([&self.condition, &self.call.func], f)
+        apply_expression_roots(self.exprs(), f)
     }
 
     #[cfg(feature = "proto")]
@@ -134,24 +193,66 @@ impl ExecutionPlan for MaskedCallExec {
         vec![true]
     }
 
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        match (self.predicate(), self.fetch) {
+            (None, None) => CardinalityEffect::Equal,
+            _ => CardinalityEffect::LowerEqual,
+        }
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.fetch
+    }
+
+    fn with_fetch(&self, fetch: Option<usize>) -> Option<Plan> {
+        Some(Arc::new(self.clone().limited_to(fetch)))
+    }
+
+    /// Only a dynamic filter may pass. Any other might rely on the predicate as its guard.
+    fn gather_filters_for_pushdown(
+        &self,
+        phase: FilterPushdownPhase,
+        filters: Vec<PhysicalExprRef>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        let is_volatile = self.outputs.iter().any(|output| output.traits().is_volatile());
+        match phase == FilterPushdownPhase::Post && self.fetch.is_none() && !is_volatile {
+            true => FilterDescription::from_children(filters, &self.children()),
+            false => Ok(FilterDescription::all_unsupported(&filters, &self.children())),
+        }
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition)]
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let [input] = take_function_args(self.name(), inputs)?;
+        let mut statistics = Statistics::clone(input);
+        if matches!(self.cardinality_effect(), CardinalityEffect::LowerEqual) {
+            statistics = statistics.to_inexact();
+        }
+        let share = if self.predicate().is_some() { ASSUMED_SELECTIVITY } else { 1.0 };
+        if share < 1.0 {
+            statistics.num_rows = statistics.num_rows.with_estimated_selectivity(share);
+        }
+        statistics.total_byte_size = statistics.total_byte_size.with_estimated_selectivity(share);
+        let added = self.added.iter().map(|_| ColumnStatistics::new_unknown());
+        statistics.column_statistics.extend(added);
+        Ok(Arc::new(statistics))
+    }
+
     fn execute(
         &self,
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let caller = Arc::new(Caller {
-            call: Arc::clone(&self.call),
-            condition: Arc::clone(&self.condition),
-            schema: self.schema(),
-            config: Arc::clone(context.session_config().options()),
-            called_rows: MetricBuilder::new(&self.metrics).counter("called_rows", partition),
-            baseline: BaselineMetrics::new(&self.metrics, partition),
-        });
-        let batches = self.input.execute(partition, context)?.and_then(move |batch| {
-            let caller = Arc::clone(&caller);
-            async move { caller.add_result(batch).await }
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+        let input = self.input.execute(partition, Arc::clone(&context))?;
+        Ok(CallStream::start(self.clone(), input, partition, &context))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -29,7 +29,7 @@ const COMMON_EXPR_PREFIX: &str = "__common_expr";
 
 /// Putting a value into each of its readers may multiply the size of the expressions by this much.
 /// Without a limit, stacked views would make that exponential.
-const MAX_GROWTH: usize = 32;
+pub(super) const MAX_GROWTH: usize = 32;
 
 pub(super) fn compile(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
     let written: Vec<&PhysicalExprRef> = projection.expr().iter().map(|item| &item.expr).collect();
@@ -70,9 +70,6 @@ pub(super) fn with_items(
 ///
 /// On the left `md5` runs for every row. On the right it runs once for those with id 1 or 2.
 pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
-    let is_added = |item: &ProjectionExpr| {
-        [COMMON_EXPR_PREFIX, COLUMN_PREFIX].iter().any(|prefix| item.alias.starts_with(prefix))
-    };
     // Each pass of the optimizer may have added a projection.
     let chain = successors(Some(upper), |above| {
         above.input().downcast_ref::<ProjectionExec>().filter(|p| p.expr().iter().any(is_added))
@@ -124,13 +121,18 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
     with_items(upper, joined, Arc::clone(input)).map(Some)
 }
 
+/// Whether an optimizer rule has moved `item` here, out of an operator above.
+pub(super) fn is_added(item: &ProjectionExpr) -> bool {
+    [COMMON_EXPR_PREFIX, COLUMN_PREFIX].iter().any(|prefix| item.alias.starts_with(prefix))
+}
+
 /// They are numbered after the columns, so an expression that has some cannot change its input.
 pub(super) fn has_lambda_variables(expr: &PhysicalExprRef) -> bool {
     contains(expr, |node| node.is::<LambdaVariable>())
 }
 
 /// The nodes of `expr`, if each column stood for as many as `column_sizes` says.
-fn size(expr: &PhysicalExprRef, column_sizes: &[usize]) -> usize {
+pub(super) fn size(expr: &PhysicalExprRef, column_sizes: &[usize]) -> usize {
     let mut size = 0_usize;
     let _infallible = expr.apply(|node| {
         let column = node.downcast_ref::<Column>();

@@ -24,7 +24,7 @@ use super::compiled_exec::{CompiledExec, input_statistics};
 use super::figures::metered;
 use super::hand_over::hand_over;
 use super::projection::{has_risky_projection, is_limit};
-use super::{KeyCheckExec, async_calls, filtered_aggregates, projection, scan, verdict_filter};
+use super::{KeyCheckExec, filtered_aggregates, paid_calls, projection, scan, verdict_filter};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::functions::Marker;
@@ -53,17 +53,16 @@ impl CompileFilters {
 
 impl PhysicalOptimizerRule for CompileOperators {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        if ShortCircuitOptions::of(config).is_disabled() {
+            return Ok(plan);
+        }
         #[cfg(feature = "parquet")]
         let plan = super::provider_scan::guard_predicates(plan, config)?;
+        let plan = paid_calls::place(plan, config)?;
         let plan = rewrite(plan, config, |plan| {
             plan.downcast_ref().map_or(Ok(None), |upper| projection::rejoin(upper, config))
         })?;
-        rewrite(plan, config, |plan| {
-            if let Some(masked) = async_calls::mask(plan, config)? {
-                return Ok(Some(compile_operator(&masked, config)?.unwrap_or(masked)));
-            }
-            compile_operator(plan, config)
-        })
+        rewrite(plan, config, |plan| compile_operator(plan, config))
     }
 
     fn name(&self) -> &str {
@@ -121,6 +120,7 @@ fn compile_filters(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
+    let plan = paid_calls::share_cache(plan)?;
     let plan = rewrite(hand_over(plan, config)?, config, |plan| {
         plan.downcast_ref().map_or(Ok(None), |filter| verdict_filter::merged(filter, config))
     })?;

@@ -44,6 +44,11 @@ impl Conjunct {
     pub(crate) fn is_risky(&self) -> bool {
         self.role != Role::Free && !self.traits.is_safe()
     }
+
+    /// Whether it stands alone for an async call, and for no other reason.
+    pub(crate) fn is_async(&self) -> bool {
+        self.role == Role::Alone && !contains(&self.expr, becomes_join)
+    }
 }
 
 /// Reads and writes the conjuncts of filters over one schema.
@@ -105,7 +110,8 @@ impl Conjuncts<'_> {
         conjuncts.into_iter().zip(is_new).filter_map(|(c, is_new)| is_new.then_some(c)).collect()
     }
 
-    /// The conjuncts as one predicate. Those that must stand alone are left unguarded.
+    /// The conjuncts as one predicate. Those that must stand alone are left unguarded, and with an
+    /// async one all stay plain, in their order.
     ///
     /// A guard that is written after all that is risky stays outside the carrier. The evaluator has
     /// the whole predicate, and lets such a guard save a row.
@@ -130,7 +136,9 @@ impl Conjuncts<'_> {
     ) -> Option<Expr> {
         let is_held = conjuncts.iter().any(|conjunct| conjunct.role == Role::Held);
         let last = conjuncts.iter().rposition(is_inside);
-        let Some(last) = last.filter(|_| is_held || conjuncts.len() > 1) else {
+        let needs_carrier =
+            is_held || (conjuncts.len() > 1 && !conjuncts.iter().any(Conjunct::is_async));
+        let Some(last) = last.filter(|_| needs_carrier) else {
             return conjunction(conjuncts.into_iter().map(|conjunct| conjunct.expr));
         };
 
@@ -167,6 +175,16 @@ impl Conjuncts<'_> {
             || conjuncts.iter().all(|c| c.role != Role::Alone)
         {
             return vec![conjuncts];
+        }
+        // DataFusion decorrelates only one of a stack of filters, and takes that one up to the join.
+        if conjuncts.iter().any(Conjunct::is_async)
+            && conjuncts.iter().any(|c| c.expr.contains_outer())
+        {
+            let (correlated, own) = conjuncts.into_iter().partition(|c| c.expr.contains_outer());
+            let mut levels = self.levels(own);
+            levels.retain(|level| !level.is_empty());
+            levels.push(correlated);
+            return levels;
         }
         // A key must be right above its join to become one.
         let (keys, safe) = (0, 1);

@@ -28,7 +28,7 @@ use super::restrict::{OuterRows, is_restricted};
 use super::sealer::Sealer;
 use crate::classify::Classifier;
 use crate::functions::Marker;
-use crate::rewrite::logical::{can_be_repeated, contains, subquery_of};
+use crate::rewrite::logical::{can_be_repeated, contains, is_async_call, subquery_of};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
 use crate::rewrite::reach::paths_to;
 use crate::tree::{Context, Tree};
@@ -258,8 +258,11 @@ impl Sealer<'_> {
             conjuncts.iter().any(|conjunct| !conjunct.contains_outer() && !is_safe(conjunct));
         let has_outer_risk =
             conjuncts.iter().any(|conjunct| conjunct.contains_outer() && !is_safe(conjunct));
+        let stays_inside = |c: &Expr| {
+            contains(c, is_subquery) || (!c.contains_outer() && contains(c, is_async_call))
+        };
         let can_go_to_the_join =
-            !above.has_more_than_columns && !conjuncts.iter().any(|c| contains(c, is_subquery));
+            !above.has_more_than_columns && !conjuncts.iter().any(stays_inside);
         if above.has_risk || (has_inner_risk && !can_go_to_the_join) {
             input = outer.restrict(input, &conjuncts, self)?;
         }

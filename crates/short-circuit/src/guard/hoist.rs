@@ -57,6 +57,9 @@ impl<'a> Operands<'a> {
                 true
             }
             Expr::Like(like) => like.case_insensitive,
+            Expr::ScalarFunction(_) if self.classifier.logical_node(node, &self.schema).is_paid => {
+                true
+            }
             // DataFusion cannot always tell that rows sorted by these are in their order.
             Expr::AggregateFunction(call) if has_masked_keys(&call.params) => true,
             _ if Carrier::of(node).is_some_and(|carrier| !carrier.is_junction()) => true,
@@ -142,7 +145,7 @@ pub(crate) fn hoist_junctions(
 /// then guards what follows.
 fn as_condition(filter: Expr) -> Expr {
     if contains(&filter, is_async_call) {
-        return filter;
+        return filter.is_true();
     }
     Carrier::Junction
         .seal(Tree::Junction(Kind::Where, Tree::open(filter, Context::Truth).into_conjuncts()))

@@ -18,6 +18,7 @@ use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, TryCa
 use log::debug;
 use recursive::recursive;
 
+use super::async_in_joins::move_async_calls_below;
 use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards, safe_first};
 use super::correlated::is_tether;
 use super::join_inputs::JoinInputs;
@@ -25,7 +26,7 @@ use super::key_check::{KeyChecks, is_key_check};
 use super::{normal_form, unused_values};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
-use crate::rewrite::logical::is_junction;
+use crate::rewrite::logical::{contains, is_async_call, is_junction};
 use crate::rewrite::plan::{join_scope, narrowed};
 use crate::tree::{Context, Tree};
 
@@ -52,7 +53,8 @@ pub(crate) fn free_keys(
     let mut checks = KeyChecks::new(&inputs, conjuncts.clone(), filters, config);
     for position in 0..conjuncts.len() {
         let conjunct = &conjuncts[position];
-        if conjunct.role != Role::Risky || conjunct.traits.is_volatile() {
+        let is_async = conjunct.is_async();
+        if (conjunct.role != Role::Risky && !is_async) || conjunct.traits.is_volatile() {
             continue;
         }
         let Some(operand_inputs) = inputs.key_inputs(&conjunct.expr) else { continue };
@@ -60,7 +62,12 @@ pub(crate) fn free_keys(
         // Later guards on the same input go below an inner join by themselves.
         let end = if join.join_type == JoinType::Inner { position + 1 } else { conjuncts.len() };
         let needs_key = !keyed.contains(&pair);
-        let key = checks.checked_key(position, needs_key)?.or_else(|| {
+        // After the join, an async call has fewer rows to see. Its errors cannot be set aside.
+        if is_async && !needs_key {
+            continue;
+        }
+        let checked = if is_async { None } else { checks.checked_key(position, needs_key)? };
+        let key = checked.or_else(|| {
             inputs.guarded_key(&conjuncts[..end], position, operand_inputs, needs_key, filters)
         });
         if let Some(key) = key {
@@ -124,22 +131,27 @@ impl JoinInputs {
             let is_opaque =
                 |guard: &&Conjunct| self.read_by(&guard.expr).iter().any(|i| inputs.contains(i));
             let value = std::mem::take(operand.as_mut());
-            let local = local.into_iter().map(|guard| filters.conjunct(guard.expr.clone()));
-            // A row on which a guard fails keeps its key, so that the guard raises in its own place.
-            let guard = filters.close(safe_first(local.collect())).map(|guard| {
-                let traits = filters.classifier.logical(&guard, filters.schema);
-                if traits.can_fail && !traits.can_panic {
-                    Carrier::Prefilter.call([guard])
-                } else {
-                    guard
-                }
-            });
-            let guarded = only_when(guard, value);
-            **operand =
-                if remote.iter().any(is_opaque) { or_null(guarded, filters) } else { guarded };
+            let may_drop_errors = !contains(&value, is_async_call);
+            let guarded = only_when(passing_where_it_fails(local.into_iter(), filters), value);
+            **operand = match may_drop_errors && remote.iter().any(is_opaque) {
+                true => or_null(guarded, filters),
+                false => guarded,
+            };
         }
         Some(Expr::BinaryExpr(key))
     }
+}
+
+/// All of `guards` as one condition for an input of a join. A row on which one fails passes, so that
+/// the guard raises in its own place.
+pub(super) fn passing_where_it_fails<'c>(
+    guards: impl Iterator<Item = &'c Conjunct>,
+    filters: Conjuncts,
+) -> Option<Expr> {
+    let guards = guards.map(|guard| filters.conjunct(guard.expr.clone()));
+    let all = filters.close(safe_first(guards.collect()))?;
+    let traits = filters.classifier.logical(&all, filters.schema);
+    Some(if traits.can_fail && !traits.can_panic { Carrier::Prefilter.call([all]) } else { all })
 }
 
 /// Guards the keys of a join that was a subquery until now, and lets `stock` extract them.
@@ -150,6 +162,7 @@ pub(crate) fn extract_keys(
     config: &dyn OptimizerConfig,
 ) -> Result<Transformed<LogicalPlan>> {
     let output = Arc::clone(plan.schema());
+    move_async_calls_below(&mut plan, classifier, config)?;
     if let LogicalPlan::Join(join) = &mut plan
         && join.filter.is_some()
         && !is_key_check(join)

@@ -27,7 +27,7 @@ use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
 use super::join_inputs::JoinInputs;
 use super::join_keys::or_null;
 use crate::functions::{Carrier, Marker};
-use crate::rewrite::logical::{can_be_repeated, contains, is_async_call};
+use crate::rewrite::logical::{can_be_repeated, contains};
 use crate::rewrite::plan::{can_run_twice, filter, new_column_name, with_column};
 use crate::tree::{Kind, Tree};
 
@@ -87,8 +87,9 @@ impl<'a> KeyChecks<'a> {
         {
             if !self.filters.classifier.logical(operand, self.filters.schema).is_safe() {
                 let Some(guards) = self.guards(position, own, other) else { return Ok(None) };
-                is_needed |=
-                    guards.inputs != *own || guards.conjuncts.iter().any(|c| c.role == Role::Alone);
+                // Within the key, a paid guard would be called for every row, and again above the join.
+                let stays_out = |c: &Conjunct| c.role == Role::Alone || c.traits.is_paid;
+                is_needed |= guards.inputs != *own || guards.conjuncts.iter().any(stays_out);
                 risky.push((operand, own, guards));
             }
         }
@@ -117,9 +118,7 @@ impl<'a> KeyChecks<'a> {
     /// their rows. `None` if an earlier conjunct would be missing.
     fn guards(&self, position: usize, own: &[usize], other: &[usize]) -> Option<Guards> {
         let before = &self.conjuncts[..position];
-        let is_usable = |c: &Conjunct| {
-            !c.traits.is_volatile() && !c.expr.contains_outer() && !contains(&c.expr, is_async_call)
-        };
+        let is_usable = |c: &Conjunct| !c.traits.is_volatile() && !c.expr.contains_outer();
         if !before.iter().all(|c| is_usable(c) || c.role == Role::Free || c.expr.contains_outer()) {
             return None;
         }

@@ -2,6 +2,7 @@
 //! in a carrier: conditions, subqueries, join keys and the arguments of filtered aggregates.
 
 mod after_limit;
+mod async_in_joins;
 mod conditions;
 pub(crate) mod conjuncts;
 pub(crate) mod constants;

@@ -24,7 +24,7 @@ use recursive::recursive;
 
 use super::conjuncts::is_subquery;
 use super::sealer::Sealer;
-use crate::rewrite::logical::{can_be_repeated, contains};
+use crate::rewrite::logical::{can_be_repeated, contains, is_async_call};
 use crate::rewrite::plan::{COLUMN_PREFIX, any_expression, can_run_twice, filter, new_column_name};
 
 /// Each copy of the outer rows may hold subqueries that are restricted in turn. These limits keep
@@ -55,18 +55,27 @@ impl OuterRows<'_> {
         sealer: &Sealer,
     ) -> Result<Arc<LogicalPlan>> {
         let is_safe = |expr: &Expr| sealer.classifier.logical(expr, inner.schema()).is_safe();
+        // An async call is not made twice, and what can fail after it would lack that guard.
+        let call = conjuncts.iter().position(|conjunct| contains(conjunct, is_async_call));
+        let (before, after) = conjuncts.split_at(call.unwrap_or(conjuncts.len()));
+        let conjuncts: Vec<&Expr> =
+            before.iter().chain(after.iter().filter(|c| is_safe(c))).collect();
         // A correlated conjunct that is risky needs its guards.
         let end =
             conjuncts.iter().rposition(|c| c.contains_outer() && !is_safe(c)).map(|last| last + 1);
         let is_needed = |&(position, c): &(usize, &Expr)| {
             c.contains_outer() || end.is_some_and(|end| position < end || is_safe(c))
         };
-        let on: Vec<&Expr> =
-            conjuncts.iter().enumerate().filter(is_needed).map(|(_, conjunct)| conjunct).collect();
+        let on: Vec<&Expr> = conjuncts
+            .into_iter()
+            .enumerate()
+            .filter(is_needed)
+            .map(|(_, conjunct)| conjunct)
+            .collect();
 
         let mut wanted: Vec<(Column, String)> = Vec::new();
-        let mut is_known =
-            !on.iter().any(|conjunct| conjunct.is_volatile() || contains(conjunct, is_subquery));
+        let mut is_known = on.iter().any(|conjunct| conjunct.contains_outer())
+            && !on.iter().any(|conjunct| conjunct.is_volatile() || contains(conjunct, is_subquery));
         let renamed =
             conjunction(on.into_iter().cloned()).unwrap_or_default().transform_up(|node| {
                 let Expr::OuterReferenceColumn(_, column) = node else {
@@ -111,6 +120,11 @@ impl OuterRows<'_> {
         });
         conjunction(kept.cloned())
     }
+}
+
+/// Whether a copy of `plan` is small, and sure to give the same rows.
+pub(super) fn can_be_read_twice(plan: &LogicalPlan) -> bool {
+    size(plan) <= MAX_OPERATORS && can_run_twice(plan) && at_least(plan).as_ref() == Some(plan)
 }
 
 /// A plan that is sure to give every row of `plan`, however ties are broken in the two.

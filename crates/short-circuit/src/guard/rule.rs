@@ -16,6 +16,7 @@ use datafusion_expr::utils::{conjunction, split_conjunction};
 use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Operator};
 
 use super::after_limit::AfterLimit;
+use super::async_in_joins::move_async_calls_below;
 use super::conjuncts::{Conjunct, Role};
 use super::gather::{has_risky_conditions, take_conditions, take_risky_keys};
 use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
@@ -125,16 +126,17 @@ fn is_settled(filter: &Filter, classifier: Classifier) -> bool {
 }
 
 fn guard(
-    plan: LogicalPlan,
+    mut plan: LogicalPlan,
     classifier: Classifier,
     config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
+    let output = Arc::clone(plan.schema());
+    move_async_calls_below(&mut plan, classifier, config)?;
     let context = simplify::context(input_schema(&plan), config);
     let is_stored = |node: &LogicalPlan| {
         Ok(matches!(node, LogicalPlan::TableScan(scan) if !is_in_memory(&scan.source)))
     };
     let sealer = Sealer { classifier, context: &context, is_in_memory: !plan.exists(is_stored)? };
-    let output = Arc::clone(plan.schema());
     let plan = correlated::guard_subqueries(plan, &sealer, config)?;
     let guarded = match plan {
         LogicalPlan::Filter(Filter { predicate, input, .. }) => {

@@ -119,7 +119,11 @@ impl Sealer<'_> {
     }
 
     fn condition(&self, condition: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
-        condition.map(|condition| self.seal(*condition, Context::Truth).map(Box::new)).transpose()
+        let Some(condition) = condition else { return Ok(None) };
+        let sealed = self.seal(*condition, Context::Truth)?;
+        // It has no carrier to record that only its truth matters, and may move to a projection.
+        let is_unsealed = is_junction(&sealed) && contains(&sealed, is_async_call);
+        Ok(Some(Box::new(if is_unsealed { sealed.is_true() } else { sealed })))
     }
 
     fn case(&self, case: Case) -> Result<Expr> {

@@ -4,7 +4,7 @@
 //! of the call, and makes a fast argument look slow.
 
 /// An observation loses half its weight in five more, so a drift shows within a few batches.
-const DECAY: f64 = 7.0 / 8.0;
+pub(super) const DECAY: f64 = 7.0 / 8.0;
 
 /// A thread that was descheduled reports any time at all. A real change still gets through,
 /// by this factor per batch.

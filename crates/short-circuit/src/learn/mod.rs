@@ -6,8 +6,12 @@
 //! *contest* for each place: the arguments that could win it are scored on one sample of the rows
 //! that reach it. That builds the greedy order of Babu et al., "Adaptive Ordering of Pipelined
 //! Stream Filters" (SIGMOD 2004).
+//!
+//! A sample would cost money where a call is paid for. Such a junction goes by [`estimate`]s alone.
 
 mod cost;
+mod estimate;
+mod notebook;
 mod order;
 mod schedule;
 mod statistics;
@@ -18,8 +22,11 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
+pub(crate) use self::estimate::EVEN_ODDS;
+pub(crate) use self::notebook::{Fingerprint, Notebook};
 use self::schedule::Schedule;
 pub(crate) use self::traits::{Barrier, Traits, cheap_first};
+use crate::config::{Lesson, Reorder};
 
 /// Whether an argument runs on the undecided rows alone, or on the whole batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +41,12 @@ pub(crate) enum Masking {
 pub(crate) struct Profile {
     pub traits: Traits,
     pub masking: Masking,
+    /// For one row, summed over its calls that have one.
+    pub price: Option<Duration>,
+    /// As a hint or the column statistics have it.
+    pub share_decided: Option<f64>,
+    /// What it did in an earlier query.
+    pub lesson: Option<Lesson>,
 }
 
 /// How to run the next batch.
@@ -82,6 +95,8 @@ pub(crate) struct Observation {
     /// The rows that it saw, which includes a sample, or all if it ran unmasked.
     pub evaluated: usize,
     pub elapsed: Duration,
+    /// The part of `elapsed` that is its share of work that others use too.
+    pub charged: Duration,
     /// The part of `elapsed` that went into gathering.
     pub gathering: Option<Duration>,
 }
@@ -103,9 +118,15 @@ pub(crate) struct Learner {
 }
 
 impl Learner {
-    /// Starts from `order`. Unless it `reorders`, it learns only when to mask.
-    pub(crate) fn new(profiles: Vec<Profile>, order: Vec<usize>, reorders: bool) -> Self {
-        let schedule = Schedule::new(profiles, order, reorders);
+    /// Starts from `order`, as far as prices and the `notebook` have nothing against it. Below
+    /// [`Reorder::Adaptive`] it learns only when to mask.
+    pub(crate) fn new(
+        profiles: Vec<Profile>,
+        order: Vec<usize>,
+        reorder: Reorder,
+        notebook: Option<Notebook>,
+    ) -> Self {
+        let schedule = Schedule::new(profiles, order, reorder, notebook);
         Self { plan: RwLock::new(Arc::new(schedule.plan())), schedule: Mutex::new(schedule) }
     }
 

@@ -5,7 +5,7 @@ use super::statistics::Statistics;
 
 /// A new order must promise to save this share of the time of the two arguments concerned.
 /// Timings of the same kernel vary by about as much.
-const MARGIN: f64 = 0.05;
+pub(super) const MARGIN: f64 = 0.05;
 
 /// The arguments that may stand at `place`, given those before it, in their present order.
 pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]) -> Vec<usize> {

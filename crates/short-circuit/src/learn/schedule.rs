@@ -2,15 +2,14 @@
 
 use log::debug;
 
+use super::estimate::sort_by_estimates;
 use super::order::{self, Entrant, Traffic};
-use super::statistics::Statistics;
-use super::{Contest, Plan, Profile, Report, Score};
+use super::statistics::{MIN_EVIDENCE, Statistics};
+use super::{Contest, Notebook, Plan, Profile, Report, Score};
+use crate::config::Reorder;
 
 /// Decisions are taken between *periods*: a batch, or as many small ones as make this many rows.
 const PERIOD_ROWS: usize = 128;
-
-/// Fewer rows than this say nothing about an argument.
-const MIN_EVIDENCE: usize = 16;
 
 /// The pause between rounds of contests doubles up to this many periods while nothing changes.
 /// At 16, the samples add at most a few rows in a thousand.
@@ -19,6 +18,12 @@ const MAX_PAUSE: usize = 16;
 /// Bounds the work of one round in a very long chain. Later rounds take the others in turn.
 const MAX_CONTESTS: usize = 16;
 const MAX_CHALLENGERS: usize = 16;
+
+/// An order that an earlier query has learned is not contested for this many periods.
+const TRUST: usize = 3;
+
+/// The session's memory is written after each of these, and from then on once in as many.
+const FIRST_BATCHES: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Schedule {
@@ -32,22 +37,43 @@ pub(super) struct Schedule {
     batch_len: usize,
     pause: usize,
     periods_left: usize,
+    is_paid: bool,
+    notebook: Option<Notebook>,
+    batches: usize,
 }
 
 impl Schedule {
-    pub(super) fn new(profiles: Vec<Profile>, order: Vec<usize>, reorders: bool) -> Self {
+    pub(super) fn new(
+        mut profiles: Vec<Profile>,
+        mut order: Vec<usize>,
+        reorder: Reorder,
+        notebook: Option<Notebook>,
+    ) -> Self {
+        for (index, profile) in profiles.iter_mut().enumerate() {
+            profile.lesson = notebook.as_ref().and_then(|notebook| notebook.recall(index));
+        }
         // Plain comparisons cost less than finding their best order would.
-        let is_settled = |&&i: &&usize| !reorders || profiles[i].traits.is_trivial();
+        let settled = order.iter().take_while(|&&i| profiles[i].traits.is_trivial()).count();
+        let is_paid = profiles.iter().any(|profile| profile.traits.is_paid);
+        let is_recalled = order[settled..].iter().all(|&i| profiles[i].lesson.is_some());
+        let arguments: Vec<Statistics> = profiles.into_iter().map(Statistics::new).collect();
+        let learns = reorder >= Reorder::Adaptive;
+        if reorder != Reorder::Off && (is_paid || arguments.iter().any(Statistics::is_known)) {
+            sort_by_estimates(&mut order, settled, &arguments, |p| learns || p.traits.is_safe());
+        }
         Self {
-            first_open_place: order.iter().take_while(is_settled).count(),
-            arguments: profiles.into_iter().map(Statistics::new).collect(),
+            first_open_place: if learns { settled } else { order.len() },
+            arguments,
             order,
             contests: Vec::new(),
             round: 0,
             period_rows: 0,
             batch_len: 0,
             pause: 1,
-            periods_left: 0,
+            periods_left: if is_recalled && notebook.is_some() { TRUST } else { 0 },
+            is_paid,
+            notebook,
+            batches: 0,
         }
     }
 
@@ -66,9 +92,22 @@ impl Schedule {
         for observation in &report.observations {
             self.arguments[observation.index].observe(observation);
         }
-        for ((_, total), score) in self.contests.iter_mut().zip(&report.scores) {
+        for ((contest, total), score) in self.contests.iter_mut().zip(&report.scores) {
             total.sampled += score.sampled;
             total.decided.iter_mut().zip(&score.decided).for_each(|(total, more)| *total += more);
+            for (&challenger, &decided) in contest.entrants.iter().zip(&score.decided).skip(1) {
+                self.arguments[challenger].observe_sample(decided, score.sampled);
+            }
+        }
+        self.batches += 1;
+        if let Some(notebook) = &self.notebook
+            && (self.batches <= FIRST_BATCHES || self.batches.is_multiple_of(FIRST_BATCHES))
+        {
+            notebook.note(&self.arguments);
+        }
+        if self.is_paid {
+            let first_place = self.first_open_place;
+            return sort_by_estimates(&mut self.order, first_place, &self.arguments, |_| true);
         }
         self.batch_len = report.batch_len;
         self.period_rows += report.observations.first().map_or(0, |first| first.undecided);
@@ -82,6 +121,7 @@ impl Schedule {
         }
         order::repair(&mut self.order, &self.arguments);
         self.contests.clear();
+        self.notebook.iter().for_each(|notebook| notebook.forget(index));
         debug!(
             "argument {index} failed and stays behind its guards; the order is {:?}",
             self.order
@@ -108,8 +148,9 @@ impl Schedule {
         // Who could win a place is judged from a period in the present order.
         if has_reordered || self.periods_left > 0 {
             self.periods_left = self.periods_left.saturating_sub(1);
+            let was_a_guess = self.round == 0;
             self.round = self.round.max(1);
-            return has_reordered || had_contests;
+            return has_reordered || had_contests || was_a_guess;
         }
         self.periods_left = self.pause;
         self.pause = (self.pause * 2).min(MAX_PAUSE);

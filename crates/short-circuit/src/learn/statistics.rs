@@ -1,7 +1,9 @@
 //! What is known about one argument, apart from any evaluating.
 
-use super::cost::CostModel;
+use super::cost::{CostModel, DECAY};
+use super::estimate::Estimate;
 use super::{Masking, Observation, Profile};
+use crate::config::Lesson;
 
 /// Arrow's filter kernel copies a primitive or a string view in about this many nanoseconds.
 const ASSUMED_GATHER_COST: f64 = 2.0;
@@ -11,6 +13,12 @@ const ASSUMED_CHEAP_COST: f64 = 0.3;
 
 /// A change of this many points in the share of rows decided is drift, not noise.
 const DRIFT: f64 = 0.25;
+
+/// Fewer rows than this say nothing about an argument.
+pub(super) const MIN_EVIDENCE: usize = 16;
+
+/// What was expected of an argument's selectivity counts as this many rows.
+const WEIGHT_OF_A_GUESS: f64 = 4.0;
 
 #[derive(Debug)]
 pub(super) struct Statistics {
@@ -23,6 +31,25 @@ pub(super) struct Statistics {
     period: Tally,
     /// What reached it in the last period.
     pub recent: Tally,
+    nanos_per_row: Mean,
+    share_decided: Mean,
+}
+
+/// A mean over rows, in which earlier batches count less.
+#[derive(Debug, Clone, Copy, Default)]
+struct Mean {
+    sum: f64,
+    rows: f64,
+}
+
+impl Mean {
+    fn add(&mut self, sum: f64, rows: usize) {
+        (self.sum, self.rows) = (self.sum * DECAY + sum, self.rows * DECAY + rows as f64);
+    }
+
+    fn value(self) -> Option<f64> {
+        (self.rows > 0.0).then(|| self.sum / self.rows)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,6 +78,8 @@ impl Statistics {
             gathering: CostModel::default(),
             period: Tally::default(),
             recent: Tally::default(),
+            nanos_per_row: Mean::default(),
+            share_decided: Mean::default(),
         }
     }
 
@@ -64,6 +93,34 @@ impl Statistics {
         self.period.batches += 1;
         self.period.undecided += seen.undecided;
         self.period.decided += seen.decided;
+        self.nanos_per_row.add(seen.elapsed.as_nanos() as f64, seen.evaluated);
+        self.share_decided.add(seen.decided as f64, seen.undecided);
+    }
+
+    /// Takes in a contest, in which it `decided` some of the `sampled` rows.
+    pub(super) fn observe_sample(&mut self, decided: usize, sampled: usize) {
+        self.share_decided.add(decided as f64, sampled);
+    }
+
+    /// Whether its estimate rests on more than its traits.
+    pub(super) fn is_known(&self) -> bool {
+        self.profile.price.is_some() || self.profile.lesson.is_some() || self.evaluation.is_known()
+    }
+
+    pub(super) fn estimate(&self) -> Estimate {
+        let (expected, Mean { sum, rows }) = (Estimate::of(&self.profile), self.share_decided);
+        Estimate {
+            nanos_per_row: self.nanos_per_row.value().unwrap_or(expected.nanos_per_row),
+            share_decided: (sum + WEIGHT_OF_A_GUESS * expected.share_decided)
+                / (rows + WEIGHT_OF_A_GUESS),
+        }
+    }
+
+    /// What is worth remembering of it, if anything is yet.
+    pub(super) fn lesson(&self) -> Option<Lesson> {
+        let Estimate { nanos_per_row, share_decided } = self.estimate();
+        (self.share_decided.rows >= MIN_EVIDENCE as f64 && !self.has_failed)
+            .then_some(Lesson { nanos_per_row, share_decided })
     }
 
     /// Starts a new period, and says whether the share of rows decided has jumped.

@@ -23,6 +23,8 @@ pub(crate) struct Traits {
     pub barrier: Barrier,
     /// It calls a user's function, so the rest may rest on a wrong hint.
     pub user_defined: bool,
+    /// It calls a function that is async or has a price, so every row counts.
+    pub is_paid: bool,
 }
 
 impl Traits {
@@ -32,10 +34,12 @@ impl Traits {
         can_panic: false,
         barrier: Barrier::None,
         user_defined: false,
+        is_paid: false,
     };
     pub(crate) const EXPENSIVE: Self = Self { expensive: true, ..Self::CHEAP };
     pub(crate) const UNKNOWN: Self =
         Self { can_fail: true, barrier: Barrier::Pinned, user_defined: true, ..Self::EXPENSIVE };
+    pub(crate) const PAID: Self = Self { is_paid: true, user_defined: true, ..Self::EXPENSIVE };
 
     pub(crate) fn panicking_if(self, can_panic: bool) -> Self {
         match can_panic {
@@ -73,6 +77,7 @@ impl BitOr for Traits {
             can_panic: self.can_panic || other.can_panic,
             barrier: self.barrier.max(other.barrier),
             user_defined: self.user_defined || other.user_defined,
+            is_paid: self.is_paid || other.is_paid,
         }
     }
 }

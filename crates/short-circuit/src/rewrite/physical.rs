@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_expr::Operator;
-use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{BinaryExpr, Column, LambdaExpr, Literal, NotExpr};
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::eval::ShortCircuitExpr;
 use crate::functions::{Carrier, Marker};
@@ -68,6 +68,10 @@ pub(crate) fn is_junction(mut expr: &PhysicalExprRef) -> bool {
                 || Carrier::of_physical(expr).is_some_and(Carrier::is_junction)
         }
     }
+}
+
+pub(crate) fn is_async_call(node: &PhysicalExprRef) -> bool {
+    node.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.fun().as_async().is_some())
 }
 
 pub(crate) fn contains(

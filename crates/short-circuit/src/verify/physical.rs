@@ -25,8 +25,8 @@ use super::risks::{Flow, Origin, Origins, Reader, Risks, open_sealed};
 use crate::classify::Classifier;
 use crate::compile::Compiler;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
-use crate::exec::KeyCheckExec;
 use crate::exec::scan::{file_scan, filters_rows};
+use crate::exec::{KeyCheckExec, MaskedCallExec};
 use crate::functions::Carrier;
 use crate::rewrite::physical::contains;
 use crate::rewrite::plan::COLUMN_PREFIX;
@@ -36,7 +36,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 type Keys<'a> = &'a [(PhysicalExprRef, PhysicalExprRef)];
 
 pub(super) fn risks(plan: &Plan, config: &ConfigOptions) -> Risks {
-    let mut walk = Walk { config, risks: Risks::default() };
+    let mut walk = Walk { config, risks: Risks::default(), is_all_lazy: false };
     walk.flow(plan);
     walk.risks
 }
@@ -44,6 +44,8 @@ pub(super) fn risks(plan: &Plan, config: &ConfigOptions) -> Risks {
 struct Walk<'a> {
     config: &'a ConfigOptions,
     risks: Risks,
+    /// In the operator at hand, an AND or OR needs no carrier to keep its order.
+    is_all_lazy: bool,
 }
 
 impl Walk<'_> {
@@ -65,6 +67,9 @@ impl Walk<'_> {
         let (first, schema) = (&inputs[0], children[0].schema());
         if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             return self.project(projection.expr(), first.clone(), &schema);
+        }
+        if let Some(calls) = plan.downcast_ref::<MaskedCallExec>() {
+            return self.make_calls(calls, first.clone(), &schema);
         }
         let guards = inputs.iter().flat_map(|input| input.guards.clone()).collect();
         let mut flow = Flow { columns: Vec::new(), guards };
@@ -157,6 +162,20 @@ impl Walk<'_> {
         Flow { columns: columns.collect(), ..input }
     }
 
+    fn make_calls(&mut self, calls: &MaskedCallExec, mut flow: Flow, schema: &Schema) -> Flow {
+        self.is_all_lazy = true;
+        if let Some(predicate) = calls.predicate() {
+            let read = self.add(&(Arc::clone(predicate) as _), Context::Truth, &flow, schema);
+            self.risks.test(read, &mut flow);
+        }
+        for (column, field) in calls.columns().iter().zip(&calls.added) {
+            let read = self.add(&(Arc::clone(column) as _), Context::Value, &flow, schema);
+            flow.columns.push(at_most(read, field.name()));
+        }
+        self.is_all_lazy = false;
+        flow
+    }
+
     /// Returns what `expr` reads.
     fn add(
         &mut self,
@@ -166,6 +185,7 @@ impl Walk<'_> {
         schema: &Schema,
     ) -> Origins {
         let compiler = Compiler::new(self.config, schema);
+        let open = if self.is_all_lazy { Tree::open } else { open_sealed };
         let reader = Reader {
             origins: &|expr| origins(expr, input),
             tested: &|step| {
@@ -181,7 +201,7 @@ impl Walk<'_> {
                     || Carrier::of_physical(node).is_some_and(Carrier::drops_errors)
             },
             // The evaluator lets a safe conjunct save a row, wherever it stands.
-            open: &|expr, context| match open_sealed(expr, context) {
+            open: &|expr, context| match open(expr, context) {
                 Tree::Junction(Kind::Where, mut conjuncts) => {
                     conjuncts.sort_by_key(|conjunct| !compiler.traits(conjunct).is_safe());
                     Tree::Junction(Kind::Where, conjuncts)

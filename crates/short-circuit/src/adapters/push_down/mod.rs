@@ -19,7 +19,7 @@ mod verdict;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
@@ -32,7 +32,7 @@ use crate::config::Reorder;
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, safe_first};
 use crate::guard::key_check::is_key_check;
 use crate::rewrite::logical::{contains, is_junction, is_ours};
-use crate::rewrite::plan::{COLUMN_PREFIX, has_guard, input_schema};
+use crate::rewrite::plan::{COLUMN_PREFIX, has_guard, input_schema, is_in_memory};
 
 #[derive(Clone, Copy)]
 pub(super) struct PushDown<'a> {
@@ -71,6 +71,10 @@ impl<'a> PushDown<'a> {
         // The optimizer descends, so the lowest of several filters comes by here again.
         let mut levels = filters.levels(filters.deduplicated(conjuncts.collect()));
         let plan = if levels.len() > 1 {
+            if input.exists(gains_from_a_prefilter)? {
+                let ahead = ahead_of_async_calls(&levels, filters);
+                levels[0].extend(ahead.into_iter().map(|expr| filters.conjunct(expr)));
+            }
             levels[1..].iter_mut().for_each(|level| hold(level));
             levels.into_iter().fold(Arc::new(input), |input, level| filters.filter(level, input))
         } else {
@@ -145,7 +149,8 @@ impl<'a> PushDown<'a> {
         {
             conjuncts = safe_first(conjuncts);
         }
-        let is_guard = stops_risks(&node);
+        let is_guard = stops_risks(&node)
+            || (merges_rows(&node) && conjuncts.iter().any(|c| c.traits.is_paid));
         if !is_guard && conjuncts.iter().all(|conjunct| conjunct.role != Role::Held) {
             let pushed = self.push(filters.close_with_all_guards(conjuncts), node)?;
             let kept: HashSet<Expr> = pushed.kept.iter().cloned().collect();
@@ -184,6 +189,28 @@ impl<'a> PushDown<'a> {
     }
 }
 
+fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {
+    Ok(match plan {
+        LogicalPlan::TableScan(scan) => !is_in_memory(&scan.source),
+        _ => plan.inputs().len() > 1 || merges_rows(plan),
+    })
+}
+
+/// What may go on down of the conjuncts that are about to be held above the first of `levels`.
+fn ahead_of_async_calls(levels: &[Vec<Conjunct>], filters: Conjuncts) -> Vec<Expr> {
+    let all = || levels.iter().flatten();
+    if !all().any(Conjunct::is_async)
+        || all().any(|c| c.traits.is_volatile() || c.expr.contains_outer())
+    {
+        return Vec::new();
+    }
+    let ahead = |conjunct: &Conjunct| match verdict::must_run_once(conjunct) {
+        true => filters.safe_part(conjunct),
+        false => filters.prefilter(conjunct),
+    };
+    levels[1..].iter().flatten().filter_map(ahead).collect()
+}
+
 /// Whether `plan` filters an aggregate without GROUP BY. DataFusion would push a condition that reads
 /// no column below it, though its one row comes regardless.
 fn is_above_a_total(mut plan: &LogicalPlan) -> bool {
@@ -203,6 +230,11 @@ fn stops_risks(plan: &LogicalPlan) -> bool {
         return true;
     }
     matches!(plan, LogicalPlan::Unnest(_))
+}
+
+/// Above these, a paid call has fewer rows to see.
+fn merges_rows(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_))
 }
 
 /// A condition on the key, which DataFusion may have inferred, would drop the failed rows unseen.

@@ -14,7 +14,7 @@ use datafusion::common::Result;
 use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, Operator};
 use recursive::recursive;
 
-use super::scan::is_for_a_provider;
+use super::scan::{is_for_a_provider, is_for_a_table};
 use super::{PushDown, safe_and_prefilters, verdict};
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_prefilter};
 use crate::rewrite::descent::{filterable_sides, in_input};
@@ -81,6 +81,10 @@ impl PushDown<'_> {
                 let can_move = |i: usize| match conjunct.role {
                     Role::Held => false,
                     _ if !conjunct.is_risky() => true,
+                    // Above the join it is called for the values that are left, and once for each.
+                    _ if conjunct.traits.is_paid && place == Place::Above => {
+                        conjunct.role == Role::Risky && is_for_a_provider(expr, inputs[i])
+                    }
                     _ => {
                         !conjunct.traits.is_volatile()
                             && (is_unguarded[i]
@@ -112,9 +116,28 @@ impl PushDown<'_> {
             );
             *input = filter(filters.close(conjuncts), Arc::clone(input));
         }
-        ahead.extend(verdict::add_below(join, filterable, conjuncts, filters, self.config)?);
+        // A paid call gets no prefilter. In an ON it may get a verdict: a join has no cache.
+        if place == Place::On {
+            ahead.extend(verdict::add_below(join, filterable, conjuncts, filters, self.config)?);
+        }
+        for conjunct in conjuncts.iter_mut().filter(|c| c.role == Role::Risky && c.traits.is_paid) {
+            if !goes_to_a_table(conjunct, join, filters) {
+                ahead.extend(filters.safe_part(conjunct));
+                conjunct.role = Role::Held;
+            }
+        }
+        if place == Place::Above {
+            ahead.extend(verdict::add_below(join, filterable, conjuncts, filters, self.config)?);
+        }
         Ok([safe_and_prefilters(conjuncts, filters), ahead].concat())
     }
+}
+
+fn goes_to_a_table(conjunct: &Conjunct, join: &Join, filters: Conjuncts) -> bool {
+    [&join.left, &join.right].iter().any(|input| {
+        reads_only(&conjunct.expr, input.schema())
+            && is_for_a_table(&conjunct.expr, input, filters.classifier)
+    })
 }
 
 /// Whether `condition` would be the only key of a join in `plan`, which a prefilter cannot be.

@@ -1,0 +1,69 @@
+//! A paid function with its constant arguments, apart from any place that calls it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+
+use super::Distinct;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Function {
+    /// Reads a batch that has a column for each of the other arguments.
+    call: PhysicalExprRef,
+    schema: SchemaRef,
+    is_volatile: bool,
+}
+
+impl Function {
+    pub(crate) fn new(call: PhysicalExprRef, arguments: Vec<Field>, is_volatile: bool) -> Self {
+        Self { call, schema: Arc::new(Schema::new(arguments)), is_volatile }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.call.downcast_ref().map_or("", ScalarFunctionExpr::name)
+    }
+
+    pub(super) fn is_async(&self) -> bool {
+        let call = self.call.downcast_ref::<ScalarFunctionExpr>();
+        call.is_some_and(|call| call.fun().as_async().is_some())
+    }
+
+    /// Whether the two give the same answers, whatever their columns are called.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let mut fields = self.schema.fields().iter().zip(other.schema.fields());
+        self.call.eq(&other.call)
+            && fields.all(|(a, b)| a.data_type() == b.data_type() && a.metadata() == b.metadata())
+    }
+
+    pub(super) fn batch(&self, arguments: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(len));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), arguments, &options)?)
+    }
+
+    /// `None` if each row needs a call of its own.
+    pub(super) fn distinct(&self, arguments: &RecordBatch) -> Result<Option<Distinct>> {
+        if self.is_volatile { Ok(None) } else { Distinct::of(arguments) }
+    }
+
+    pub(super) fn call_at_once(&self, arguments: &RecordBatch) -> Result<ArrayRef> {
+        self.call.evaluate(arguments)?.into_array(arguments.num_rows())
+    }
+
+    /// DataFusion's own expression makes an async call, in batches of the function's ideal size.
+    pub(super) async fn call(
+        self,
+        arguments: RecordBatch,
+        config: Arc<ConfigOptions>,
+    ) -> Result<ArrayRef> {
+        if !self.is_async() {
+            return self.call_at_once(&arguments);
+        }
+        let call = AsyncFuncExpr::try_new("", self.call, &self.schema)?;
+        call.invoke_with_args(&arguments, config).await?.into_array(arguments.num_rows())
+    }
+}

@@ -1,0 +1,76 @@
+//! Orders arguments by what is expected of them, where no sample can be taken: before the first
+//! batch, and wherever a call is paid for.
+
+use super::order::{MARGIN, candidates, promote};
+use super::statistics::Statistics;
+use super::{Profile, Traits};
+
+/// Nanoseconds a row, for an argument of which nothing else is known: a comparison, a call in this
+/// process, and a call to a service.
+const ASSUMED_COSTS: [f64; 3] = [1.0, 200.0, 1e6];
+
+/// Taken for an argument of which nothing is known.
+pub(crate) const EVEN_ODDS: f64 = 0.5;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Estimate {
+    pub nanos_per_row: f64,
+    pub share_decided: f64,
+}
+
+impl Estimate {
+    /// Before it has seen a row. A price outranks what is remembered, and that a selectivity hint.
+    pub(super) fn of(profile: &Profile) -> Self {
+        let Traits { expensive, is_paid, .. } = profile.traits;
+        let (price, lesson) = (profile.price.map(|price| price.as_nanos() as f64), profile.lesson);
+        let assumed = ASSUMED_COSTS[usize::from(expensive) + usize::from(is_paid)];
+        let share = lesson.map(|lesson| lesson.share_decided).or(profile.share_decided);
+        Self {
+            nanos_per_row: price.or(lesson.map(|lesson| lesson.nanos_per_row)).unwrap_or(assumed),
+            share_decided: share.unwrap_or(EVEN_ODDS),
+        }
+    }
+
+    /// The cost of each row that it decides.
+    fn rank(self) -> f64 {
+        self.nanos_per_row / self.share_decided.max(f64::EPSILON)
+    }
+
+    fn beats(self, holder: Self) -> bool {
+        let cost = |first: Self, second: Self| {
+            first.nanos_per_row + (1.0 - first.share_decided) * second.nanos_per_row
+        };
+        // Where neither decides much, either order costs about the same, and a third may be behind.
+        cost(self, holder) < (1.0 - MARGIN) * cost(holder, self)
+            || 2.0 * self.rank() < holder.rank()
+    }
+}
+
+/// Gives each place from `first_place` on to the best argument that `may_move` there. Returns
+/// whether the order has changed.
+pub(super) fn sort_by_estimates(
+    order: &mut [usize],
+    first_place: usize,
+    arguments: &[Statistics],
+    may_move: impl Fn(&Profile) -> bool,
+) -> bool {
+    let estimates: Vec<Estimate> = arguments.iter().map(Statistics::estimate).collect();
+    let mut has_changed = false;
+    for place in first_place..order.len() {
+        let holder = order[place];
+        // Nearly anything is worth a try ahead of a paid call. Otherwise a guess is not enough.
+        let has_a_case = |challenger: &Statistics| {
+            may_move(&challenger.profile)
+                && (challenger.is_known() || arguments[holder].profile.traits.is_paid)
+        };
+        let winner = candidates(order, place, arguments)
+            .into_iter()
+            .filter(|&i| has_a_case(&arguments[i]) && estimates[i].beats(estimates[holder]))
+            .min_by(|&a, &b| estimates[a].rank().total_cmp(&estimates[b].rank()));
+        if let Some(winner) = winner {
+            promote(order, place, winner);
+            has_changed = true;
+        }
+    }
+    has_changed
+}

@@ -288,3 +288,15 @@ async fn a_paid_guard_of_a_key_judges_only_the_rows_on_which_that_fails() {
         assert_has(&error.to_string(), "Divide by zero");
     }
 }
+
+#[tokio::test]
+async fn a_paid_key_that_is_common_to_an_or_stays_a_key() {
+    for (session, paid) in either_kind(100).await {
+        session.run("CREATE TABLE u AS VALUES (true, 10), (false, 95)").await;
+        let sql = "SELECT count(*) FROM t JOIN u
+                   ON (id < column2 AND paid(id) = column1) OR (paid(id) = column1 AND id = 98)";
+        assert_has(&session.explain(sql).await, "HashJoinExec");
+        assert_eq!(session.rows(sql).await, ["53"]);
+        assert_eq!(paid.take_seen(), ids(100, |_| true));
+    }
+}

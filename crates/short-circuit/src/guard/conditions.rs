@@ -104,9 +104,16 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
         let common: Vec<_> = branches[0].iter().filter(is_common).cloned().collect();
         branches.iter_mut().for_each(|branch| branch.retain(|part| !common.contains(part)));
 
-        // A subquery or an async call would not stay behind the guards that are made for it.
+        // A subquery would not stay behind the guards that are made for it, and an async call
+        // that stays in the OR would be copied into them.
+        let comes_out = |leaf: &Expr| {
+            let leaf = Tree::Leaf(leaf.clone());
+            branches.iter().all(|branch| branch.contains(&leaf))
+        };
         let can_be_moved = !conjunct.leaves().any(|leaf| {
-            contains(leaf, |node| is_subquery(node) || is_async_call(node)) || leaf.contains_outer()
+            contains(leaf, is_subquery)
+                || leaf.contains_outer()
+                || (contains(leaf, is_async_call) && !comes_out(leaf))
         });
         let has_equality = |or: &Tree<Expr>| {
             let is_equality = |leaf: &Expr| {

@@ -1,5 +1,6 @@
 //! The learned order, under a simulated clock.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -214,4 +215,56 @@ async fn built_ins_are_reordered_within_the_first_batch() {
     let rows = session.rows(sql).await;
     session.run("SET short_circuit.mode = 'disable'").await;
     assert_eq!(rows, session.rows(sql).await);
+}
+
+#[tokio::test]
+async fn declared_functions_are_reordered_within_the_first_batch() {
+    let bench = Bench::new().await;
+    let dear = bench.add("a", (0, 1000), |id| roll(id, 0) < 50).await;
+    let quick = bench.add("b", (0, 10), |id| roll(id, 1) < 10).await;
+    bench.session.run("SET short_circuit.remember = false").await;
+    for calls in ["a(id) AND b(id)", "b(id) AND a(id)"] {
+        let sql = format!("SELECT count(*) FROM t WHERE {calls} AND id < 4000");
+        let expected = ids(4000, |id| roll(id, 0) < 50 && roll(id, 1) < 10);
+        assert_eq!(bench.session.rows(&sql).await, [expected.len().to_string()]);
+
+        let (by_dear, mut by_quick) = (dear.take_seen(), quick.take_seen());
+        by_quick.sort_unstable();
+        assert_eq!(by_quick, ids(4000, |_| true), "{calls}");
+        assert_eq!(by_dear.iter().collect::<HashSet<_>>().len(), by_dear.len(), "{calls}");
+        assert!(by_dear.len() <= ids(4000, |id| roll(id, 1) < 10).len() + 64, "{calls}");
+    }
+}
+
+#[tokio::test]
+async fn an_audition_changes_no_answer_and_no_error() {
+    type Test = fn(i64) -> Option<bool>;
+    let cases: [(Test, Test); 4] = [
+        (|id| Some(id % 3 > 0), |id| Some(id % 10 == 0)),
+        // `a` guards `b`.
+        (|id| Some(id % 2 == 0), |id| (id % 2 == 0).then_some(id % 10 == 0)),
+        // `b` saves `a`, on a row that is in no sample.
+        (|id| (id != 1001).then_some(true), |id| Some(id % 10 == 0)),
+        // Each fails on a row that the other decides.
+        (|id| (id != 1001).then_some(id != 0), |id| (id != 0).then_some(id % 10 == 0)),
+    ];
+    for (a, b) in cases {
+        let session = with_ids(2000).await;
+        let clock = SimulatedClock::install(&session.ctx);
+        Spy::failing("a", a).costing(&clock, 0, 1000).register(&session.ctx);
+        Spy::failing("b", b).costing(&clock, 0, 10).register(&session.ctx);
+        session.run("SET short_circuit.remember = false").await;
+        session.run("SET short_circuit.function.a = 'harmless'").await;
+        session.run("SET short_circuit.function.b = 'harmless'").await;
+        for sql in [
+            "SELECT id FROM t WHERE a(id) AND b(id)",
+            "SELECT id, a(id) AND b(nullif(id, id - id % 7)) FROM t",
+            "SELECT id, NOT a(id) OR NOT b(id) FROM t",
+        ] {
+            session.run("SET short_circuit.reorder = 'off'").await;
+            let as_written = session.try_rows(sql).await.ok();
+            session.run("SET short_circuit.reorder = 'adaptive'").await;
+            assert_eq!(session.try_rows(sql).await.ok(), as_written, "{sql}");
+        }
+    }
 }

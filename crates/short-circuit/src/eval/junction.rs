@@ -1,5 +1,6 @@
 //! An n-ary AND or OR: runs each argument on the rows that are still undecided.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -8,11 +9,12 @@ use recursive::recursive;
 
 use super::answer::Progress;
 use super::argument::Run;
+use super::audition::Audition;
 use super::meter::Meter;
 use super::probe::Probe;
 use super::{Answer, Argument, Frame, Rows};
 use crate::learn::{Barrier, Traits};
-use crate::learn::{Learner, Observation, Plan, Report};
+use crate::learn::{Learner, Observation, Plan, Report, promote};
 use crate::tree::Kind;
 
 /// The first order is tried on this many rows. A whole batch in the wrong order can cost as much as
@@ -83,33 +85,39 @@ impl Junction {
         let pilot = rows.sample(PILOT_ROWS, 0);
         let first = self.follow(&plan, frame, &pilot)?;
         let rest = self.follow(&self.learner.plan(), frame, &rows.without(&pilot))?;
-        Ok(Answer {
-            is_true: first.is_true.or(&rest.is_true),
-            is_null: first.is_null.or(&rest.is_null),
-        })
+        Ok(first.join(&rest))
     }
 
     fn follow(&self, plan: &Arc<Plan>, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         let mut progress = Progress::new(self.kind, rows);
         let mut probe = Probe::new(plan, self.kind);
         let mut observations = Vec::with_capacity(plan.order.len());
+        let mut audition = Audition::new(&self.arguments);
+        let (mut order, mut promoted) = (Cow::Borrowed(&plan.order[..]), None);
 
-        for (place, &index) in plan.order.iter().enumerate() {
+        for place in 0..order.len() {
+            if let Some(contest) = plan.audition.as_ref().filter(|contest| contest.place == place) {
+                promoted =
+                    audition.hold(contest, self.kind, frame, progress.undecided(), &self.learner);
+                promoted.inspect(|&winner| promote(order.to_mut(), place, winner));
+            }
+            let index = order[place];
             let undecided = progress.undecided().count();
             let shown = probe.rows_for(place, index, progress.undecided());
             if shown.is_empty() {
                 continue;
             }
             let masked = plan.masks(index, shown.count(), shown.batch_len());
-            let run = match self.arguments[index].run(frame, &shown, masked) {
+            let run = match audition.run(index, frame, &shown, masked) {
                 Ok(run) => run,
                 Err(error) if frame.is_waiting() => return Err(error),
                 Err(error) => {
                     let was_exact = shown.count() == undecided && (masked || shown.is_all());
                     let failure = was_exact.then_some((error, undecided));
-                    let remaining = &plan.order[place..];
                     self.learner.record_failure(index);
-                    self.recover(frame, &mut progress, remaining, failure, &mut observations)?;
+                    let (audition, remaining) = (&mut audition, &order[place..]);
+                    let recovery = self.recover(frame, audition, &mut progress, remaining, failure);
+                    observations.extend(recovery?);
                     // Its contests were cut short.
                     probe = Probe::new(plan, self.kind);
                     break;
@@ -125,8 +133,11 @@ impl Junction {
             self.totals[*index].evaluated.add(*evaluated, *elapsed - *charged);
             self.totals[*index].decided.fetch_add(*decided as u64, Relaxed);
         }
-        let report =
-            Report { batch_len: rows.batch_len(), observations, scores: probe.into_scores() };
+        for (index, run) in audition.unused() {
+            self.totals[index].evaluated.add(run.rows, run.elapsed);
+        }
+        let (batch_len, scores) = (rows.batch_len(), probe.into_scores());
+        let report = Report { batch_len, observations, scores, promoted };
         self.learner.record(plan, &report);
         Ok(progress.finish())
     }
@@ -141,11 +152,12 @@ impl Junction {
     fn recover(
         &self,
         frame: &mut Frame,
+        audition: &mut Audition,
         progress: &mut Progress,
         remaining: &[usize],
         mut failure: Option<(DataFusionError, usize)>,
-        observations: &mut Vec<Observation>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Observation>> {
+        let mut observations = Vec::new();
         let pending =
             |&index: &usize| Pending { index, has_failed: false, failure: failure.take() };
         let mut pending: Vec<Pending> = remaining.iter().map(pending).collect();
@@ -157,7 +169,7 @@ impl Junction {
                 break;
             };
             let index = pending[next].index;
-            match self.arguments[index].run(frame, progress.undecided(), true) {
+            match audition.run(index, frame, progress.undecided(), true) {
                 Ok(run) => {
                     observations.push(fold(index, run, undecided, progress));
                     pending.remove(next);
@@ -175,7 +187,7 @@ impl Junction {
             Some((index, (error, _))) if !progress.undecided().is_empty() => {
                 Err(self.arguments[index].blame(error))
             }
-            _ => Ok(()),
+            _ => Ok(observations),
         }
     }
 

@@ -9,6 +9,7 @@
 
 mod answer;
 mod argument;
+mod audition;
 mod bisect;
 mod blame;
 mod deposit;

@@ -9,6 +9,7 @@
 //!
 //! A sample would cost money where a call is paid for. Such a junction goes by [`estimate`]s alone.
 
+pub(crate) mod audition;
 mod cost;
 mod estimate;
 mod notebook;
@@ -24,6 +25,7 @@ use parking_lot::{Mutex, RwLock};
 
 pub(crate) use self::estimate::EVEN_ODDS;
 pub(crate) use self::notebook::{Fingerprint, Notebook};
+pub(crate) use self::order::promote;
 use self::schedule::Schedule;
 pub(crate) use self::traits::{Barrier, Traits, cheap_first};
 use crate::config::{Lesson, Reorder};
@@ -56,6 +58,8 @@ pub(crate) struct Plan {
     pub order: Vec<usize>,
     /// Nothing has been timed yet, and the order may change once something has.
     pub is_a_guess: bool,
+    /// A contest that is settled within the batch, before its place is taken.
+    pub audition: Option<Contest>,
     /// By ascending place. Usually there is none.
     pub contests: Vec<Contest>,
     /// Varies the sample from one round of contests to the next.
@@ -108,6 +112,8 @@ pub(crate) struct Report {
     pub observations: Vec<Observation>,
     /// One for each of the plan's contests.
     pub scores: Vec<Score>,
+    /// The argument that took the place of the plan's audition from its holder.
+    pub promoted: Option<usize>,
 }
 
 /// The statistics of one junction, shared by all partitions.

@@ -22,7 +22,7 @@ pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]
 }
 
 /// Moves argument `index` forward to `place`.
-pub(super) fn promote(order: &mut [usize], place: usize, index: usize) {
+pub(crate) fn promote(order: &mut [usize], place: usize, index: usize) {
     if let Some(distance) = order[place..].iter().position(|&i| i == index) {
         order[place..=place + distance].rotate_right(1);
     }

@@ -5,7 +5,7 @@ use log::debug;
 use super::estimate::sort_by_estimates;
 use super::order::{self, Entrant, Traffic};
 use super::statistics::{MIN_EVIDENCE, Statistics};
-use super::{Contest, Notebook, Plan, Profile, Report, Score};
+use super::{Contest, Notebook, Plan, Profile, Report, Score, audition};
 use crate::config::Reorder;
 
 /// Decisions are taken between *periods*: a batch, or as many small ones as make this many rows.
@@ -31,6 +31,7 @@ pub(super) struct Schedule {
     order: Vec<usize>,
     /// The places before this one never change hands.
     first_open_place: usize,
+    audition: Option<Contest>,
     contests: Vec<(Contest, Score)>,
     round: usize,
     period_rows: usize,
@@ -61,7 +62,9 @@ impl Schedule {
         if reorder != Reorder::Off && (is_paid || arguments.iter().any(Statistics::is_known)) {
             sort_by_estimates(&mut order, settled, &arguments, |p| learns || p.traits.is_safe());
         }
+        let may_audition = learns && !is_paid && !is_recalled;
         Self {
+            audition: may_audition.then(|| audition::opening(&order, &arguments)).flatten(),
             first_open_place: if learns { settled } else { order.len() },
             arguments,
             order,
@@ -81,6 +84,7 @@ impl Schedule {
         Plan {
             order: self.order.clone(),
             is_a_guess: self.round == 0 && self.first_open_place + 1 < self.order.len(),
+            audition: self.audition.clone(),
             contests: self.contests.iter().map(|(contest, _)| contest.clone()).collect(),
             round: self.round,
             mask_below: self.arguments.iter().map(Statistics::mask_below).collect(),
@@ -89,6 +93,10 @@ impl Schedule {
 
     /// Returns whether the plan has changed.
     pub(super) fn record(&mut self, report: &Report) -> bool {
+        if let Some((audition, winner)) = self.audition.as_ref().zip(report.promoted) {
+            order::promote(&mut self.order, audition.place, winner);
+            debug!("the order after an audition is {:?}", self.order);
+        }
         for observation in &report.observations {
             self.arguments[observation.index].observe(observation);
         }
@@ -120,6 +128,7 @@ impl Schedule {
             return false;
         }
         order::repair(&mut self.order, &self.arguments);
+        self.audition = None;
         self.contests.clear();
         self.notebook.iter().for_each(|notebook| notebook.forget(index));
         debug!(
@@ -130,7 +139,7 @@ impl Schedule {
     }
 
     fn end_period(&mut self) -> bool {
-        self.period_rows = 0;
+        (self.period_rows, self.audition) = (0, None);
         let mut has_drifted = false;
         for argument in &mut self.arguments {
             has_drifted |= argument.end_period(PERIOD_ROWS);

@@ -23,6 +23,7 @@ use crate::tree::{Context, Tree};
 pub(super) struct Builder<'g> {
     pub graph: &'g Graph<'g>,
     pub survey: &'g Survey<'g>,
+    has_user_calls: bool,
     outputs: Vec<Output>,
     slots: Vec<Slot>,
     slot_of: HashMap<Id, usize>,
@@ -49,6 +50,7 @@ impl<'g> Builder<'g> {
         Self {
             graph,
             survey,
+            has_user_calls: graph.nodes.iter().any(|node| node.traits.user_defined),
             outputs: Vec::new(),
             slots: Vec::new(),
             slot_of: HashMap::new(),
@@ -238,7 +240,9 @@ impl<'g> Builder<'g> {
             true => compiler.tolerant(node).map(Transformed::yes),
             false => Ok(Transformed::no(node)),
         });
-        Ok(Formula { expr: expr.data()?, schema, slots, is_expensive, only_compares })
+        let expr = expr.data()?;
+        let expr = if self.has_user_calls { compiler.with_declared_types(expr)? } else { expr };
+        Ok(Formula { expr, schema, slots, is_expensive, only_compares })
     }
 
     pub(super) fn slot(&mut self, id: Id) -> Result<usize> {

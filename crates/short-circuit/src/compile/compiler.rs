@@ -1,12 +1,14 @@
 //! What each step of compiling knows about the operator that it works on.
 
 use arrow::datatypes::Schema;
-use datafusion::common::Statistics;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Result, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::classify::Classifier;
 use crate::config::{FunctionHint, Mode, ShortCircuitOptions};
+use crate::eval::AsDeclaredExpr;
 use crate::learn::Traits;
 use crate::rewrite::physical::is_async_call;
 use crate::tree::Tree;
@@ -46,6 +48,22 @@ impl<'a> Compiler<'a> {
     pub(crate) fn is_paid_call(self, expr: &PhysicalExprRef) -> bool {
         expr.is::<ScalarFunctionExpr>()
             && (is_async_call(expr) || self.hint(expr).is_some_and(|hint| hint.price.is_some()))
+    }
+
+    /// Whether the root of `expr` is a call of a function of the user's that is not async.
+    pub(crate) fn is_user_call(self, expr: &PhysicalExprRef) -> bool {
+        expr.is::<ScalarFunctionExpr>()
+            && !is_async_call(expr)
+            && self.classifier().physical_node(expr, self.schema).user_defined
+    }
+
+    /// `expr`, with the result of each such call in its [declared type](AsDeclaredExpr).
+    pub(super) fn with_declared_types(self, expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
+        let wrapped = expr.transform_up(|node| match self.is_user_call(&node) {
+            true => AsDeclaredExpr::around(node, self.schema).map(Transformed::yes),
+            false => Ok(Transformed::no(node)),
+        });
+        wrapped.data()
     }
 
     /// Stock DataFusion is as fast on a chain of comparisons, and has no bookkeeping.

@@ -140,7 +140,7 @@ impl Compiler<'_> {
             Ok((self.part(operand, Context::Value)?, Arc::new(field)))
         });
         Ok(Operation {
-            expr: rebuilt,
+            expr: self.with_declared_types(rebuilt)?,
             operands: operands.collect::<Result<_>>()?,
             data_type,
             method,

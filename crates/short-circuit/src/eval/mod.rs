@@ -9,6 +9,7 @@
 
 mod answer;
 mod argument;
+mod as_declared;
 mod audition;
 mod bisect;
 mod blame;
@@ -38,6 +39,7 @@ mod value;
 
 pub(crate) use answer::Answer;
 pub(crate) use argument::{Argument, Kernel};
+pub(crate) use as_declared::AsDeclaredExpr;
 pub(crate) use blame::blame;
 pub(crate) use dictionary::ValueCache;
 pub(crate) use expr::ShortCircuitExpr;

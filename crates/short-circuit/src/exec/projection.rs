@@ -20,7 +20,7 @@ use crate::config::ShortCircuitOptions;
 use crate::eval::ShortCircuitExpr;
 use crate::rewrite::physical::{contains, is_junction, replace_columns};
 use crate::rewrite::plan::COLUMN_PREFIX;
-use crate::tree::Context;
+use crate::tree::{Context, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -34,7 +34,16 @@ pub(super) const MAX_GROWTH: usize = 32;
 pub(super) fn compile(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
     let written: Vec<&PhysicalExprRef> = projection.expr().iter().map(|item| &item.expr).collect();
     let schema = projection.input().schema();
-    let compiled = Compiler::new(config, &schema).compile_all(&written, Context::Value)?;
+    let compiler = Compiler::new(config, &schema);
+    let mut compiled = compiler.compile_all(&written, Context::Value)?;
+    // On the few rows that a limit leaves, a call needs our help to keep its declared type.
+    if projection.input().exists(|below| Ok(is_limit(below)))? {
+        for item in compiled.iter_mut().filter(|item| !item.is::<ShortCircuitExpr>()) {
+            if contains(item, |node| compiler.is_user_call(node)) {
+                *item = compiler.node(Tree::Leaf(Arc::clone(item)))?;
+            }
+        }
+    }
     if compiled.iter().zip(written).all(|(compiled, written)| Arc::ptr_eq(compiled, written)) {
         return Ok(None);
     }

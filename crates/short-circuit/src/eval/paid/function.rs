@@ -10,6 +10,7 @@ use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::Distinct;
+use crate::eval::as_declared::as_declared;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Function {
@@ -51,7 +52,8 @@ impl Function {
     }
 
     pub(super) fn call_at_once(&self, arguments: &RecordBatch) -> Result<ArrayRef> {
-        self.call.evaluate(arguments)?.into_array(arguments.num_rows())
+        let value = self.call.evaluate(arguments)?;
+        as_declared(value, &self.call.data_type(&self.schema)?)?.into_array(arguments.num_rows())
     }
 
     /// DataFusion's own expression makes an async call, in batches of the function's ideal size.

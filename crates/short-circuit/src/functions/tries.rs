@@ -69,6 +69,9 @@ impl ScalarUDFImpl for TryFunction {
 
     /// By now the argument has been evaluated, and any error raised.
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        plan_err!("{} works only in a query that the session's optimizer has seen", self.name())
+        plan_err!(
+            "{} works only in a query that the session's optimizer has seen, after `register`",
+            self.name()
+        )
     }
 }

@@ -145,10 +145,11 @@ async fn equals_do_not_swap_and_a_stable_order_is_probed_ever_less() {
 async fn partitions_learn_from_each_other() {
     let bench = Bench::new().await;
     let slow = bench.add("a", (0, 100), |_| true).await;
-    bench.add("b", (0, 10), |id| roll(id, 1) < 5).await;
+    // Too close for an audition, in which each partition could find it out alone.
+    bench.add("b", (0, 100), |id| roll(id, 1) < 20).await;
     bench.session.run("SET datafusion.execution.target_partitions = 12").await;
     bench.time("ab", "adaptive").await;
-    assert_eq!(slow.take_calls().iter().filter(|rows| rows.len() as i64 == BATCH).count(), 1);
+    assert_eq!(slow.take_calls().iter().filter(|rows| rows.len() as i64 > BATCH / 2).count(), 1);
 }
 
 #[tokio::test]
@@ -175,12 +176,13 @@ async fn only_the_speculative_level_reorders_undeclared_functions() {
 
 #[tokio::test]
 async fn a_selectivity_hint_orders_the_first_batch() {
-    let session = with_ids(1000).await;
+    // Too few rows for an audition.
+    let session = with_ids(200).await;
     let a = Spy::new("a", |_| true).register(&session.ctx);
     Spy::new("b", |id| id < 10).register(&session.ctx);
     session.run("SET short_circuit.function.a = 'cannot_fail'").await;
     for (hint, rows) in
-        [("cannot_fail", 1000), ("cannot_fail, selectivity=0.01", 10), ("selectivity=0.01", 1000)]
+        [("cannot_fail", 200), ("cannot_fail, selectivity=0.01", 10), ("selectivity=0.01", 200)]
     {
         session
             .run(&format!(
@@ -232,8 +234,36 @@ async fn declared_functions_are_reordered_within_the_first_batch() {
         by_quick.sort_unstable();
         assert_eq!(by_quick, ids(4000, |_| true), "{calls}");
         assert_eq!(by_dear.iter().collect::<HashSet<_>>().len(), by_dear.len(), "{calls}");
-        assert!(by_dear.len() <= ids(4000, |id| roll(id, 1) < 10).len() + 64, "{calls}");
+        assert!(by_dear.len() <= ids(4000, |id| roll(id, 1) < 10).len() + 128, "{calls}");
     }
+}
+
+#[tokio::test]
+async fn an_audition_finds_rows_that_lie_close_together() {
+    for first in (0..1000).step_by(100) {
+        let session = with_ids(2000).await;
+        let clock = SimulatedClock::install(&session.ctx);
+        let dear = Spy::new("a", |_| true).costing(&clock, 0, 1000).register(&session.ctx);
+        Spy::new("b", |id| id % 10 == 0).costing(&clock, 0, 10).register(&session.ctx);
+        session.run("SET short_circuit.function.a = 'harmless'").await;
+        session.run("SET short_circuit.function.b = 'harmless'").await;
+        let range = format!("id >= {first} AND id < {first} + 300");
+        let sql = format!("SELECT count(*) FROM t WHERE {range} AND a(id) AND b(id)");
+        assert_eq!(session.rows(&sql).await, ["30"]);
+        let sizes: Vec<usize> = dear.take_calls().iter().map(Vec::len).collect();
+        assert!(!sizes.contains(&0) && sizes.iter().sum::<usize>() < 100, "{first}: {sizes:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_has_clearly_lost_its_audition_gets_no_more_samples() {
+    let bench = Bench::new().await;
+    let dear = bench.add("a", (100_000, 20_000), |id| roll(id, 0) < 50).await;
+    bench.add("b", (100_000, 400), |id| roll(id, 1) < 3).await;
+    bench.time("ab", "adaptive").await;
+    let calls = dear.take_calls();
+    let samples = calls.iter().filter(|rows| rows.iter().any(|&id| roll(id, 1) >= 3));
+    assert_eq!(samples.count(), 1);
 }
 
 #[tokio::test]

@@ -45,19 +45,6 @@ pub(super) struct Run {
     pub gathering: Option<Duration>,
 }
 
-impl Run {
-    /// Two runs on different rows, as one.
-    pub(super) fn join(self, other: Self) -> Self {
-        Self {
-            answer: self.answer.join(&other.answer),
-            rows: self.rows + other.rows,
-            elapsed: self.elapsed + other.elapsed,
-            charged: self.charged + other.charged,
-            gathering: self.gathering.into_iter().chain(other.gathering).reduce(|a, b| a + b),
-        }
-    }
-}
-
 impl Argument {
     /// Answers on `rows`, of which there must be some.
     pub(super) fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {

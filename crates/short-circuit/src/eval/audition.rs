@@ -14,18 +14,18 @@ use crate::tree::Kind;
 /// Fewer rows than these cost too little in the wrong order to be worth one more call.
 const MIN_ROWS: usize = 256;
 
-/// The sample is one row in 16, within these limits.
+/// The sample is about one row in 16, within these limits.
 const SAMPLE_ROWS: (usize, usize) = (32, 64);
 
 pub(super) struct Audition<'a> {
     arguments: &'a [Argument],
-    /// The entrants that have yet to take their turn, each with the sample and its run on that.
-    waiting: Vec<(usize, Rows, Run)>,
+    /// The entrants that answered, each with the sample and its run on that.
+    tried: Vec<(Trial, Rows, Run)>,
 }
 
 impl<'a> Audition<'a> {
     pub(super) fn new(arguments: &'a [Argument]) -> Self {
-        Self { arguments, waiting: Vec::new() }
+        Self { arguments, tried: Vec::new() }
     }
 
     /// Gives the entrant that should take the place from its holder, if any.
@@ -41,22 +41,29 @@ impl<'a> Audition<'a> {
             return None;
         }
         let size = (undecided.count() / 16).clamp(SAMPLE_ROWS.0, SAMPLE_ROWS.1);
-        let (sample, mut trials) = (undecided.sample(size, 0), Vec::new());
+        // Where the rows lie close together, a draw can miss them.
+        let mut draws = (0..undecided.count()).map(|round| undecided.sample(size, round));
+        let sample = draws.find(|sample| sample.count() >= size / 2)?;
         for &index in &contest.entrants {
             // An error that matters comes again in the entrant's turn.
             let Ok(run) = self.arguments[index].run(frame, &sample, true) else {
                 learner.record_failure(index);
                 continue;
             };
-            let decided = run.answer.decided(kind, &sample).count();
-            let share_decided = decided as f64 / sample.count() as f64;
-            trials.push(Trial { index, elapsed: run.elapsed + run.charged, share_decided });
-            self.waiting.push((index, sample.clone(), run));
+            let trial = Trial {
+                index,
+                rows: run.rows,
+                elapsed: run.elapsed + run.charged,
+                charged: run.charged,
+                share_decided: run.answer.decided(kind, &sample).count() as f64
+                    / sample.count() as f64,
+            };
+            self.tried.push((trial, sample.clone(), run));
         }
-        winner(contest.entrants[0], &trials)
+        winner(contest.entrants[0], &self.trials())
     }
 
-    /// [`Argument::run`] for argument `index`, with what it did on the sample counted in.
+    /// [`Argument::run`] for argument `index`, with its answers on the sample filled in.
     pub(super) fn run(
         &mut self,
         index: usize,
@@ -65,19 +72,22 @@ impl<'a> Audition<'a> {
         masked: bool,
     ) -> Result<Run> {
         let argument = &self.arguments[index];
-        let Some(position) = self.waiting.iter().position(|(i, ..)| *i == index) else {
+        let Some(position) = self.tried.iter().position(|(trial, ..)| trial.index == index) else {
             return argument.run(frame, rows, masked);
         };
-        let rest = rows.without(&self.waiting[position].1);
-        let later = (!rest.is_empty()).then(|| argument.run(frame, &rest, true)).transpose()?;
-        let (.., mut run) = self.waiting.swap_remove(position);
-        let Answer { is_true, is_null } = run.answer;
-        run.answer = Answer { is_true: is_true.and(rows), is_null: is_null.and(rows) };
-        Ok(later.into_iter().fold(run, Run::join))
+        let (_, sample, Run { answer, .. }) = &self.tried[position];
+        let known = Answer { is_true: answer.is_true.and(rows), is_null: answer.is_null.and(rows) };
+        let rest = rows.without(sample);
+        if rest.is_empty() {
+            let (.., only_run) = self.tried.swap_remove(position);
+            return Ok(Run { answer: known, ..only_run });
+        }
+        let run = argument.run(frame, &rest, true)?;
+        Ok(Run { answer: run.answer.join(&known), ..run })
     }
 
-    /// The runs of the entrants that no row reached afterwards.
-    pub(super) fn unused(self) -> impl Iterator<Item = (usize, Run)> {
-        self.waiting.into_iter().map(|(index, _, run)| (index, run))
+    /// The work on the sample that no result of [`run`](Self::run) accounts for.
+    pub(super) fn trials(&self) -> Vec<Trial> {
+        self.tried.iter().map(|(trial, ..)| *trial).collect()
     }
 }

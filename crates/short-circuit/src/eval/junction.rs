@@ -133,11 +133,12 @@ impl Junction {
             self.totals[*index].evaluated.add(*evaluated, *elapsed - *charged);
             self.totals[*index].decided.fetch_add(*decided as u64, Relaxed);
         }
-        for (index, run) in audition.unused() {
-            self.totals[index].evaluated.add(run.rows, run.elapsed);
+        let trials = audition.trials();
+        for trial in &trials {
+            self.totals[trial.index].evaluated.add(trial.rows, trial.elapsed - trial.charged);
         }
         let (batch_len, scores) = (rows.batch_len(), probe.into_scores());
-        let report = Report { batch_len, observations, scores, promoted };
+        let report = Report { batch_len, observations, scores, trials, promoted };
         self.learner.record(plan, &report);
         Ok(progress.finish())
     }

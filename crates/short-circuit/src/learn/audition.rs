@@ -19,7 +19,10 @@ const MARGIN: f64 = 0.5;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Trial {
     pub index: usize,
+    pub rows: usize,
     pub elapsed: Duration,
+    /// The part of `elapsed` that is its share of work that others use too.
+    pub charged: Duration,
     pub share_decided: f64,
 }
 

@@ -112,6 +112,7 @@ pub(crate) struct Report {
     pub observations: Vec<Observation>,
     /// One for each of the plan's contests.
     pub scores: Vec<Score>,
+    pub trials: Vec<audition::Trial>,
     /// The argument that took the place of the plan's audition from its holder.
     pub promoted: Option<usize>,
 }

@@ -100,6 +100,9 @@ impl Schedule {
         for observation in &report.observations {
             self.arguments[observation.index].observe(observation);
         }
+        for trial in &report.trials {
+            self.arguments[trial.index].observe_trial(trial);
+        }
         for ((contest, total), score) in self.contests.iter_mut().zip(&report.scores) {
             total.sampled += score.sampled;
             total.decided.iter_mut().zip(&score.decided).for_each(|(total, more)| *total += more);

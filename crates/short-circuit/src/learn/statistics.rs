@@ -1,5 +1,6 @@
 //! What is known about one argument, apart from any evaluating.
 
+use super::audition::Trial;
 use super::cost::{CostModel, DECAY};
 use super::estimate::Estimate;
 use super::{Masking, Observation, Profile};
@@ -19,6 +20,9 @@ pub(super) const MIN_EVIDENCE: usize = 16;
 
 /// What was expected of an argument's selectivity counts as this many rows.
 const WEIGHT_OF_A_GUESS: f64 = 4.0;
+
+/// A trial is quick if its time per row is under this many times that of a whole batch.
+const QUICK_TRIAL: f64 = 1.5;
 
 #[derive(Debug)]
 pub(super) struct Statistics {
@@ -95,6 +99,16 @@ impl Statistics {
         self.period.decided += seen.decided;
         self.nanos_per_row.add(seen.elapsed.as_nanos() as f64, seen.evaluated);
         self.share_decided.add(seen.decided as f64, seen.undecided);
+    }
+
+    /// Takes in an audition, after the rest of that batch. A quick one shows that a call costs
+    /// little, which spares the samples that would find that out. A slow one shows nothing, since a
+    /// function's first call may have set it up.
+    pub(super) fn observe_trial(&mut self, trial: &Trial) {
+        let (rows, nanos) = (trial.rows as f64, trial.elapsed.as_nanos() as f64);
+        if nanos < QUICK_TRIAL * self.evaluation.per_row() * rows {
+            self.evaluation.observe(rows, nanos);
+        }
     }
 
     /// Takes in a contest, in which it `decided` some of the `sampled` rows.

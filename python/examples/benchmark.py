@@ -86,8 +86,10 @@ def for_duckdb(function: reviews.Counted, kind: str) -> Callable[..., object]:
     return of_one_row if kind == "native" else lambda bodies: function(bodies)
 
 
+MIN_ROUNDS = 3
+FLOOR = "The UDFs alone, in the best order"
 ENTRANTS: dict[str, Entrant] = {
-    "The UDFs alone, in the best order": udfs_alone,
+    FLOOR: udfs_alone,
     "Ours, declared `harmless`": functools.partial(on_datafusion, hint="harmless"),
     "Ours, undeclared": functools.partial(on_datafusion, hint=""),
     "Stock": on_datafusion,
@@ -107,15 +109,23 @@ def time_once(entrant: str, rows: int) -> Run:
     return Run(time.perf_counter() - start, answer, [f.rows for f in functions.values()])
 
 
-def race(rows: int, rounds: int) -> dict[str, list[Run]]:
+def warm_up(entrant: str, rows: int) -> None:
+    time_once(entrant, 1000)
+    cached_table(rows)
+
+
+def race(entrant: str, rows: int, seconds: int) -> dict[str, list[Run]]:
+    """Takes turns with the UDFs alone, so that a change in the machine's speed affects both."""
     spawn = multiprocessing.get_context("spawn")
-    workers = {name: ProcessPoolExecutor(1, spawn) for name in ENTRANTS}
-    runs: dict[str, list[Run]] = {name: [] for name in ENTRANTS}
-    for worker, name in zip(workers.values(), ENTRANTS, strict=True):
-        worker.submit(time_once, name, 1000).result()  # Imports and warms up.
-    for _ in range(rounds):
-        for name in random.sample(list(ENTRANTS), len(ENTRANTS)):
-            runs[name].append(workers[name].submit(time_once, name, rows).result())
+    with ProcessPoolExecutor(1, spawn) as one, ProcessPoolExecutor(1, spawn) as other:
+        workers = {FLOOR: one, entrant: other}
+        runs: dict[str, list[Run]] = {name: [] for name in workers}
+        for name, worker in workers.items():
+            worker.submit(warm_up, name, rows).result()
+        deadline = time.monotonic() + seconds
+        while len(runs[entrant]) < MIN_ROUNDS or time.monotonic() < deadline:
+            for name in random.sample(list(workers), len(workers)):
+                runs[name].append(workers[name].submit(time_once, name, rows).result())
     return runs
 
 
@@ -128,17 +138,16 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=positive, default=500_000)
-    parser.add_argument("--rounds", type=positive, default=7)
+    parser.add_argument("--seconds", type=positive, default=20, help="for each engine")
     args = parser.parse_args()
 
-    runs = race(args.rows, args.rounds)
-    if len({run.answer for own in runs.values() for run in own}) > 1:
-        raise SystemExit(f"The answers differ: {runs}")
-
-    floor = next(iter(runs.values()))
     names = " | ".join(f"Rows of `{test.__name__}`" for test in reviews.TESTS)
     print(f"| Engine | Ms | Over the UDFs alone | {names} |\n| --- |{' ---: |' * 4}")
-    for name, own in runs.items():
+    for name in ENTRANTS:
+        runs = race(name, args.rows, args.seconds)
+        own, floor = runs[name], runs[FLOOR]
+        if len({run.answer for run in own + floor}) > 1:
+            raise SystemExit(f"The answers differ: {runs}")
         ms = statistics.median(run.seconds for run in own) * 1000
         ratio = statistics.median(a.seconds / b.seconds for a, b in zip(own, floor, strict=True))
         seen = " | ".join(f"{rows:,}" for rows in own[-1].rows_seen)

@@ -199,9 +199,10 @@ impl Run {
         let (ahead, conjuncts) = without_free_conjuncts(self.conjuncts, compiler);
         let mut rows = input;
         if !ahead.is_empty() {
+            #[allow(clippy::useless_conversion, reason = "the selectivity is a `u8` only on 55")]
             let filter = FilterExecBuilder::new(conjunction(ahead), rows)
                 .with_batch_size(config.execution.batch_size.into())
-                .with_default_selectivity(config.optimizer.default_filter_selectivity);
+                .with_default_selectivity(config.optimizer.default_filter_selectivity.into());
             rows = Arc::new(filter.build()?);
         }
 

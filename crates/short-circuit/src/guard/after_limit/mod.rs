@@ -12,79 +12,26 @@
 //! The upper sort keeps the physical planner from spreading the rows over partitions and losing
 //! their order. It is dropped where they are in order anyway.
 
+mod carried;
+mod cut;
+mod timing;
+
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, HashMap, HashSet, Result};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchemaRef, HashSet, Result};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::{
-    Distinct, DistinctOn, Expr, ExprSchemable, FetchType, Limit, LogicalPlan, Projection, SkipType,
-    Sort, SortExpr, SubqueryAlias,
-};
+use datafusion_expr::{Distinct, DistinctOn, Expr, LogicalPlan, Projection, Sort, SubqueryAlias};
 use recursive::recursive;
 
+use self::carried::Carried;
+use self::cut::{Cut, drops_rows};
+use self::timing::Timing;
 use super::conjuncts::is_subquery;
-use crate::classify::{Classifier, outweighs_a_copy};
+use crate::classify::Classifier;
 use crate::rewrite::descent::in_input;
-use crate::rewrite::logical::{contains, is_constant, is_leaf_call, is_match};
-use crate::rewrite::plan::{new_column_name, where_needed};
-use crate::rewrite::reach::Reach;
-use crate::tree::{Context, Tree};
-
-/// A sort that keeps more rows than these may keep most of a table, and then a built-in saves
-/// less by waiting than its inputs cost to carry.
-const FEW_ROWS: usize = 10_000;
-
-/// The operators that choose the rows, on their way down the plan.
-#[derive(Clone, Default)]
-struct Cut<'p> {
-    limit: Option<&'p Limit>,
-    /// The keys, in terms of the operator that the cut has reached, and the sort's own limit.
-    sort: Option<(Vec<SortExpr>, Option<usize>)>,
-}
-
-impl Cut<'_> {
-    fn keys(&self) -> impl Iterator<Item = &Expr> {
-        self.sort.iter().flat_map(|(keys, _)| keys).map(|key| &key.expr)
-    }
-
-    fn with_keys(&self, rewrite: impl Fn(&Expr) -> Option<Expr>) -> Option<Self> {
-        let mut cut = self.clone();
-        for key in cut.sort.iter_mut().flat_map(|(keys, _)| keys) {
-            key.expr = rewrite(&key.expr)?;
-        }
-        Some(cut)
-    }
-
-    fn keeps_few_rows(&self) -> bool {
-        let of_limit = self.limit.and_then(|limit| {
-            match (limit.get_skip_type().ok()?, limit.get_fetch_type().ok()?) {
-                (SkipType::Literal(skip), FetchType::Literal(fetch)) => fetch?.checked_add(skip),
-                _ => None,
-            }
-        });
-        let of_sort = self.sort.as_ref().and_then(|(_, fetch)| *fetch);
-        of_limit.or(of_sort).is_some_and(|rows| rows <= FEW_ROWS)
-    }
-
-    fn over(self, mut input: Arc<LogicalPlan>) -> Arc<LogicalPlan> {
-        if let Some((expr, fetch)) = self.sort {
-            input = Arc::new(LogicalPlan::Sort(Sort { expr, input, fetch }));
-        }
-        match self.limit {
-            Some(limit) => Arc::new(LogicalPlan::Limit(Limit { input, ..limit.clone() })),
-            None => input,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Timing {
-    /// Before the sort, which reads it or would have to carry something wider in its place.
-    Early,
-    Either,
-    Late,
-}
+use crate::rewrite::logical::contains;
+use crate::rewrite::plan::where_needed;
 
 #[derive(Clone, Copy)]
 pub(super) struct AfterLimit<'a> {
@@ -157,60 +104,6 @@ impl AfterLimit<'_> {
         }
     }
 
-    fn timings(
-        self,
-        items: &[Expr],
-        input: &DFSchema,
-        output: &DFSchema,
-        cut: &Cut,
-    ) -> Vec<Timing> {
-        let read = cut.keys().flat_map(Expr::column_refs);
-        let read: HashSet<usize> = read.filter_map(|c| output.maybe_index_of_column(c)).collect();
-        let timing = |(position, item): (usize, &Expr)| match without_alias(item) {
-            Expr::Column(_) | Expr::Literal(..) => Timing::Either,
-            _ if read.contains(&position) => Timing::Early,
-            item => self.timing(item, input, cut),
-        };
-        let mut timings: Vec<Timing> = items.iter().enumerate().map(timing).collect();
-        let computed = self.computed_early(items, &timings, input);
-        for (item, timing) in items.iter().zip(&mut timings) {
-            if *timing == Timing::Late && computed.contains(without_alias(item)) {
-                *timing = Timing::Early;
-            }
-        }
-        timings
-    }
-
-    /// Of an item that the sort does not read.
-    fn timing(self, item: &Expr, input: &DFSchema, cut: &Cut) -> Timing {
-        // Only a scan can answer `input_file_name()`.
-        if contains(item, |node| is_leaf_call(node) && !node.any_column_refs()) {
-            return Timing::Early;
-        }
-        let traits = self.classifier.logical(item, input);
-        if is_constant(item) && !traits.user_defined {
-            return Timing::Either;
-        }
-        if traits.can_fail || (traits.expensive && traits.user_defined) {
-            return Timing::Late;
-        }
-        let columns = item.column_refs();
-        let is_narrow = |&column: &&Column| {
-            Expr::from(column.clone()).get_type(input).is_ok_and(|t| t.is_primitive())
-        };
-        let has_narrow_inputs = columns.iter().all(is_narrow);
-        let is_worth_its_inputs = has_narrow_inputs || contains(item, is_slower_than_a_copy);
-        if traits.expensive && is_worth_its_inputs && cut.keeps_few_rows() {
-            Timing::Late
-        } else if (cut.sort.is_none() || (has_narrow_inputs && columns.len() <= 1))
-            && !contains(item, is_subquery)
-        {
-            Timing::Either
-        } else {
-            Timing::Early
-        }
-    }
-
     /// The projection `plan` as two, with `cut` in between.
     fn split(
         self,
@@ -244,31 +137,6 @@ impl AfterLimit<'_> {
         let lower = input.schema().iter().map(Expr::from).chain(carried.added).collect();
         let lower = LogicalPlan::Projection(Projection::try_new(lower, Arc::new(input.clone()))?);
         projection(upper, cut.over(Arc::new(lower)), plan.schema()).map(Some)
-    }
-
-    /// The costly parts of the early items that every row needs. No late item computes them again.
-    fn computed_early(
-        self,
-        items: &[Expr],
-        timings: &[Timing],
-        schema: &DFSchema,
-    ) -> HashSet<Expr> {
-        let mut parts = HashSet::new();
-        let mut reach = Reach {
-            is_on_the_way: &|part: &Expr| !matches!(part, Expr::Lambda(_)),
-            open: &Tree::open,
-            visit: &mut |part, path| {
-                if path.is_empty()
-                    && self.classifier.logical_node(part, schema).expensive
-                    && !part.is_volatile()
-                {
-                    parts.insert(part.clone());
-                }
-            },
-        };
-        let early = items.iter().zip(timings).filter(|(_, timing)| **timing == Timing::Early);
-        early.for_each(|(item, _)| reach.walk(item.clone(), Context::Value));
-        parts
     }
 
     /// `DISTINCT ON` takes each item from the first row of a group, so it can take the item's columns.
@@ -308,62 +176,6 @@ impl AfterLimit<'_> {
         )?;
         let rows = cut.over(Arc::new(LogicalPlan::Distinct(Distinct::On(lower))));
         projection(upper, rows, schema).map(Some)
-    }
-}
-
-/// The values that are computed below the cut, and travel through it as columns.
-struct Carried<'a> {
-    schema: &'a DFSchema,
-    config: &'a dyn OptimizerConfig,
-    added: Vec<Expr>,
-    names: HashMap<Expr, String>,
-}
-
-impl<'a> Carried<'a> {
-    fn new(schema: &'a DFSchema, config: &'a dyn OptimizerConfig) -> Self {
-        Self { schema, config, added: Vec::new(), names: HashMap::new() }
-    }
-
-    fn column_for(&mut self, value: Expr) -> Expr {
-        let known = self.names.get(&value).filter(|_| !value.is_volatile()).cloned();
-        let name = known.unwrap_or_else(|| {
-            let name = new_column_name(self.schema, self.config);
-            self.added.push(value.clone().alias(&name));
-            self.names.insert(value, name.clone());
-            name
-        });
-        Column::from_name(name).into()
-    }
-
-    /// A column for all of `item`, under its alias, which may hold metadata.
-    fn in_place_of(&mut self, item: &Expr) -> Result<Expr> {
-        self.reading(item, |part| !matches!(part, Expr::Alias(_)))
-    }
-
-    /// `item` with a column in place of each part that `is_carried`.
-    fn reading(&mut self, item: &Expr, is_carried: impl Fn(&Expr) -> bool) -> Result<Expr> {
-        let replaced = item.clone().transform_down(|part| {
-            Ok(match is_carried(&part) {
-                true => Transformed::new(self.column_for(part), true, TreeNodeRecursion::Jump),
-                false => Transformed::no(part),
-            })
-        });
-        replaced.data()
-    }
-}
-
-fn drops_rows(limit: &Limit) -> bool {
-    !matches!(
-        (limit.get_skip_type(), limit.get_fetch_type()),
-        (Ok(SkipType::Literal(0)), Ok(FetchType::Literal(None)))
-    )
-}
-
-fn is_slower_than_a_copy(node: &Expr) -> bool {
-    match node {
-        Expr::ScalarFunction(call) => outweighs_a_copy(call.name()),
-        Expr::BinaryExpr(e) => is_match(e.op),
-        _ => false,
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) mod projection;
 mod provider_scan;
 mod rules;
 pub(crate) mod scan;
+mod spreading;
 #[cfg(feature = "proto")]
 pub(crate) mod subquery_witness;
 mod verdict_filter;

@@ -24,7 +24,9 @@ use super::compiled_exec::{CompiledExec, input_statistics};
 use super::figures::metered;
 use super::hand_over::hand_over;
 use super::projection::{has_risky_projection, is_limit};
-use super::{KeyCheckExec, filtered_aggregates, paid_calls, projection, scan, verdict_filter};
+use super::{
+    KeyCheckExec, filtered_aggregates, paid_calls, projection, scan, spreading, verdict_filter,
+};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::functions::Marker;
@@ -121,6 +123,9 @@ fn compile_filters(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         return Ok(plan);
     }
     let plan = paid_calls::share_cache(plan)?;
+    let plan = rewrite(plan, config, |plan| {
+        plan.downcast_ref().map_or(Ok(None), |merge| spreading::undone(merge, config))
+    })?;
     let plan = rewrite(hand_over(plan, config)?, config, |plan| {
         plan.downcast_ref().map_or(Ok(None), |filter| verdict_filter::merged(filter, config))
     })?;

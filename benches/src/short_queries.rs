@@ -14,7 +14,7 @@ const TABLES: [&str; 3] = [
 ];
 
 /// From the second on, the item is much narrower than its input, which the sort now has to carry.
-const TOP: [(&str, &str); 6] = [
+const TOP: [(&str, &str); 10] = [
     (
         "levenshtein",
         "SELECT id, levenshtein(s, 'a needle in a haystack') FROM notes ORDER BY ts LIMIT 10",
@@ -30,6 +30,16 @@ const TOP: [(&str, &str); 6] = [
         "cast_newest_last",
         "SELECT id, CAST(n AS INT) / octet_length(s) FROM pages ORDER BY id DESC LIMIT 1000",
     ),
+    (
+        "quotient_in_a_branch",
+        "SELECT id, CASE WHEN id % 100 = 0 THEN 1000000 / length(s) END FROM pages ORDER BY ts LIMIT 20000",
+    ),
+    (
+        "quotient_of_a_handful",
+        "SELECT id, 1000000 / length(s) FROM pages ORDER BY id DESC LIMIT 100",
+    ),
+    ("quotient_beside_a_page", "SELECT s, 1000000 / (id + 1) FROM pages ORDER BY ts LIMIT 20000"),
+    ("piece_that_can_fail", "SELECT id, substr(s, 1, id % 8) FROM pages ORDER BY ts LIMIT 20000"),
 ];
 
 /// Worst first. They pass about 100%, 50% and 6% of the rows.

@@ -31,6 +31,11 @@ pub(crate) fn outweighs_a_copy(name: &str) -> bool {
         || matches!(name, "lower" | "upper" | "initcap" | "reverse" | "concat" | "concat_ws")
 }
 
+/// Whether a built-in returns a piece of a string or of a nested value.
+pub(crate) fn takes_a_piece(name: &str) -> bool {
+    matches!(name, "left" | "right" | "substr" | "split_part" | "substr_index" | "get_field")
+}
+
 fn implementation(function: &ScalarUDF) -> TypeId {
     let inner: &dyn Any = function.inner().as_ref();
     inner.type_id()

@@ -28,7 +28,7 @@ use super::join_keys::{only_when, passing_where_it_fails};
 use super::restrict::can_be_read_twice;
 use crate::classify::Classifier;
 use crate::rewrite::logical::{contains, is_async_call, is_junction};
-use crate::rewrite::plan::{join_scope, new_column_name, reads_only, refresh_schema, with_column};
+use crate::rewrite::plan::{join_scope, new_column_name, reads_only, refresh_schema, with_columns};
 
 /// May add columns to `plan`. Anything but such a join stays as it is.
 pub(super) fn move_async_calls_below(
@@ -94,7 +94,8 @@ impl Mover<'_> {
 
         let name = new_column_name(&scope, self.config);
         let rows = self.rows_with_a_partner(side, &inputs, &guards, filters)?;
-        *[&mut self.join.left, &mut self.join.right][side] = with_column(rows, value.alias(&name))?;
+        *[&mut self.join.left, &mut self.join.right][side] =
+            with_columns(rows, vec![value.alias(&name)])?;
         refresh_schema(self.join)?;
         Ok(Transformed::yes(Column::from_name(name).into()))
     }

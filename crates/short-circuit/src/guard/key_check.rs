@@ -28,7 +28,7 @@ use super::join_inputs::JoinInputs;
 use super::join_keys::or_null;
 use crate::functions::{Carrier, Marker};
 use crate::rewrite::logical::{can_be_repeated, contains};
-use crate::rewrite::plan::{can_run_twice, filter, new_column_name, with_column};
+use crate::rewrite::plan::{can_run_twice, filter, new_column_name, with_columns};
 use crate::tree::{Kind, Tree};
 
 pub(crate) fn is_key_check(join: &Join) -> bool {
@@ -177,7 +177,7 @@ impl<'a> KeyChecks<'a> {
         let (mut key, mut trigger) = (total, lit(true));
         if own.len() == 1 {
             let name = new_column_name(self.filters.schema, self.config);
-            *input = with_column(Arc::clone(input), key.alias(&name))?;
+            *input = with_columns(Arc::clone(input), vec![key.alias(&name)])?;
             key = Column::from_name(name).into();
             trigger = fails_if_null(&key, Carrier::Prefilter.call([evaluating(false)]));
         }

@@ -83,9 +83,12 @@ pub(crate) fn filter(predicate: Option<Expr>, input: Arc<LogicalPlan>) -> Arc<Lo
     }
 }
 
-/// `plan` with `column` after its own.
-pub(crate) fn with_column(plan: Arc<LogicalPlan>, column: Expr) -> Result<Arc<LogicalPlan>> {
-    let columns = plan.schema().iter().map(Expr::from).chain([column]).collect();
+/// `plan` with the columns `added` after its own.
+pub(crate) fn with_columns(plan: Arc<LogicalPlan>, added: Vec<Expr>) -> Result<Arc<LogicalPlan>> {
+    if added.is_empty() {
+        return Ok(plan);
+    }
+    let columns = plan.schema().iter().map(Expr::from).chain(added).collect();
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns, plan)?)))
 }
 

@@ -27,6 +27,8 @@ pub(super) struct Flow {
 struct Risk {
     text: String,
     reads: Origins,
+    /// What the whole expression that it stands in reads.
+    around: Origins,
     guards: Vec<Origins>,
 }
 
@@ -67,6 +69,7 @@ impl Risks {
         guards: &[Origins],
         reader: &Reader<L>,
     ) {
+        let around = (reader.origins)(expr);
         let mut reach = Reach {
             is_on_the_way: &|part| !(reader.drops_errors)(part),
             open: reader.open,
@@ -78,6 +81,7 @@ impl Risks {
                     self.risks.push(Risk {
                         text: node.to_string(),
                         reads: (reader.origins)(node),
+                        around: around.clone(),
                         guards,
                     });
                 }
@@ -97,12 +101,18 @@ impl Risks {
             // A physical plan's columns are told by name, so there it takes the very same ones.
             let is_physical = risk.reads.iter().any(|read| read.table.is_none());
             let is_within = |some: &Origins, all: &Origins| some.iter().all(|read| has(all, read));
-            let originals =
-                written.risks.iter().filter(|original| is_within(&risk.reads, &original.reads));
-            if is_physical
-                && !originals.clone().any(|original| is_within(&original.reads, &risk.reads))
-            {
+            let mut originals: Vec<&Risk> =
+                written.risks.iter().filter(|o| is_within(&risk.reads, &o.reads)).collect();
+            if is_physical && !originals.iter().any(|o| is_within(&o.reads, &risk.reads)) {
                 return None;
+            }
+            // An operand that is computed ahead also reads the conditions under which it is needed.
+            if originals.is_empty() {
+                originals.extend(written.risks.iter().filter(|o| {
+                    !o.reads.is_empty()
+                        && is_within(&o.reads, &risk.reads)
+                        && is_within(&risk.reads, &o.around)
+                }));
             }
             // A guard that is tested nowhere was found needless, or went into a table.
             let is_lost = |guard: &&Origins| {
@@ -110,7 +120,7 @@ impl Risks {
                     && !guard.iter().any(|origin| risk.guards.iter().any(|kept| has(kept, origin)))
             };
             let lost: Option<Vec<_>> =
-                originals.map(|original| original.guards.iter().find(is_lost)).collect();
+                originals.iter().map(|original| original.guards.iter().find(is_lost)).collect();
             Some(match lost?.first() {
                 Some(guard) => {
                     format!("{} runs ahead of its guard on {}", risk.text, listed(guard))

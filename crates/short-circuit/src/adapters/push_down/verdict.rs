@@ -26,7 +26,7 @@ use crate::functions::{Carrier, Marker};
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_subquery};
 use crate::rewrite::descent::in_input;
 use crate::rewrite::logical::contains;
-use crate::rewrite::plan::{filter, new_column_name, reads_only, refresh_schema, with_column};
+use crate::rewrite::plan::{filter, new_column_name, reads_only, refresh_schema, with_columns};
 use crate::tree::{Context, Kind, Tree};
 
 /// Whether a prefilter would cost `conjunct` a second call that someone could count.
@@ -120,7 +120,7 @@ fn with_verdict(
         let passes = Marker::Stay.call(Expr::from(Column::from_name(name)).is_not_false());
         return Ok(filter(
             Some(passes),
-            with_column(plan, Marker::Stay.call(verdict).alias(name))?,
+            with_columns(plan, vec![Marker::Stay.call(verdict).alias(name)])?,
         ));
     };
     let widened = with_verdict(Arc::new(plan.inputs()[next].clone()), rest, verdict, name)?;

@@ -33,19 +33,21 @@ impl<'a> Carried<'a> {
 
     /// A column for all of `item`, under its alias, which may hold metadata.
     pub(super) fn in_place_of(&mut self, item: &Expr) -> Result<Expr> {
-        self.reading(item, |part| !matches!(part, Expr::Alias(_)))
+        self.reading(item, |part| (!matches!(part, Expr::Alias(_))).then(|| part.clone()))
     }
 
-    /// `item` with a column in place of each part that `is_carried`.
+    /// `item` with a column in place of each part that there is a `value_for`.
     pub(super) fn reading(
         &mut self,
         item: &Expr,
-        is_carried: impl Fn(&Expr) -> bool,
+        value_for: impl Fn(&Expr) -> Option<Expr>,
     ) -> Result<Expr> {
         let replaced = item.clone().transform_down(|part| {
-            Ok(match is_carried(&part) {
-                true => Transformed::new(self.column_for(part), true, TreeNodeRecursion::Jump),
-                false => Transformed::no(part),
+            Ok(match value_for(&part) {
+                Some(value) => {
+                    Transformed::new(self.column_for(value), true, TreeNodeRecursion::Jump)
+                }
+                None => Transformed::no(part),
             })
         });
         replaced.data()

@@ -8,6 +8,9 @@ use datafusion_expr::{Expr, FetchType, Limit, LogicalPlan, SkipType, Sort, SortE
 /// less by waiting than its inputs cost to carry.
 const FEW_ROWS: usize = 10_000;
 
+/// A sort carries this many rows at next to no cost, however wide they are.
+const A_HANDFUL: usize = 100;
+
 /// The operators that choose the rows, on their way down the plan.
 #[derive(Clone, Default)]
 pub(super) struct Cut<'p> {
@@ -30,6 +33,15 @@ impl Cut<'_> {
     }
 
     pub(super) fn keeps_few_rows(&self) -> bool {
+        self.keeps_at_most(FEW_ROWS)
+    }
+
+    /// Whether the width of the rows matters to its speed.
+    pub(super) fn copies_many_rows(&self) -> bool {
+        self.sort.is_some() && !self.keeps_at_most(A_HANDFUL)
+    }
+
+    fn keeps_at_most(&self, most: usize) -> bool {
         let of_limit = self.limit.and_then(|limit| {
             match (limit.get_skip_type().ok()?, limit.get_fetch_type().ok()?) {
                 (SkipType::Literal(skip), FetchType::Literal(fetch)) => fetch?.checked_add(skip),
@@ -37,7 +49,7 @@ impl Cut<'_> {
             }
         });
         let of_sort = self.sort.as_ref().and_then(|(_, fetch)| *fetch);
-        of_limit.or(of_sort).is_some_and(|rows| rows <= FEW_ROWS)
+        of_limit.or(of_sort).is_some_and(|rows| rows <= most)
     }
 
     pub(super) fn over(self, mut input: Arc<LogicalPlan>) -> Arc<LogicalPlan> {

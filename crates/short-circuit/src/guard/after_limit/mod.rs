@@ -14,12 +14,13 @@
 
 mod carried;
 mod cut;
+mod narrowing;
 mod timing;
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchemaRef, HashSet, Result};
+use datafusion::common::{Column, DFSchemaRef, HashMap, HashSet, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Distinct, DistinctOn, Expr, LogicalPlan, Projection, Sort, SubqueryAlias};
 use recursive::recursive;
@@ -31,7 +32,7 @@ use super::conjuncts::is_subquery;
 use crate::classify::Classifier;
 use crate::rewrite::descent::in_input;
 use crate::rewrite::logical::contains;
-use crate::rewrite::plan::where_needed;
+use crate::rewrite::plan::{where_needed, with_columns};
 
 #[derive(Clone, Copy)]
 pub(super) struct AfterLimit<'a> {
@@ -85,17 +86,16 @@ impl AfterLimit<'_> {
             }
             LogicalPlan::Projection(Projection { expr, input, schema, .. }) => {
                 let timings = self.timings(expr, input.schema(), schema, &cut);
-                let waits = timings.contains(&Timing::Late);
-                if timings.contains(&Timing::Early) {
-                    return if waits { self.split(plan, expr, &timings, &cut) } else { Ok(None) };
+                if !timings.contains(&Timing::Early)
+                    && let Some(cut) = cut.with_keys(key_in_input)
+                    && let Some(rows) = self.sink(cut, input)?
+                {
+                    return projection(expr.clone(), Arc::new(rows), schema).map(Some);
                 }
-                let Some(cut) = cut.with_keys(key_in_input) else { return Ok(None) };
-                let rows = match self.sink(cut.clone(), input)? {
-                    Some(sunk) => Arc::new(sunk),
-                    None if waits => cut.over(Arc::clone(input)),
-                    None => return Ok(None),
-                };
-                projection(expr.clone(), rows, schema).map(Some)
+                match timings.contains(&Timing::Late) {
+                    true => self.split(plan, expr, &timings, &cut),
+                    false => Ok(None),
+                }
             }
             LogicalPlan::Distinct(Distinct::On(distinct)) if cut.sort.is_none() => {
                 self.after_distinct(distinct, cut)
@@ -104,7 +104,7 @@ impl AfterLimit<'_> {
         }
     }
 
-    /// The projection `plan` as two, with `cut` in between.
+    /// The projection `plan` above `cut`, with what goes ahead in another below it.
     fn split(
         self,
         plan: &LogicalPlan,
@@ -119,7 +119,14 @@ impl AfterLimit<'_> {
         for ((item, timing), column) in items.iter().zip(timings).zip(plan.schema().columns()) {
             let item = match timing {
                 Timing::Early => carried.in_place_of(item)?,
-                _ => carried.reading(item, |part| computed.contains(part))?,
+                _ => {
+                    let narrow = match cut.copies_many_rows() {
+                        true => self.narrow_parts(item, input.schema(), cut),
+                        false => HashMap::new(),
+                    };
+                    carried
+                        .reading(item, |part| computed.get(part).or(narrow.get(part)).cloned())?
+                }
             };
             upper.push(named(item, column));
         }
@@ -134,9 +141,8 @@ impl AfterLimit<'_> {
             replaced.data().ok()
         };
         let Some(cut) = cut.with_keys(in_lower) else { return Ok(None) };
-        let lower = input.schema().iter().map(Expr::from).chain(carried.added).collect();
-        let lower = LogicalPlan::Projection(Projection::try_new(lower, Arc::new(input.clone()))?);
-        projection(upper, cut.over(Arc::new(lower)), plan.schema()).map(Some)
+        let lower = with_columns(Arc::new(input.clone()), carried.added)?;
+        projection(upper, cut.over(lower), plan.schema()).map(Some)
     }
 
     /// `DISTINCT ON` takes each item from the first row of a group, so it can take the item's columns.
@@ -158,10 +164,14 @@ impl AfterLimit<'_> {
         let mut carried = Carried::new(input.schema(), self.config);
         let mut upper = Vec::new();
         for (item, column) in select_expr.iter().zip(schema.columns()) {
-            let is_carried = |part: &Expr| matches!(part, Expr::Column(_)) || keys.contains(part);
-            let item = match waits(item) {
-                true => carried.reading(item, is_carried)?,
-                false => carried.in_place_of(item)?,
+            let item = if waits(item) {
+                let narrow = self.narrow_parts(item, input.schema(), &cut);
+                carried.reading(item, |part| {
+                    let is_carried = matches!(part, Expr::Column(_)) || keys.contains(part);
+                    is_carried.then_some(part).or(narrow.get(part)).cloned()
+                })?
+            } else {
+                carried.in_place_of(item)?
             };
             upper.push(named(item, column));
         }

@@ -1,6 +1,7 @@
 //! Which items of a SELECT list wait for the cut.
 
-use datafusion::common::{Column, DFSchema, HashSet};
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, HashSet};
 use datafusion_expr::{Expr, ExprSchemable};
 
 use super::cut::Cut;
@@ -58,10 +59,7 @@ impl AfterLimit<'_> {
             return Timing::Late;
         }
         let columns = item.column_refs();
-        let is_narrow = |&column: &&Column| {
-            Expr::from(column.clone()).get_type(input).is_ok_and(|t| t.is_primitive())
-        };
-        let has_narrow_inputs = columns.iter().all(is_narrow);
+        let has_narrow_inputs = columns.iter().all(|&c| is_narrow(&c.clone().into(), input));
         let is_worth_its_inputs = has_narrow_inputs || contains(item, is_slower_than_a_copy);
         if traits.expensive && is_worth_its_inputs && cut.keeps_few_rows() {
             Timing::Late
@@ -98,6 +96,11 @@ impl AfterLimit<'_> {
         early.for_each(|(item, _)| reach.walk(item.clone(), Context::Value));
         parts
     }
+}
+
+/// Whether each of its values takes a few bytes.
+pub(super) fn is_narrow(value: &Expr, schema: &DFSchema) -> bool {
+    value.get_type(schema).is_ok_and(|t| t.is_primitive() || t == DataType::Boolean)
 }
 
 fn is_slower_than_a_copy(node: &Expr) -> bool {

@@ -5,16 +5,17 @@ use crate::report::Table;
 use crate::report::Unit::{Milliseconds, Ratio};
 use crate::{Options, Result, race};
 
-const TABLES: [&str; 3] = [
+const TABLES: [&str; 4] = [
     "CREATE TABLE notes AS SELECT value AS id, value * 7919 % 200003 AS ts,
        repeat(md5(CAST(value AS VARCHAR)), 2) AS s FROM range(200000)",
     "CREATE TABLE pages AS SELECT value AS id, value * 7919 % 50021 AS ts, CAST(value AS VARCHAR) AS n,
        repeat(md5(CAST(value AS VARCHAR)), 60) AS s FROM range(50000)",
+    "CREATE TABLE series AS SELECT id, ts, range(id, id + 200) AS points FROM pages",
     "CREATE TABLE recent AS SELECT * FROM notes WHERE id < 10000",
 ];
 
 /// From the second on, the item is much narrower than its input, which the sort now has to carry.
-const TOP: [(&str, &str); 10] = [
+const TOP: [(&str, &str); 11] = [
     (
         "levenshtein",
         "SELECT id, levenshtein(s, 'a needle in a haystack') FROM notes ORDER BY ts LIMIT 10",
@@ -40,6 +41,7 @@ const TOP: [(&str, &str); 10] = [
     ),
     ("quotient_beside_a_page", "SELECT s, 1000000 / (id + 1) FROM pages ORDER BY ts LIMIT 20000"),
     ("piece_that_can_fail", "SELECT id, substr(s, 1, id % 8) FROM pages ORDER BY ts LIMIT 20000"),
+    ("element_of_a_list", "SELECT id, points[1] FROM series ORDER BY ts LIMIT 20000"),
 ];
 
 /// Worst first. They pass about 100%, 50% and 6% of the rows.

@@ -23,17 +23,19 @@ pub(crate) fn is_built_in(function: &ScalarUDF) -> bool {
     BUILT_INS.get(function.name()) == Some(&implementation(function))
 }
 
-/// Whether a built-in takes longer on a string than copying that string does. `length` and `left`
+/// Whether a built-in takes longer on a string or list than copying that does. `length` and `left`
 /// do not, so it is cheaper to sort their results than their inputs.
 pub(crate) fn outweighs_a_copy(name: &str) -> bool {
     matches!(name, "levenshtein" | "md5" | "sha224" | "sha256" | "sha384" | "sha512")
         || matches!(name, "regexp_like" | "regexp_replace" | "replace" | "translate")
         || matches!(name, "lower" | "upper" | "initcap" | "reverse" | "concat" | "concat_ws")
+        || matches!(name, "array_distance" | "cosine_distance" | "inner_product" | "array_sort")
 }
 
 /// Whether a built-in returns a piece of a string or of a nested value.
 pub(crate) fn takes_a_piece(name: &str) -> bool {
-    matches!(name, "left" | "right" | "substr" | "split_part" | "substr_index" | "get_field")
+    matches!(name, "left" | "right" | "substr" | "split_part" | "substr_index")
+        || matches!(name, "get_field" | "array_element" | "array_slice" | "map_extract")
 }
 
 fn implementation(function: &ScalarUDF) -> TypeId {

@@ -3,9 +3,21 @@
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, HashMap, Result};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::Expr;
+use datafusion_expr::{Expr, when};
 
+use crate::functions::Carrier;
+use crate::rewrite::logical::is_leaf_call;
 use crate::rewrite::plan::new_column_name;
+
+/// How a part of an item is computed below the cut.
+#[derive(Clone)]
+pub(super) enum Ahead {
+    Always,
+    /// Only on the rows that need it.
+    Where(Expr),
+    /// With its errors put off until after the cut.
+    OnTrial,
+}
 
 /// The values that are computed below the cut, and travel through it as columns.
 pub(super) struct Carried<'a> {
@@ -33,23 +45,36 @@ impl<'a> Carried<'a> {
 
     /// A column for all of `item`, under its alias, which may hold metadata.
     pub(super) fn in_place_of(&mut self, item: &Expr) -> Result<Expr> {
-        self.reading(item, |part| (!matches!(part, Expr::Alias(_))).then(|| part.clone()))
+        self.reading(item, &|part| (!matches!(part, Expr::Alias(_))).then_some(Ahead::Always))
     }
 
-    /// `item` with a column in place of each part that there is a `value_for`.
+    /// `item` with columns in place of each part that goes ahead.
     pub(super) fn reading(
         &mut self,
         item: &Expr,
-        value_for: impl Fn(&Expr) -> Option<Expr>,
+        ahead: &dyn Fn(&Expr) -> Option<Ahead>,
     ) -> Result<Expr> {
         let replaced = item.clone().transform_down(|part| {
-            Ok(match value_for(&part) {
-                Some(value) => {
-                    Transformed::new(self.column_for(value), true, TreeNodeRecursion::Jump)
-                }
-                None => Transformed::no(part),
-            })
+            let stand_in = match ahead(&part) {
+                None => return Ok(Transformed::no(part)),
+                Some(Ahead::Always) => self.column_for(part),
+                Some(Ahead::Where(condition)) => self.column_for(when(condition, part).end()?),
+                Some(Ahead::OnTrial) => self.tried(part)?,
+            };
+            Ok(Transformed::new(stand_in, true, TreeNodeRecursion::Jump))
         });
         replaced.data()
+    }
+
+    /// A row on which `part` gives no value takes the inputs along, and tries again above the cut.
+    fn tried(&mut self, part: Expr) -> Result<Expr> {
+        let trial = Carrier::Try.call([part.clone()]);
+        let again = self.reading(&part, &|node| {
+            // Of a struct, a scan may then read just the field.
+            let is_input = matches!(node, Expr::Column(_)) || is_leaf_call(node);
+            is_input.then(|| Ahead::Where(trial.clone().is_null()))
+        })?;
+        let value = self.column_for(trial);
+        when(value.clone().is_null(), again).otherwise(value)
     }
 }

@@ -25,7 +25,7 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Distinct, DistinctOn, Expr, LogicalPlan, Projection, Sort, SubqueryAlias};
 use recursive::recursive;
 
-use self::carried::Carried;
+use self::carried::{Ahead, Carried};
 use self::cut::{Cut, drops_rows};
 use self::timing::Timing;
 use super::conjuncts::is_subquery;
@@ -124,8 +124,10 @@ impl AfterLimit<'_> {
                         true => self.narrow_parts(item, input.schema(), cut),
                         false => HashMap::new(),
                     };
-                    carried
-                        .reading(item, |part| computed.get(part).or(narrow.get(part)).cloned())?
+                    carried.reading(item, &|part| match computed.contains(part) {
+                        true => Some(Ahead::Always),
+                        false => narrow.get(part).cloned(),
+                    })?
                 }
             };
             upper.push(named(item, column));
@@ -166,9 +168,9 @@ impl AfterLimit<'_> {
         for (item, column) in select_expr.iter().zip(schema.columns()) {
             let item = if waits(item) {
                 let narrow = self.narrow_parts(item, input.schema(), &cut);
-                carried.reading(item, |part| {
+                carried.reading(item, &|part| {
                     let is_carried = matches!(part, Expr::Column(_)) || keys.contains(part);
-                    is_carried.then_some(part).or(narrow.get(part)).cloned()
+                    if is_carried { Some(Ahead::Always) } else { narrow.get(part).cloned() }
                 })?
             } else {
                 carried.in_place_of(item)?

@@ -9,12 +9,14 @@
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, HashMap};
 use datafusion_expr::utils::disjunction;
-use datafusion_expr::{Case, Expr, ExprSchemable};
+use datafusion_expr::{Expr, ExprSchemable};
 
 use super::AfterLimit;
+use super::carried::Ahead;
 use super::cut::Cut;
 use super::timing::{Timing, is_narrow};
 use crate::classify::takes_a_piece;
+use crate::functions::Carrier;
 use crate::guard::conjuncts::is_subquery;
 use crate::rewrite::logical::contains;
 use crate::rewrite::reach::{Reach, Step};
@@ -24,58 +26,81 @@ use crate::tree::{Context, Tree, join_all};
 const MOST_READS: usize = 8;
 
 impl AfterLimit<'_> {
-    /// The parts of a late `item` that go ahead of the cut, each with the value to compute for it.
+    /// The parts of a late `item` that go ahead of the cut.
     pub(super) fn narrow_parts(
         self,
         item: &Expr,
         schema: &DFSchema,
         cut: &Cut,
-    ) -> HashMap<Expr, Expr> {
+    ) -> HashMap<Expr, Ahead> {
         let is_wide = |node: &Expr| matches!(node, Expr::Column(_)) && !is_narrow(node, schema);
         if !(1..=MOST_READS).contains(&count(item, is_wide)) {
             return HashMap::new();
         }
         let mut has_branches = false;
         // For each place of a part, the condition under which a row gets there.
-        let mut guards: HashMap<Expr, Vec<Option<Expr>>> = HashMap::new();
+        let mut places: HashMap<Expr, Vec<Option<Expr>>> = HashMap::new();
         Reach {
             is_on_the_way: &|part| contains(part, is_wide),
             open: &Tree::open,
             visit: &mut |part, path| {
                 has_branches |= !path.is_empty();
-                if gives_little(part, schema) && self.can_go_ahead(part, schema, cut) {
-                    guards.entry(part.clone()).or_default().push(condition_of(path));
+                if gives_little(part, schema) {
+                    places.entry(part.clone()).or_default().push(condition_of(path));
                 }
             },
         }
         .walk(item.clone(), Context::Value);
-        // With columns in its branches, DataFusion may no longer see that the item is never NULL.
-        if has_branches && !item.nullable(schema).unwrap_or_default() {
-            return HashMap::new();
+
+        // With columns in its branches, DataFusion may no longer see that an item is never NULL.
+        let is_nullable = item.nullable(schema).unwrap_or_default();
+        let with_its_way = |(part, places): (Expr, Vec<Option<Expr>>)| {
+            let condition = places.into_iter().collect::<Option<Vec<_>>>().and_then(disjunction);
+            let way = self.way_ahead(&part, condition, schema, cut)?;
+            (is_nullable || (!has_branches && matches!(way, Ahead::Always))).then_some((part, way))
+        };
+        places.into_iter().filter_map(with_its_way).collect()
+    }
+
+    /// For a `part` that is needed where `condition` holds, or on every row.
+    fn way_ahead(
+        self,
+        part: &Expr,
+        condition: Option<Expr>,
+        schema: &DFSchema,
+        cut: &Cut,
+    ) -> Option<Ahead> {
+        let is_movable = |value: &Expr| !contains(value, needs_its_place);
+        let is_early = |value: &Expr| {
+            self.classifier.logical(value, schema).is_safe()
+                && self.timing(value, schema, cut) != Timing::Late
+        };
+        let traits = self.classifier.logical(part, schema);
+        match condition {
+            _ if !is_movable(part) => None,
+            // Most built-ins on lists count as able to fail, and a list is the dearest to carry.
+            None if traits.can_fail && takes_a_nested_value(part, schema) => {
+                let trial = Carrier::Try.call([part.clone()]);
+                (!traits.user_defined && is_early(&trial)).then_some(Ahead::OnTrial)
+            }
+            _ if !is_early(part) => None,
+            Some(condition) if traits.expensive => {
+                (is_movable(&condition) && is_early(&condition)).then_some(Ahead::Where(condition))
+            }
+            _ => Some(Ahead::Always),
         }
-
-        let with_value = |(part, guards): (Expr, Vec<Option<Expr>>)| {
-            let guard = guards.into_iter().collect::<Option<Vec<_>>>().and_then(disjunction);
-            let value = match guard {
-                Some(guard) if self.classifier.logical(&part, schema).expensive => {
-                    Expr::Case(Case::new(None, vec![(guard.into(), part.clone().into())], None))
-                }
-                _ => part.clone(),
-            };
-            self.can_go_ahead(&value, schema, cut).then_some((part, value))
-        };
-        guards.into_iter().filter_map(with_value).collect()
     }
+}
 
-    /// Whether `value` would be computed below the cut if it were an item of its own.
-    fn can_go_ahead(self, value: &Expr, schema: &DFSchema, cut: &Cut) -> bool {
-        let needs_its_place = |node: &Expr| {
-            matches!(node, Expr::Lambda(_) | Expr::LambdaVariable(_)) || is_subquery(node)
-        };
-        !contains(value, needs_its_place)
-            && self.classifier.logical(value, schema).is_safe()
-            && self.timing(value, schema, cut) != Timing::Late
-    }
+fn needs_its_place(node: &Expr) -> bool {
+    matches!(node, Expr::Lambda(_) | Expr::LambdaVariable(_)) || is_subquery(node)
+}
+
+fn takes_a_nested_value(part: &Expr, schema: &DFSchema) -> bool {
+    let is_nested = |argument: &Expr| {
+        argument.any_column_refs() && argument.get_type(schema).is_ok_and(|t| t.is_nested())
+    };
+    matches!(part, Expr::ScalarFunction(call) if call.args.iter().any(is_nested))
 }
 
 fn gives_little(part: &Expr, schema: &DFSchema) -> bool {

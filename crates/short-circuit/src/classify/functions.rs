@@ -35,7 +35,13 @@ pub(crate) fn outweighs_a_copy(name: &str) -> bool {
 /// Whether a built-in returns a piece of a string or of a nested value.
 pub(crate) fn takes_a_piece(name: &str) -> bool {
     matches!(name, "left" | "right" | "substr" | "split_part" | "substr_index")
-        || matches!(name, "get_field" | "array_element" | "array_slice" | "map_extract")
+        || name == "map_extract"
+        || picks_by_position(name)
+}
+
+/// Whether a built-in finds its piece without a search, and so does no more than copy it.
+pub(crate) fn picks_by_position(name: &str) -> bool {
+    matches!(name, "get_field" | "array_element" | "array_slice")
 }
 
 fn implementation(function: &ScalarUDF) -> TypeId {

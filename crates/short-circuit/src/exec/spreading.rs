@@ -19,11 +19,11 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::CastExpr;
+use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::projection::{is_limit, is_risky};
-use crate::classify::Classifier;
+use crate::classify::{Classifier, picks_by_position};
 use crate::rewrite::physical::contains;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -57,7 +57,10 @@ pub(super) fn undone(
 fn has_slow_work(projection: &ProjectionExec, classifier: Classifier) -> bool {
     let schema = projection.input().schema();
     let is_slow = |node: &PhysicalExprRef| {
-        !node.is::<CastExpr>() && classifier.physical_node(node, &schema).expensive
+        let traits = classifier.physical_node(node, &schema);
+        let name = node.downcast_ref().map(ScalarFunctionExpr::name);
+        let is_a_copy = !traits.user_defined && name.is_some_and(picks_by_position);
+        traits.expensive && !is_a_copy && !node.is::<CastExpr>()
     };
     projection.expr().iter().any(|item| contains(&item.expr, is_slow))
 }

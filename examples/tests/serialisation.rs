@@ -1,5 +1,7 @@
 //! Plans that travel through `datafusion-proto`.
 
+mod stored;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -249,16 +251,12 @@ async fn damage_to_our_nodes_gives_an_error_and_no_panic() {
     }
 }
 
-/// The files in `format_1` stay as they are. `STORE_NEW_PLANS=1` writes those that are missing.
 #[tokio::test]
-async fn stored_plans_still_open() {
+async fn the_plans_of_format_1_still_open() {
     let (ctx, codec) = (with_memory_table().await, ShortCircuitCodec::default());
     for (number, sql) in QUERIES.into_iter().enumerate() {
         let path =
             Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format_1/{number}.pb"));
-        if !path.exists() && std::env::var_os("STORE_NEW_PLANS").is_some() {
-            std::fs::write(&path, encode(plan(&ctx, sql).await, &codec).unwrap()).unwrap();
-        }
         let stored = decode(&std::fs::read(path).unwrap(), &ctx.task_ctx(), &codec).unwrap();
         assert_eq!(rows(stored, &ctx).await, rows(plan(&ctx, sql).await, &ctx).await, "{sql}");
     }

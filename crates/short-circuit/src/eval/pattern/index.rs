@@ -79,7 +79,7 @@ impl Index {
                 Syntax::Regex(_) if pattern.may_be_refused() => {
                     Entry { need: Need::NOTHING, is_enough: false }
                 }
-                Syntax::Regex(_) => {
+                Syntax::Regex(_) | Syntax::Alternative(_) => {
                     let (place, view) =
                         (Place::Anywhere, View { is_folded: true, ..pattern.view() });
                     let need = needed_by(&pattern.parse()?);

@@ -74,7 +74,7 @@ impl Matcher {
                     })
                 })
             }
-            Syntax::Regex(_) => {
+            Syntax::Regex(_) | Syntax::Alternative(_) => {
                 let quick = self.automaton(true, setup)?;
                 quick.with_searcher(setup.budget, |searcher| {
                     let longest = quick.longest_ascii.map_or(longest, |valid| valid.min(longest));

@@ -1,5 +1,7 @@
 //! The one form of a pattern, whichever way it was spelled.
 
+use std::hash::{Hash, Hasher};
+
 use arrow::array::StringArray;
 use arrow::compute::kernels::comparison::regexp_is_match_scalar;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
@@ -29,6 +31,19 @@ pub(super) enum Syntax {
         ignores_case: bool,
     },
     Regex(String),
+    /// One alternative of a long regex.
+    Alternative(Parsed),
+}
+
+/// A regex that is never turned back into text, since `regex-syntax` prints some with another meaning:
+/// `(?:x+)?` comes out as the lazy `x+?`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Parsed(Hir);
+
+impl Hash for Parsed {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_string().hash(state);
+    }
 }
 
 /// Where in a string a plain one must stand.
@@ -103,16 +118,16 @@ impl Pattern {
         else {
             return vec![self];
         };
-        let alternative = |part: &Hir| match part.kind() {
-            HirKind::Literal(literal) => {
-                Some(Self::needle(str::from_utf8(&literal.0).ok()?, Place::Anywhere))
+        if parts.len() < MIN_LIST_LEN || parts.iter().all(|part| part.properties().is_literal()) {
+            return vec![self];
+        }
+        let alternative = |part: Hir| match part.kind() {
+            HirKind::Literal(literal) if let Ok(text) = str::from_utf8(&literal.0) => {
+                Self::needle(text, Place::Anywhere)
             }
-            _ => Self::regex(&part.to_string(), None),
+            _ => Self::of(Syntax::Alternative(Parsed(part))),
         };
-        let is_list =
-            parts.len() >= MIN_LIST_LEN && !parts.iter().all(|p| p.properties().is_literal());
-        let alternatives = parts.iter().map(|part| Some(alternative(part)?.after(self.conversion)));
-        is_list.then(|| alternatives.collect()).flatten().unwrap_or_else(|| vec![self.clone()])
+        parts.into_iter().map(|part| alternative(part).after(self.conversion)).collect()
     }
 
     /// The same pattern, matched against `lower` or `upper` of the string.
@@ -136,7 +151,7 @@ impl Pattern {
         match self.syntax {
             Syntax::Needle { place: Place::Anywhere, .. } => 1,
             Syntax::Needle { .. } => 0,
-            Syntax::Regex(_) => 2,
+            Syntax::Regex(_) | Syntax::Alternative(_) => 2,
         }
     }
 
@@ -146,24 +161,24 @@ impl Pattern {
     }
 
     pub(super) fn parse(&self) -> Result<Hir> {
-        regex_syntax::parse(&self.to_regex()).map_err(|cause| self.refusal(&cause))
-    }
-
-    /// Arrow refuses the same patterns, and it is Arrow's error that users expect.
-    pub(super) fn refusal(&self, cause: &dyn std::error::Error) -> DataFusionError {
-        match regexp_is_match_scalar(&StringArray::new_null(0), &self.to_regex(), None) {
-            Err(error) => error.into(),
-            Ok(_) => exec_datafusion_err!("Regular expression did not compile: {cause}"),
-        }
-    }
-
-    fn to_regex(&self) -> String {
-        match &self.syntax {
-            Syntax::Regex(regex) => regex.clone(),
+        let regex = match &self.syntax {
+            Syntax::Alternative(Parsed(regex)) => return Ok(regex.clone()),
+            Syntax::Regex(regex) => regex,
             Syntax::Needle { text, place, ignores_case } => {
-                to_regex(&text.chars().map(Token::Char).collect::<Vec<_>>(), *place, *ignores_case)
+                &to_regex(&text.chars().map(Token::Char).collect::<Vec<_>>(), *place, *ignores_case)
             }
+        };
+        regex_syntax::parse(regex).map_err(|cause| self.refusal(&cause))
+    }
+
+    /// Arrow refuses the same regexes, and it is Arrow's error that users expect.
+    pub(super) fn refusal(&self, cause: &dyn std::error::Error) -> DataFusionError {
+        if let Syntax::Regex(regex) = &self.syntax
+            && let Err(error) = regexp_is_match_scalar(&StringArray::new_null(0), regex, None)
+        {
+            return error.into();
         }
+        exec_datafusion_err!("Regular expression did not compile: {cause}")
     }
 }
 

@@ -51,7 +51,11 @@ const PIECES: [&str; 28] = [
     "a long run of plain text",
 ];
 
-const REGEX_PIECES: [&str; 37] = [
+const REGEX_PIECES: [&str; 41] = [
+    "(a+)?b",
+    "(k{2})?a",
+    "(b?)+a",
+    "(a{1,2})*?b",
     ".{0,130}",
     "[a-z ]{0,3}",
     "(?:b|)",

@@ -177,6 +177,11 @@ impl AfterLimit<'_> {
             };
             upper.push(named(item, column));
         }
+        // Its rows come out in the order of these.
+        let order = sort_expr.iter().flatten().take(on_expr.len());
+        let order =
+            order.map(|key| Ok(key.with_expr(carried.in_place_of(without_alias(&key.expr))?)));
+        let order = order.collect::<Result<Vec<_>>>()?;
         if carried.added.is_empty() {
             return Ok(None);
         }
@@ -187,7 +192,18 @@ impl AfterLimit<'_> {
             Arc::clone(input),
         )?;
         let rows = cut.over(Arc::new(LogicalPlan::Distinct(Distinct::On(lower))));
-        projection(upper, rows, schema).map(Some)
+        if order.is_empty() {
+            return projection(upper, rows, schema).map(Some);
+        }
+        for key in &order {
+            if !upper.contains(&key.expr) {
+                upper.push(key.expr.clone());
+            }
+        }
+        let computed = LogicalPlan::Projection(Projection::try_new(upper, rows)?);
+        let sorted = LogicalPlan::Sort(Sort { expr: order, input: computed.into(), fetch: None });
+        let items = schema.columns().into_iter().map(Expr::from).collect();
+        projection(items, sorted.into(), schema).map(Some)
     }
 }
 

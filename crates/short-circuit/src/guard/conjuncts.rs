@@ -177,9 +177,7 @@ impl Conjuncts<'_> {
             return vec![conjuncts];
         }
         // DataFusion decorrelates only one of a stack of filters, and takes that one up to the join.
-        if conjuncts.iter().any(Conjunct::is_async)
-            && conjuncts.iter().any(|c| c.expr.contains_outer())
-        {
+        if conjuncts.iter().any(|c| c.expr.contains_outer()) {
             let (correlated, own) = conjuncts.into_iter().partition(|c| c.expr.contains_outer());
             let mut levels = self.levels(own);
             levels.retain(|level| !level.is_empty());
@@ -194,9 +192,7 @@ impl Conjuncts<'_> {
             may_overtake &= !conjunct.traits.is_volatile();
             let top = levels.len() - 1;
             match conjunct.role {
-                Role::Free if may_overtake && !conjunct.expr.contains_outer() => {
-                    levels[keys].push(conjunct)
-                }
+                Role::Free if may_overtake => levels[keys].push(conjunct),
                 _ if may_overtake && !conjunct.is_risky() => levels[safe].push(conjunct),
                 Role::Alone => levels.extend([vec![conjunct], Vec::new()]),
                 _ => levels[top].push(conjunct),

@@ -16,7 +16,7 @@ use datafusion::config::ConfigOptions;
 use crate::config::ShortCircuitOptions;
 
 pub(crate) use functions::{is_built_in, outweighs_a_copy, picks_by_position, takes_a_piece};
-pub(crate) use operators::is_total_cast;
+pub(crate) use operators::{is_total_cast, try_cast_is_exact};
 pub(crate) use panics::harmless_times;
 
 /// Classifies expressions under a session's hints.

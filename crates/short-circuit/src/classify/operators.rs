@@ -113,6 +113,15 @@ pub(super) fn try_cast(operand: &dyn Operand, to: &DataType) -> Traits {
     traits.failing_if(to.is_nested() || (traits.can_fail && is_temporal()))
 }
 
+/// Whether TRY_CAST is NULL exactly where CAST fails, and has its value elsewhere.
+///
+/// Asked for NULL, Arrow still fails on some times that are out of range and wraps others around. In
+/// a nested value it puts the NULL in place of the bad element, and not of the whole.
+pub(crate) fn try_cast_is_exact(from: &DataType, to: &DataType) -> bool {
+    let (from, to) = (value_type(from), value_type(to));
+    !from.is_temporal() && !from.is_nested() && !to.is_nested()
+}
+
 /// The type of a dictionary's values, or the type itself.
 fn value_type(data_type: &DataType) -> &DataType {
     match data_type {

@@ -26,6 +26,8 @@ pub(super) fn in_cast(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (DataType::Date64, DataType::Timestamp(..)) => true,
         (_, DataType::Timestamp(..)) => spans_the_calendar(from) && !is_zoned(from) && is_zoned(to),
+        (_, DataType::List(item) | DataType::LargeList(item)) => in_cast(from, item.data_type()),
+        (_, DataType::Date64) => false,
         _ => spans_the_calendar(from) && is_zoned(from) && !to.is_numeric(),
     }
 }

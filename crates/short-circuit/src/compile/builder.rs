@@ -287,7 +287,7 @@ impl<'g> Builder<'g> {
             if *reads == Reads::None
                 && !traits.is_volatile()
                 && !self.survey.needs_program(part)
-                && matches!(form, Form::Call(_))
+                && !matches!(form, Form::Junction(_))
             {
                 operands.push(Arc::clone(expr));
             } else {

@@ -14,7 +14,8 @@ use recursive::recursive;
 
 use super::Compiler;
 use super::graph::is_eager;
-use crate::eval::tolerant::{Method, Operation, Part, TolerantExpr};
+use crate::classify::try_cast_is_exact;
+use crate::eval::tolerant::{Body, Method, Operation, Part, TolerantExpr};
 use crate::functions::{Carrier, Marker};
 use crate::rewrite::physical::{bodies, contains, is_junction, replace_columns};
 use crate::tree::{Context, Tree};
@@ -31,9 +32,19 @@ impl Compiler<'_> {
         let (Some(tolerance), Some(written)) = (tolerance, bodies(&carrier).next()) else {
             return Ok(carrier);
         };
-        let (root, field) =
-            (self.part(&written, Context::Value)?, carrier.return_field(self.schema)?);
-        Ok(Arc::new(TolerantExpr { root, written, field, tolerance }))
+        let mut columns = Vec::from_iter(collect_columns(&written));
+        columns.sort_by_key(Column::index);
+        let indices: Vec<usize> = columns.iter().map(Column::index).collect();
+        let written = replace_columns(written, |column| {
+            Arc::new(Column::new(column.name(), indices.partition_point(|&i| i < column.index())))
+        })?;
+        let schema = Arc::new(self.schema.project(&indices)?);
+        let root = Compiler { schema: &schema, ..self }.part(&written, Context::Value)?;
+        let field = carrier.return_field(self.schema)?;
+        Ok(Arc::new(TolerantExpr {
+            inputs: columns.into_iter().map(|column| Arc::new(column) as _).collect(),
+            body: Arc::new(Body { root, written, schema, field, tolerance }),
+        }))
     }
 
     #[recursive]
@@ -43,7 +54,7 @@ impl Compiler<'_> {
             expr.data_type(self.schema)?,
         );
         if let Some(column) = expr.downcast_ref::<Column>() {
-            return Ok(Part::Column(column.index()));
+            return Ok(Part::Input(column.index()));
         }
         if let Some(literal) = expr.downcast_ref::<Literal>() {
             return Ok(Part::Constant(literal.value().clone()));
@@ -116,8 +127,15 @@ impl Compiler<'_> {
             }
         };
         let is_exact = |t: &DataType| t.is_integer() || t.is_decimal();
+        let traits = self.classifier().physical_node(expr, self.schema);
+        let cast_from = expr.downcast_ref::<CastExpr>().map(|e| e.expr().data_type(self.schema));
         let method = match expr.downcast_ref::<BinaryExpr>() {
-            _ if expr.is::<CastExpr>() && !data_type.is_nested() => Method::Cast,
+            _ if cast_from
+                .transpose()?
+                .is_some_and(|from| try_cast_is_exact(&from, &data_type)) =>
+            {
+                Method::Cast
+            }
             Some(e)
                 if matches!(e.op(), Operator::Divide | Operator::Modulo)
                     && is_exact(&data_type)
@@ -125,9 +143,7 @@ impl Compiler<'_> {
             {
                 Method::Division
             }
-            _ if is_whole || self.classifier().physical_node(expr, self.schema).user_defined => {
-                Method::HalvingTheRest
-            }
+            _ if is_whole || traits.user_defined => Method::HalvingTheRest,
             _ => Method::Halving,
         };
         let operands = operands.iter().map(|operand| {
@@ -144,8 +160,11 @@ impl Compiler<'_> {
             operands: operands.collect::<Result<_>>()?,
             data_type,
             method,
-            is_once_a_value: self.is_paid_call(expr)
-                && !self.classifier().physical_node(expr, self.schema).is_volatile(),
+            is_once_a_value: self.is_paid_call(expr) && !traits.is_volatile(),
+            can_panic: match is_whole {
+                true => self.classifier().physical(expr, self.schema).can_panic,
+                false => traits.can_panic,
+            },
         })
     }
 }

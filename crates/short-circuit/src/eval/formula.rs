@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
-use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExprRef;
 
+use super::operands::{bind, without_unused_values};
 use super::{Frame, Rows};
 
 #[derive(Debug)]
@@ -34,22 +34,25 @@ impl Formula {
         if !self.only_compares || rows.count() * 2 < rows.batch_len() {
             return Ok(None);
         }
-        let columns = self.slots.iter().map(|&slot| frame.in_place(slot, rows));
+        let columns = self.slots.iter().map(|&slot| frame.in_place(slot, rows).map(Into::into));
         self.apply(columns.collect::<Result<_>>()?, rows.batch_len()).map(Some)
     }
 
     /// The value on `len` rows that have been read.
-    pub(super) fn apply(&self, mut columns: Vec<ArrayRef>, len: usize) -> Result<ColumnarValue> {
-        for column in columns.iter_mut().filter(|_| self.is_expensive) {
+    pub(super) fn apply(
+        &self,
+        mut operands: Vec<ColumnarValue>,
+        len: usize,
+    ) -> Result<ColumnarValue> {
+        for operand in operands.iter_mut().filter(|_| self.is_expensive) {
             // A function may work on all of a dictionary's values, whichever rows are left.
-            if let Some(dictionary) = column.as_any_dictionary_opt()
-                && dictionary.values().len() > len
+            if let ColumnarValue::Array(column) = operand
+                && column.as_any_dictionary_opt().is_some_and(|d| d.values().len() > len)
             {
-                *column = garbage_collect_any_dictionary(dictionary)?;
+                *column = without_unused_values(column)?;
             }
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(len));
-        let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
-        self.expr.evaluate(&batch)
+        let (expr, batch) = bind(&self.expr, Arc::clone(&self.schema), operands, len)?;
+        expr.evaluate(&batch)
     }
 }

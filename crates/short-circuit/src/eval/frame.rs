@@ -6,14 +6,15 @@ use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch};
 use arrow::compute::{cast, filter_record_batch, take};
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
-use datafusion_expr::ExpressionPlacement;
+use datafusion_expr::{ColumnarValue, ExpressionPlacement};
 use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::expressions::Literal;
 
 use super::meter::Ledger;
 use super::paid::Journal;
 use super::pattern::Findings;
 use super::pieces::Pieces;
-use super::{Gather, PaidCall, Program, Rows, Source};
+use super::{Gather, PaidCall, Program, Rows, Slot, Source};
 use crate::config::Clock;
 
 /// An input that takes work is computed for the whole batch if it is needed for one row in this
@@ -108,17 +109,24 @@ impl<'a> Frame<'a> {
     }
 
     /// The values of `slots` on `rows` alone.
-    pub(super) fn read(&mut self, slots: &[usize], rows: &Rows) -> Result<Vec<ArrayRef>> {
+    pub(super) fn read(&mut self, slots: &[usize], rows: &Rows) -> Result<Vec<ColumnarValue>> {
         let mut gather = Gather::new(rows, slots.len());
         let mut read = |&slot: &usize| {
-            if let Source::Step(value) = &self.program.slots[slot].source {
-                return value.evaluate(self, rows)?.into_array(rows.count());
+            let Slot { source, field, .. } = &self.program.slots[slot];
+            if let Source::Step(value) = source {
+                return value.evaluate(self, rows);
+            }
+            // DataFusion puts a literal in place of a column that it finds to be constant.
+            let input = self.memo.slots[slot].input.as_ref();
+            if let Some(literal) = input.and_then(|input| input.downcast_ref::<Literal>()) {
+                return literal.value().cast_to(field.data_type()).map(Into::into);
             }
             let pieces = self.fill(slot, rows)?;
-            match pieces.whole() {
+            let column = match pieces.whole() {
                 Some(column) => gather.of(column),
                 None => pieces.select(rows),
-            }
+            };
+            column.map(Into::into)
         };
         slots.iter().map(&mut read).collect()
     }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
-use arrow::compute::{FilterBuilder, FilterPredicate, cast, interleave};
+use arrow::compute::{FilterBuilder, FilterPredicate, interleave};
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::physical_expr_common::utils::scatter;
-use datafusion_expr::ColumnarValue;
 
 use super::Rows;
+use super::operands::with_some_value;
 use super::prefetch::prefetch;
 
 /// Cuts whole columns down to the same rows.
@@ -56,24 +56,6 @@ impl Pieces {
         self.in_place = None;
     }
 
-    /// The same for a value that may be a scalar, or of a type that converts to `data_type`.
-    pub(super) fn add_as(
-        &mut self,
-        rows: Rows,
-        value: ColumnarValue,
-        data_type: &DataType,
-    ) -> Result<()> {
-        let array = match value {
-            ColumnarValue::Array(array) => array,
-            ColumnarValue::Scalar(scalar) => scalar.to_array()?,
-        };
-        self.add(
-            rows,
-            if array.data_type() == data_type { array } else { cast(&array, data_type)? },
-        );
-        Ok(())
-    }
-
     /// The column, if it was computed for the whole batch at once.
     pub(super) fn whole(&self) -> Option<&ArrayRef> {
         let (rows, array) = self.pieces.last()?;
@@ -110,11 +92,11 @@ impl Pieces {
 
         let arrays: Vec<&dyn Array> = self.pieces.iter().map(|(_, array)| array.as_ref()).collect();
         if rows.is_all() {
-            return Ok(interleave(&arrays, &self.places)?);
+            return Ok(with_some_value(interleave(&arrays, &self.places)?));
         }
         let mut places = Vec::with_capacity(rows.count());
         rows.for_each(|row| places.push(self.places[row]));
-        Ok(interleave(&arrays, &places)?)
+        Ok(with_some_value(interleave(&arrays, &places)?))
     }
 
     /// The values of `rows`, with NULL for the `missing` ones.
@@ -125,7 +107,7 @@ impl Pieces {
         data_type: &DataType,
     ) -> Result<ArrayRef> {
         match &self.pieces[..] {
-            [] => Ok(new_null_array(data_type, rows.count())),
+            [] => Ok(with_some_value(new_null_array(data_type, rows.count()))),
             // This takes time for the rows that have a value, and hardly any for the others.
             [(only, array)] if array.len() == only.count() => scatter(
                 Gather::new(rows, 1).of(&(Arc::new(only.to_mask()) as _))?.as_boolean(),
@@ -137,24 +119,4 @@ impl Pieces {
             }
         }
     }
-}
-
-/// COALESCE on `rows`. Each argument is evaluated on those that are still NULL.
-pub(crate) fn first_not_null<A>(
-    arguments: &[A],
-    rows: &Rows,
-    data_type: &DataType,
-    mut evaluate: impl FnMut(&A, &Rows) -> Result<ColumnarValue>,
-) -> Result<ArrayRef> {
-    let (mut pieces, mut still_null) = (Pieces::default(), rows.clone());
-    for argument in arguments {
-        let value = evaluate(argument, &still_null)?.into_array(still_null.count())?;
-        let nulls = value.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-        let next = nulls.map_or(rows.none(), |nulls| still_null.and_compact_bits(&!nulls.inner()));
-        pieces.add_as(std::mem::replace(&mut still_null, next), value.into(), data_type)?;
-        if still_null.is_empty() {
-            break;
-        }
-    }
-    pieces.select(rows)
 }

@@ -41,7 +41,7 @@ fn search(
     evaluate: EvaluateSlice,
     fallback: impl Fn(usize) -> ArrayRef,
 ) -> Result<ArrayRef> {
-    bisect(len, PREFILTER_SPLITS, evaluate, &mut |_, len, _| Ok(fallback(len)))
+    bisect(len, PREFILTER_SPLITS, evaluate, &mut |_, len, _| Ok(fallback(len)))?.into_array(len)
 }
 
 /// A filter that keeps the rows on which it fails, for an exact check further up to judge.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray, StructArray, new_null_array};
+use arrow::array::{StringArray, StructArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Fields};
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, Result};
+use datafusion_expr::ColumnarValue;
 
 use super::bisect::{EvaluateSlice, bisect};
 use super::blame::unblamed;
@@ -40,7 +41,7 @@ impl Tolerance {
         len: usize,
         data_type: &DataType,
         evaluate: EvaluateSlice,
-    ) -> Result<ArrayRef> {
+    ) -> Result<ColumnarValue> {
         let value_type = match data_type {
             DataType::Struct(fields) if self == Self::DataErrorsWithMessages => {
                 fields[0].data_type()
@@ -52,24 +53,29 @@ impl Tolerance {
             errors.push((row, self.check(error)?));
             Ok(new_null_array(value_type, len))
         })?;
-        self.finish(value, errors)
+        self.finish(value, len, errors)
     }
 
-    /// The result, given the `errors` of some rows.
+    /// The result, given the `errors` of some of `len` rows.
     pub(super) fn finish(
         self,
-        value: ArrayRef,
+        value: ColumnarValue,
+        len: usize,
         errors: impl IntoIterator<Item = (usize, DataFusionError)>,
-    ) -> Result<ArrayRef> {
+    ) -> Result<ColumnarValue> {
         if self != Self::DataErrorsWithMessages {
             return Ok(value);
         }
-        let mut messages = vec![None; value.len()];
+        let (value, mut messages) = (value.into_array(len)?, vec![None; len]);
         for (row, error) in errors {
             messages[row] = Some(unblamed(&error).strip_backtrace());
         }
         let (fields, messages) =
             (attempt_fields(value.data_type()), Arc::new(StringArray::from(messages)));
-        Ok(Arc::new(StructArray::try_new(fields, vec![value, messages], None)?))
+        Ok(ColumnarValue::Array(Arc::new(StructArray::try_new(
+            fields,
+            vec![value, messages],
+            None,
+        )?)))
     }
 }

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use recursive::recursive;
 
-use super::pieces::Pieces;
+use super::branches::Branches;
 use super::{Argument, Formula, Frame, Gather, Rows, first_not_null};
 
 #[derive(Debug)]
@@ -27,48 +27,41 @@ impl Value {
     }
 
     fn compute(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
-        let array: ArrayRef = match self {
-            Self::Formula(formula) => return formula.evaluate(frame, rows),
+        match self {
+            Self::Formula(formula) => formula.evaluate(frame, rows),
             Self::Condition(condition) => {
                 let whole = Arc::new(condition.answer(frame, rows)?.into_array());
-                Gather::new(rows, 1).of(&(whole as ArrayRef))?
+                Gather::new(rows, 1).of(&(whole as ArrayRef)).map(Into::into)
             }
             Self::Case { branches, otherwise, data_type } => {
-                case(branches, otherwise.as_deref(), data_type, frame, rows)?
+                case(branches, otherwise.as_deref(), Branches::new(rows, data_type), frame)
             }
             Self::Coalesce { arguments, data_type } => {
                 first_not_null(arguments, rows, data_type, |value, rows| {
                     value.evaluate(frame, rows)
-                })?
+                })
             }
-        };
-        Ok(array.into())
+        }
     }
 }
 
-/// DataFusion's CASE copies the remaining rows after each branch. Here they stay where they are,
-/// and a branch that takes none costs nothing beyond its condition.
 fn case(
     branches: &[(Argument, Value)],
     otherwise: Option<&Value>,
-    data_type: &DataType,
+    mut case: Branches,
     frame: &mut Frame,
-    rows: &Rows,
-) -> Result<ArrayRef> {
-    let (mut pieces, mut remaining) = (Pieces::default(), rows.clone());
-    for (when, then) in branches {
-        let taken = when.answer(frame, &remaining).map_err(|error| when.blame(error))?.is_true;
+) -> Result<ColumnarValue> {
+    let branches = branches.iter().map(|(when, then)| (Some(when), then));
+    for (when, then) in branches.chain(otherwise.map(|value| (None, value))) {
+        let taken = match when {
+            _ if case.remaining().is_empty() => break,
+            Some(when) => when.answer(frame, case.remaining()).map_err(|e| when.blame(e))?.is_true,
+            None => case.remaining().clone(),
+        };
         if !taken.is_empty() {
-            remaining = remaining.without(&taken);
             let value = then.evaluate(frame, &taken)?;
-            pieces.add_as(taken, value, data_type)?;
-        }
-        if remaining.is_empty() {
-            return pieces.select(rows);
+            case.take(taken, value)?;
         }
     }
-    let Some(otherwise) = otherwise else { return pieces.with_nulls(rows, remaining, data_type) };
-    let value = otherwise.evaluate(frame, &remaining)?;
-    pieces.add_as(remaining, value, data_type)?;
-    pieces.select(rows)
+    case.finish()
 }

@@ -209,6 +209,6 @@ impl HigherOrderUDFImpl for CarrierFunction {
     }
 
     fn invoke_with_args(&self, args: HigherOrderFunctionArgs) -> Result<ColumnarValue> {
-        in_order::invoke(self.carrier, &args).map(ColumnarValue::Array)
+        in_order::invoke(self.carrier, &args)
     }
 }

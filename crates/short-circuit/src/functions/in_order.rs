@@ -13,7 +13,7 @@ use super::Carrier;
 use crate::eval::{Answer, Gather, Rows, blame, first_not_null, prefilter, verdict};
 use crate::tree::Tree;
 
-pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ArrayRef> {
+pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ColumnarValue> {
     let (mut shape, mut lambdas) = (None, Vec::new());
     for argument in &call.args {
         match argument {
@@ -24,7 +24,7 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
     }
     let (len, data_type) = (call.number_rows, call.return_type());
     match (carrier, &lambdas[..]) {
-        _ if len == 0 => Ok(new_empty_array(data_type)),
+        _ if len == 0 => Ok(new_empty_array(data_type).into()),
         (Carrier::Junction | Carrier::Held, _) => {
             let shape = Carrier::shape(shape);
             let tree = Tree::from_shape(shape, lambdas.into_iter().zip(1_usize..))?;
@@ -33,10 +33,14 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
                 on_rows(body, rows)
                     .map_err(|error| blame(format_args!("at place {place} of `{shape}`"), error))
             })?;
-            Ok(Arc::new(answer.into_array()))
+            Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
         }
-        (Carrier::Prefilter, [body]) => prefilter(len, &|offset, len| on_slice(body, offset, len)),
-        (Carrier::Verdict, [body]) => verdict(len, &|offset, len| on_slice(body, offset, len)),
+        (Carrier::Prefilter, [body]) => {
+            prefilter(len, &|offset, len| on_slice(body, offset, len)).map(Into::into)
+        }
+        (Carrier::Verdict, [body]) => {
+            verdict(len, &|offset, len| on_slice(body, offset, len)).map(Into::into)
+        }
         (_, [body]) if let Some(tolerance) = carrier.tolerance() => {
             tolerance.by_halving(len, data_type, &|offset, len| on_slice(body, offset, len))
         }

@@ -6,12 +6,14 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, internal_err};
+use datafusion_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
+use super::calendar::check_times;
 use super::values_in_use::values_in_use;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,10 +35,12 @@ pub(crate) enum Marker {
     Stay,
     /// A constant as a column. Volatile, so that what fails on it does so only for a row that gets there.
     Late,
+    /// Raises an error for a time so near the end of the calendar that a time zone could take it past.
+    InCalendar,
 }
 
 impl Marker {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::ValuesInUse,
         Self::NotNull,
         Self::After,
@@ -44,6 +48,7 @@ impl Marker {
         Self::KeyCheck,
         Self::Stay,
         Self::Late,
+        Self::InCalendar,
     ];
 
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
@@ -100,6 +105,7 @@ impl ScalarUDFImpl for MarkerFunction {
             Marker::KeyCheck => "short_circuit_key_check",
             Marker::Stay => "short_circuit_stay",
             Marker::Late => "short_circuit_late",
+            Marker::InCalendar => "short_circuit_in_calendar",
         }
     }
 
@@ -119,6 +125,10 @@ impl ScalarUDFImpl for MarkerFunction {
         Ok(Arc::new(value.as_ref().clone().with_nullable(is_nullable)))
     }
 
+    fn output_ordering(&self, inputs: &[ExprProperties]) -> Result<SortProperties> {
+        Ok(inputs.last().map_or(SortProperties::Unordered, |value| value.sort_properties))
+    }
+
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let [.., value] = &args.args[..] else {
             return internal_err!("{} has no argument", self.name());
@@ -128,6 +138,7 @@ impl ScalarUDFImpl for MarkerFunction {
                 values_in_use(array).map(Into::into)
             }
             (Marker::Late, _) => value.to_array(args.number_rows).map(Into::into),
+            (Marker::InCalendar, _) => check_times(&value.to_array(1)?).map(|()| value.clone()),
             _ => Ok(value.clone()),
         }
     }

@@ -1,6 +1,7 @@
 //! The functions that the extension adds: `if`, `multi_if`, `try` and `try_error` for users, and the ones through
 //! which its rules talk to each other inside a plan.
 
+mod calendar;
 mod carrier;
 mod conditional;
 mod in_order;

@@ -8,9 +8,10 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array, make_arr
 use arrow::buffer::NullBuffer;
 use arrow::compute::{nullif, take};
 use arrow::datatypes::DataType;
-use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::common::Result;
 use recursive::recursive;
+
+use crate::eval::without_unused_values;
 
 #[recursive]
 pub(super) fn values_in_use(array: &ArrayRef) -> Result<ArrayRef> {
@@ -18,9 +19,7 @@ pub(super) fn values_in_use(array: &ArrayRef) -> Result<ArrayRef> {
     let has_spare_values =
         |first: usize, last: usize, len: usize| nulls.is_some() || first > 0 || last < len;
     let (is_spare, hidden) = match array.data_type() {
-        DataType::Dictionary(..) => {
-            return Ok(garbage_collect_any_dictionary(array.as_any_dictionary())?);
-        }
+        DataType::Dictionary(..) => return without_unused_values(array),
         DataType::List(_) | DataType::Map(..) => {
             let data = array.to_data();
             let offsets = data.buffer::<i32>(0);

@@ -63,6 +63,8 @@ mod classify;
 
 mod rewrite;
 
+mod compat;
+
 mod guard;
 
 mod export;
@@ -72,8 +74,6 @@ mod reorder;
 mod compile;
 
 mod exec;
-
-mod compat;
 
 mod adapters;
 

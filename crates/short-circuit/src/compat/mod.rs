@@ -1,4 +1,4 @@
-//! Workarounds for faults of DataFusion's own, which our plans meet more often than stock's do.
+//! Workarounds for faults of DataFusion's own.
 //!
 //! | Module | Needed on |
 //! | --- | --- |
@@ -6,9 +6,12 @@
 //! | `namesakes` | 55. It is fixed in 56 |
 //! | [`not_null`] | 55 and 56 |
 //! | [`qualifiers`] | 55 and 56 |
+//! | `zone_casts` | 55. It is fixed in 56 |
 
 pub(crate) mod deep_casts;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod namesakes;
 pub(crate) mod not_null;
 pub(crate) mod qualifiers;
+#[cfg(feature = "datafusion-55")]
+pub(crate) mod zone_casts;

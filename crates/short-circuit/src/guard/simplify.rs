@@ -16,6 +16,8 @@ use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 
 use super::{constants, try_casts};
 use crate::classify::Classifier;
+#[cfg(feature = "datafusion-55")]
+use crate::compat::zone_casts;
 use crate::rewrite::logical::contains;
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
 
@@ -35,7 +37,12 @@ pub(crate) fn expression(
     let simplifier = ExprSimplifier::new(context.clone()).with_canonicalize(false);
     let schema = context.schema();
     let expr = try_casts::hidden(expr, schema)?;
-    restore(simplifier.simplify(protect(expr, classifier, schema)?)?, schema)
+    #[cfg(feature = "datafusion-55")]
+    let expr = zone_casts::hidden(expr, schema)?;
+    let simplified = simplifier.simplify(protect(expr, classifier, schema)?)?;
+    #[cfg(feature = "datafusion-55")]
+    let simplified = zone_casts::with_local_constants(simplified, schema)?;
+    restore(simplified, schema)
 }
 
 /// Runs the `stock` simplifier on one node.
@@ -45,12 +52,16 @@ pub(crate) fn node(
     stock: &dyn OptimizerRule,
     config: &dyn OptimizerConfig,
 ) -> Result<Transformed<LogicalPlan>> {
+    #[cfg(feature = "datafusion-55")]
+    let simplify = |plan| zone_casts::keeping_zones(plan, |plan| stock.rewrite(plan, config));
+    #[cfg(feature = "datafusion-56")]
+    let simplify = |plan| stock.rewrite(plan, config);
     let is_suspect = |node: &Expr| {
         matches!(node, Expr::Case(_) | Expr::TryCast(_))
             || constants::constant_operand(node).is_some()
     };
     if plan.inputs().is_empty() || !any_expression(&plan, |expr| contains(expr, is_suspect)) {
-        return stock.rewrite(plan, config);
+        return simplify(plan);
     }
     let schema = input_schema(&plan);
     let has = |plan: &LogicalPlan, is_wanted: &dyn Fn(&Expr) -> bool| {
@@ -69,12 +80,10 @@ pub(crate) fn node(
         plan = map_keeping_names(plan, |expr| hide(expr, &schema))?;
     }
     if !has(&plan, &|node| is_at_risk(node, classifier, &schema)) {
-        return stock.rewrite(plan, config);
+        return simplify(plan);
     }
     let plan = map_keeping_names(plan, |expr| protect(expr, classifier, &schema))?;
-    stock
-        .rewrite(plan, config)?
-        .map_data(|plan| map_keeping_names(plan, |expr| restore(expr, &schema)))
+    simplify(plan)?.map_data(|plan| map_keeping_names(plan, |expr| restore(expr, &schema)))
 }
 
 fn is_boolean(expr: &Expr, schema: &DFSchema) -> bool {

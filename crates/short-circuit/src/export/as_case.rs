@@ -15,7 +15,8 @@ use recursive::recursive;
 use super::Exporter;
 use crate::functions::Carrier;
 use crate::guard::conjuncts::is_subquery;
-use crate::rewrite::logical::{can_be_repeated, contains};
+use crate::rewrite::logical::contains;
+use crate::rewrite::repeatable::can_be_repeated;
 use crate::tree::{Context, Kind, Leaf, Top, Tree};
 
 impl Exporter<'_> {

@@ -11,6 +11,7 @@ use recursive::recursive;
 
 use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
+use crate::rewrite::logical::has_exact_try_cast;
 
 /// An expression that is NULL where `value` fails, if there is one. Only operations that pass a NULL
 /// on may stand above the one that fails.
@@ -21,7 +22,7 @@ pub(super) fn total(value: &Expr, schema: &DFSchema) -> Option<Expr> {
         return Some(value.clone());
     }
     match value {
-        Expr::Cast(cast) if !cast.field.data_type().is_nested() => {
+        Expr::Cast(cast) if has_exact_try_cast(cast, schema) => {
             let operand = Box::new(total(&cast.expr, schema)?);
             Some(Expr::TryCast(TryCast::new_from_field(operand, cast.field.clone())))
         }

@@ -28,9 +28,10 @@ use super::restrict::{OuterRows, is_restricted};
 use super::sealer::Sealer;
 use crate::classify::Classifier;
 use crate::functions::Marker;
-use crate::rewrite::logical::{can_be_repeated, contains, is_async_call, subquery_of};
+use crate::rewrite::logical::{contains, is_async_call, subquery_of};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
 use crate::rewrite::reach::paths_to;
+use crate::rewrite::repeatable::can_be_repeated;
 use crate::tree::{Context, Tree};
 
 pub(super) fn is_risky_lateral(plan: &LogicalPlan, classifier: Classifier) -> bool {

@@ -11,14 +11,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, TryCast};
 use log::debug;
 use recursive::recursive;
 
 use super::async_in_joins::move_async_calls_below;
+use super::calendar::without_panics_on_times;
 use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards, safe_first};
 use super::correlated::is_tether;
 use super::join_inputs::JoinInputs;
@@ -26,7 +27,7 @@ use super::key_check::{KeyChecks, is_key_check};
 use super::{normal_form, unused_values};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
-use crate::rewrite::logical::{contains, is_async_call, is_junction};
+use crate::rewrite::logical::{contains, has_exact_try_cast, is_async_call, is_junction};
 use crate::rewrite::plan::{join_scope, narrowed};
 use crate::tree::{Context, Tree};
 
@@ -67,6 +68,10 @@ pub(crate) fn free_keys(
             continue;
         }
         let checked = if is_async { None } else { checks.checked_key(position, needs_key)? };
+        // The other key is a guard. Without a key check, that holds only after the join.
+        if checked.is_none() && !needs_key && !checks.are_possible() {
+            continue;
+        }
         let key = checked.or_else(|| {
             inputs.guarded_key(&conjuncts[..end], position, operand_inputs, needs_key, filters)
         });
@@ -82,7 +87,7 @@ impl JoinInputs {
     /// `NOT (a.id <> b.id OR f)` as `a.id = b.id` and `NOT f`. A NULL then decides the row, which
     /// under NOT it does not, so this is done only for a key.
     fn with_keys_out_of_not(&self, conjunct: Conjunct, filters: Conjuncts) -> Vec<Conjunct> {
-        if conjunct.role == Role::Risky
+        if (conjunct.role == Role::Risky || conjunct.is_async())
             && !conjunct.traits.is_volatile()
             && is_junction(&conjunct.expr)
             && let Tree::Not(inner) = Tree::open(conjunct.expr.clone(), Context::Truth)
@@ -196,7 +201,10 @@ pub(crate) fn only_when(condition: Option<Expr>, value: Expr) -> Expr {
 
 /// `value`, or NULL on the rows where it fails.
 pub(crate) fn or_null(value: Expr, filters: Conjuncts) -> Expr {
-    let value = with_try_casts(value);
+    let value = with_try_casts(
+        without_panics_on_times(value, filters.classifier, filters.schema),
+        filters.schema,
+    );
     match filters.classifier.logical(&value, filters.schema).is_safe() {
         true => value,
         false => Carrier::OrNull.call([value]),
@@ -206,10 +214,12 @@ pub(crate) fn or_null(value: Expr, filters: Conjuncts) -> Expr {
 /// `value` with TRY_CAST for each cast whose NULL would make the whole NULL. That finds the bad rows
 /// in one pass, where the carrier takes several calls for each.
 #[recursive]
-fn with_try_casts(value: Expr) -> Expr {
-    let within = |operand: Box<Expr>| Box::new(with_try_casts(*operand));
+fn with_try_casts(value: Expr, schema: &DFSchema) -> Expr {
+    let within = |operand: Box<Expr>| Box::new(with_try_casts(*operand, schema));
     match value {
-        Expr::Cast(cast) => Expr::TryCast(TryCast::new_from_field(within(cast.expr), cast.field)),
+        Expr::Cast(cast) if has_exact_try_cast(&cast, schema) => {
+            Expr::TryCast(TryCast::new_from_field(within(cast.expr), cast.field))
+        }
         Expr::Negative(operand) => Expr::Negative(within(operand)),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
             Expr::BinaryExpr(BinaryExpr::new(within(left), op, within(right)))

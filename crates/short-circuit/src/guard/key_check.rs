@@ -23,18 +23,23 @@ use datafusion::common::{Column, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit};
 
-use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
+use super::conjuncts::{Conjunct, Conjuncts, Role, is_subquery, later_guards};
 use super::join_inputs::JoinInputs;
 use super::join_keys::or_null;
 use crate::functions::{Carrier, Marker};
-use crate::rewrite::logical::{can_be_repeated, contains};
-use crate::rewrite::plan::{can_run_twice, filter, new_column_name, with_columns};
+use crate::rewrite::logical::contains;
+use crate::rewrite::plan::{filter, new_column_name, with_columns};
+use crate::rewrite::repeatable::{can_be_repeated, can_run_twice};
 use crate::tree::{Kind, Tree};
 
 pub(crate) fn is_key_check(join: &Join) -> bool {
     let is_marker = |node: &Expr| Marker::of_call(node) == Some(Marker::KeyCheck);
     join.join_type == JoinType::LeftAnti
         && join.filter.as_ref().is_some_and(|on| contains(on, is_marker))
+}
+
+fn subqueries_can_be_repeated(expr: &Expr) -> bool {
+    !contains(expr, |node| is_subquery(node) && !can_be_repeated(node))
 }
 
 /// The checks of the keys of one join, or of one tree of inner joins.
@@ -63,6 +68,12 @@ impl<'a> KeyChecks<'a> {
         config: &'a dyn OptimizerConfig,
     ) -> Self {
         Self { inputs, conjuncts, filters, config, checked: None }
+    }
+
+    /// Whether a side plan could read all the tables and guards again.
+    pub(super) fn are_possible(&self) -> bool {
+        self.inputs.plans.iter().all(|input| can_run_twice(input))
+            && self.conjuncts.iter().all(|conjunct| subqueries_can_be_repeated(&conjunct.expr))
     }
 
     /// The key at `position` in a form that cannot fail, if it needs a check and can have one.
@@ -118,7 +129,11 @@ impl<'a> KeyChecks<'a> {
     /// their rows. `None` if an earlier conjunct would be missing.
     fn guards(&self, position: usize, own: &[usize], other: &[usize]) -> Option<Guards> {
         let before = &self.conjuncts[..position];
-        let is_usable = |c: &Conjunct| !c.traits.is_volatile() && !c.expr.contains_outer();
+        let is_usable = |c: &Conjunct| {
+            !c.traits.is_volatile()
+                && !c.expr.contains_outer()
+                && subqueries_can_be_repeated(&c.expr)
+        };
         if !before.iter().all(|c| is_usable(c) || c.role == Role::Free || c.expr.contains_outer()) {
             return None;
         }

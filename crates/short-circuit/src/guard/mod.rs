@@ -3,6 +3,7 @@
 
 mod after_limit;
 mod async_in_joins;
+mod calendar;
 mod conditions;
 pub(crate) mod conjuncts;
 pub(crate) mod constants;

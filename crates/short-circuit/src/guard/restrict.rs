@@ -18,14 +18,15 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{Column, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::utils::conjunction;
-use datafusion_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, WindowFunctionDefinition};
+use datafusion_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder};
 use log::debug;
 use recursive::recursive;
 
 use super::conjuncts::is_subquery;
 use super::sealer::Sealer;
-use crate::rewrite::logical::{can_be_repeated, contains, is_async_call};
-use crate::rewrite::plan::{COLUMN_PREFIX, any_expression, can_run_twice, filter, new_column_name};
+use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::plan::{COLUMN_PREFIX, any_expression, any_node, filter, new_column_name};
+use crate::rewrite::repeatable::{can_be_repeated, can_run_twice, depends_on_row_order};
 
 /// Each copy of the outer rows may hold subqueries that are restricted in turn. These limits keep
 /// that from doubling the plan again and again.
@@ -131,29 +132,15 @@ pub(super) fn can_be_read_twice(plan: &LogicalPlan) -> bool {
 #[recursive]
 fn at_least(plan: &LogicalPlan) -> Option<LogicalPlan> {
     use LogicalPlan::*;
-    let is_ranking = |node: &Expr| match node {
-        Expr::WindowFunction(call) => {
-            matches!(call.fun, WindowFunctionDefinition::WindowUDF(_))
-                || !call.params.order_by.is_empty()
-        }
-        Expr::AggregateFunction(call) => {
-            matches!(call.func.name(), "first_value" | "last_value" | "nth_value" | "any_value")
-        }
-        _ => false,
-    };
-    let picks_among_ties = |node: &LogicalPlan| {
-        Ok(matches!(node, Limit(_) | Distinct(datafusion_expr::Distinct::On(_)))
-            || matches!(node, Sort(sort) if sort.fetch.is_some())
-            || any_expression(node, |expr| contains(expr, is_ranking)))
-    };
+    let has_unsteady_subquery = |expr: &Expr| !can_be_repeated(expr);
     let grows_with_its_inputs =
         matches!(plan, Projection(_) | Filter(_) | SubqueryAlias(_) | Union(_))
             || matches!(plan, Join(join) if join.join_type == JoinType::Inner);
     match plan {
-        _ if !plan.exists(picks_among_ties).ok()? => Some(plan.clone()),
+        _ if !any_node(plan, depends_on_row_order) => Some(plan.clone()),
         Limit(limit) => at_least(&limit.input),
         Sort(sort) => at_least(&sort.input),
-        _ if grows_with_its_inputs && !any_expression(plan, |expr| contains(expr, is_ranking)) => {
+        _ if grows_with_its_inputs && !any_expression(plan, has_unsteady_subquery) => {
             let mut inputs =
                 plan.inputs().into_iter().map(at_least).collect::<Option<Vec<_>>>()?.into_iter();
             plan.clone()

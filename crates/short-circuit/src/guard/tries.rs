@@ -15,12 +15,15 @@ use datafusion::functions::core::expr_fn::get_field;
 use datafusion_expr::{Expr, LogicalPlan};
 use recursive::recursive;
 
+use super::calendar::without_panics_on_times;
 use super::conjuncts::is_subquery;
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker, Try};
 use crate::rewrite::descent::in_input;
 use crate::rewrite::logical::{contains, is_async_call};
-use crate::rewrite::plan::{any_expression, map_keeping_names, reads_only, where_needed};
+use crate::rewrite::plan::{
+    any_expression, input_schema, map_keeping_names, reads_only, where_needed,
+};
 use crate::tree::Leaf;
 
 pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transformed<LogicalPlan>> {
@@ -44,15 +47,15 @@ pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transfo
     };
     where_needed(plan, &has_try, &|node| {
         let inputs: Vec<LogicalPlan> = node.inputs().into_iter().cloned().collect();
+        let schema = input_schema(&node);
         let lowered = |part: Expr| {
             let Some((kind, argument)) = Try::of(&part) else { return Ok(Transformed::no(part)) };
             check(kind, argument, &inputs)?;
+            let body = [without_panics_on_times(argument.clone(), classifier, &schema)];
             let value = match kind {
-                Try::Value if !explained.contains(argument) => {
-                    Carrier::Try.call([argument.clone()])
-                }
-                Try::Value => get_field(Carrier::Attempt.call([argument.clone()]), "value"),
-                Try::Error => get_field(Carrier::Attempt.call([argument.clone()]), "error"),
+                Try::Value if !explained.contains(argument) => Carrier::Try.call(body),
+                Try::Value => get_field(Carrier::Attempt.call(body), "value"),
+                Try::Error => get_field(Carrier::Attempt.call(body), "error"),
             };
             let mut columns: Vec<&Column> = argument.column_refs().into_iter().collect();
             columns.sort();

@@ -2,10 +2,12 @@
 
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
-use datafusion_expr::{BinaryExpr, Expr, ExpressionPlacement, Operator, Subquery, lit};
+use datafusion_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, ExpressionPlacement, Operator, Subquery, lit,
+};
 use recursive::recursive;
 
-use crate::classify::{Classifier, is_built_in};
+use crate::classify::{Classifier, is_built_in, try_cast_is_exact};
 use crate::functions::{Carrier, Marker};
 use crate::tree::{Kind, Leaf, Top, Tree, join_all};
 
@@ -126,9 +128,9 @@ pub(crate) fn is_async_call(node: &Expr) -> bool {
     matches!(node, Expr::ScalarFunction(call) if call.func.as_async().is_some())
 }
 
-/// Whether a copy of `expr` elsewhere in its query would have the same value, and cost nobody money.
-pub(crate) fn can_be_repeated(expr: &Expr) -> bool {
-    !Leaf::is_volatile(expr) && !expr.contains_outer() && !contains(expr, is_async_call)
+/// Whether a TRY_CAST in place of `cast` would be NULL exactly where that fails.
+pub(crate) fn has_exact_try_cast(cast: &Cast, schema: &DFSchema) -> bool {
+    cast.expr.get_type(schema).is_ok_and(|from| try_cast_is_exact(&from, cast.field.data_type()))
 }
 
 impl Tree<Expr> {

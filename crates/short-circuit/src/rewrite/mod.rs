@@ -5,5 +5,6 @@ pub(crate) mod logical;
 pub(crate) mod physical;
 pub(crate) mod plan;
 pub(crate) mod reach;
+pub(crate) mod repeatable;
 pub(crate) mod unseal;
 pub(crate) mod wrappers;

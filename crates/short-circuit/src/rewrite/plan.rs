@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
-use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::optimizer::OptimizerConfig;
@@ -14,8 +13,6 @@ use datafusion_expr::{
     Expr, Filter, Join, JoinType, LogicalPlan, Projection, Sort, SubqueryAlias, TableScan,
     TableSource, Window, build_join_schema,
 };
-
-use super::logical::{contains, is_async_call, is_ours};
 
 /// How the names of the columns that we add begin.
 pub(crate) const COLUMN_PREFIX: &str = "__short_circuit";
@@ -148,24 +145,6 @@ pub(crate) fn has_limit(plan: &LogicalPlan) -> bool {
         Ok(matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Sort(Sort { fetch: Some(_), .. })))
     };
     plan.exists(is_limit).unwrap_or(true)
-}
-
-/// Whether a copy of `plan` would give the same rows, apart from how ties are broken.
-pub(crate) fn can_run_twice(plan: &LogicalPlan) -> bool {
-    let differs = |node: &LogicalPlan| {
-        let is_unrepeatable =
-            |part: &Expr| is_async_call(part) || (part.is_volatile_node() && !is_ours(part));
-        // The work table of a recursive query can be read only once.
-        let is_work_table = matches!(node, LogicalPlan::TableScan(scan)
-            if source_as_provider(&scan.source).is_ok_and(|table| table.is::<CteWorkTable>()));
-        let is_any_few = matches!(node, LogicalPlan::Limit(_))
-            && !node.exists(|below| Ok(matches!(below, LogicalPlan::Sort(_))))?;
-        Ok(is_work_table
-            || is_any_few
-            || node.contains_outer_reference()
-            || any_expression(node, |expr| contains(expr, is_unrepeatable)))
-    };
-    !plan.exists(differs).unwrap_or(true)
 }
 
 /// Whether `scan` reads DataFusion's own table of files.

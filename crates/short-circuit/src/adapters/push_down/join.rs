@@ -49,8 +49,11 @@ impl PushDown<'_> {
         let schema = join_scope(&join);
         let filters = self.filters(&schema);
 
+        // An equality would become a key, and be computed ahead of the keys that guard it.
+        let is_second_key = |c: &Conjunct| c.is_risky() && is_key(&c.expr, &join);
         let is_alone = !has_guard(&join.left)
             && !has_guard(&join.right)
+            && !above.iter().any(is_second_key)
             && above.iter().filter(|c| c.role != Role::Free).count() == 1;
         let on_ahead = self.sink(&mut on, Place::On, &mut join, filters)?;
         let above_ahead = self.sink(&mut above, Place::Above, &mut join, filters)?;
@@ -138,6 +141,13 @@ fn take_column_keys(join: &mut Join, conjuncts: &mut Vec<Conjunct>) {
         }
         false
     });
+}
+
+fn is_key(expr: &Expr, join: &Join) -> bool {
+    let Expr::BinaryExpr(e) = expr else { return false };
+    let pair =
+        find_valid_equijoin_key_pair(&e.left, &e.right, join.left.schema(), join.right.schema());
+    e.op == Operator::Eq && matches!(pair, Ok(Some(_)))
 }
 
 /// Whether a join's only risky condition can stand in its filter as written, where other rules

@@ -7,6 +7,7 @@
 mod engine;
 mod metrics;
 mod planner;
+mod unordered;
 
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ use datafusion_short_circuit::{
 
 use crate::engine::FusingEngine;
 use crate::planner::ShieldingPlanner;
+
+const DYNAMIC_FILTERS: &str = "datafusion.optimizer.enable_dynamic_filter_pushdown";
 
 /// Connects to the scheduler at `url`, such as `df://localhost:50050`, with the extension added to
 /// `state`. `SET short_circuit.*` in the returned context reaches the whole cluster.
@@ -63,7 +66,9 @@ pub fn scheduler_config(mut config: SchedulerConfig) -> SchedulerConfig {
     config.override_session_builder = Some(Arc::new(move |settings: SessionConfig| {
         let ctx = SessionContext::new_with_state(with_guard_first(build(settings)?));
         register(&ctx)?;
-        let state = ctx.state();
+        let mut state = ctx.state();
+        // The adaptive planner would push one past a guard. This turns off every kind.
+        state.config_mut().options_mut().set(DYNAMIC_FILTERS, "false")?;
         let planner = ShieldingPlanner(Arc::clone(state.query_planner()));
         Ok(SessionStateBuilder::from(state).with_query_planner(Arc::new(planner)).build())
     }));

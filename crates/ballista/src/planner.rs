@@ -17,6 +17,8 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_short_circuit::{SessionStateBuilderExt, shield};
 
+use crate::unordered::without_order_below_joins;
+
 /// Our last rule. An executor does its work, since more rules follow.
 const LAST_RULE: &str = "ShortCircuitFilters";
 
@@ -63,7 +65,7 @@ impl PhysicalOptimizerRule for Shield {
         plan: Arc<dyn ExecutionPlan>,
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        shield(plan, config)
+        without_order_below_joins(shield(plan, config)?)
     }
 
     fn name(&self) -> &str {

@@ -4,6 +4,7 @@
 mod local;
 
 use std::cell::Cell;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -108,10 +109,9 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     }
 
     // No hash table fits, so this becomes a merge join. Its filter reads columns that nothing else does.
-    // The keys are not the column that the files are sorted by, which Ballista's merge join gets wrong.
     let merge_join = "SELECT a.id, b.id FROM (SELECT d, id FROM t WHERE id < 40) a
         LEFT JOIN (SELECT d, id FROM t WHERE id < 40) b
-        ON a.id % 99 = b.id % 99 + 1 AND a.d > b.d AND 9 / a.d > b.d ORDER BY a.id % 99";
+        ON a.id = b.id + 1 AND a.d > b.d AND 9 / a.d > b.d ORDER BY a.id";
     run(&cluster, "SET ballista.optimizer.broadcast_join_threshold_bytes = 0").await?;
     run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 1").await?;
     for sql in [merge_join, &merge_join.replace(" + 1", "").replace("a.d > b.d", "a.d + b.d > 0")] {
@@ -184,6 +184,72 @@ async fn a_cluster_spares_paid_calls() -> Result<(), Box<dyn std::error::Error>>
                 assert!((1..=most_calls).contains(&calls), "{calls} calls for {sql}");
             }
         }
+    }
+    Ok(())
+}
+
+/// A cluster and one machine, with a table `t` of four files that are each sorted by `id`.
+async fn with_sorted_files(
+    folder: &Path,
+) -> Result<[SessionContext; 2], Box<dyn std::error::Error>> {
+    let cluster = local::start(folder, Vec::new(), ShortCircuitOptions::default()).await?;
+    let machine = SessionContext::new();
+    datafusion_short_circuit::register(&machine)?;
+    let files = folder.join("t/").to_string_lossy().into_owned();
+    for part in 0..4 {
+        let rows =
+            format!("SELECT value AS id, value % 5 AS d FROM range({part}, 400, 4) ORDER BY id");
+        run(&machine, &format!("COPY ({rows}) TO '{files}{part}.parquet'")).await?;
+    }
+    for ctx in [&cluster, &machine] {
+        ctx.register_parquet("t", &files, ParquetReadOptions::default()).await?;
+    }
+    Ok([cluster, machine])
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_of_sorted_files_misses_no_row() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let [cluster, machine] = with_sorted_files(folder.path()).await?;
+    run(&cluster, "SET ballista.optimizer.broadcast_join_threshold_bytes = 0").await?;
+    // A merge join, and then a hash join.
+    for bytes in [1, 0] {
+        let limit = "ballista.optimizer.hash_join_max_build_partition_bytes";
+        run(&cluster, &format!("SET {limit} = {bytes}")).await?;
+        for sql in [
+            "SELECT count(*) FROM t a JOIN t b ON a.id = b.id + 1",
+            "SELECT count(b.id) FROM t a LEFT JOIN (SELECT * FROM t WHERE d > 1) b ON a.id = b.id",
+            "SELECT count(*) FROM t a JOIN t b ON a.d = b.id JOIN t c ON b.id = c.id",
+            "SELECT b.id FROM t a JOIN t b ON a.d = b.d WHERE a.id < 2 ORDER BY b.id",
+            "SELECT count(*) FROM (SELECT DISTINCT b.id FROM t a JOIN t b ON a.d = b.d)",
+            "SELECT count(*) FROM (SELECT id FROM (SELECT id FROM t UNION ALL SELECT id FROM t) GROUP BY id)",
+            "SELECT max(n) FROM (SELECT count(*) OVER (PARTITION BY d ORDER BY id) - id / 5 AS n FROM t)",
+        ] {
+            assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{bytes}: {sql}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_dynamic_filter_undoes_a_guard() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let [cluster, machine] = with_sorted_files(folder.path()).await?;
+    run(&cluster, "SET datafusion.execution.parquet.pushdown_filters = true").await?;
+    for kind in ["", "topk_", "join_", "aggregate_"] {
+        let setting = format!("datafusion.optimizer.enable_{kind}dynamic_filter_pushdown");
+        run(&cluster, &format!("SET {setting} = true")).await?;
+    }
+    let guarded = "(SELECT a.id, a.d FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0)";
+    for sql in [
+        format!("SELECT id FROM {guarded} ORDER BY 400 / d + id LIMIT 1"),
+        format!(
+            "SELECT count(*) FROM (SELECT * FROM t WHERE id < 9) c JOIN {guarded} g ON c.id = 8 / g.d"
+        ),
+    ] {
+        assert_eq!(run(&cluster, &sql).await?, run(&machine, &sql).await?, "{sql}");
+        let report = run(&cluster, &format!("EXPLAIN ANALYZE {sql}")).await?;
+        assert!(!report.contains("DynamicFilter"), "{report}");
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use datafusion_short_circuit::verify_guards;
 use short_circuit_sqllogictests::{Session, Spy};
 
 use crate::datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -134,4 +135,15 @@ async fn a_scan_with_a_limit_gets_no_filter() {
         Session::new().ctx.state().create_physical_plan(&plan).await.unwrap();
         assert_eq!(remote.received.lock().unwrap().len(), filters);
     }
+}
+
+#[tokio::test]
+async fn the_verifier_says_that_it_cannot_see_into_a_table() {
+    let session = Session::new();
+    let remote = Arc::new(Remote { support: |_| Exact, received: Mutex::default() });
+    session.ctx.register_table("r", remote).unwrap();
+    let verify = async |sql| verify_guards(session.ctx.sql(sql).await.unwrap()).await;
+    assert_eq!(verify("SELECT 10 / x FROM r WHERE x > 0").await.unwrap(), [""; 0]);
+    let error = verify("SELECT x FROM r WHERE x > 0 AND 10 / x > 1").await.unwrap_err();
+    crate::assert_has(&error.to_string(), "the guards cannot be checked");
 }

@@ -74,3 +74,14 @@ async fn a_rule_that_walks_the_plan_by_itself_is_taken_through_it_in_steps() {
 fn with_only(rule: Wrapped) -> SessionStateBuilder {
     SessionStateBuilder::new().with_optimizer_rules(vec![Arc::new(rule)]).with_short_circuit()
 }
+
+#[tokio::test]
+async fn a_plan_that_cannot_be_checked_does_not_pass_for_a_clean_one() {
+    let session = Session::new();
+    session.run("CREATE TABLE a(k INT, x INT) AS VALUES (1, 1)").await;
+    let delete = session.ctx.sql("DELETE FROM a WHERE x <> 0 AND 10 / x > 1").await.unwrap();
+    assert_has(
+        &verify_guards(delete).await.unwrap_err().to_string(),
+        "the guards cannot be checked",
+    );
+}

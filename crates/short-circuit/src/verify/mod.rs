@@ -12,8 +12,7 @@ mod risks;
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, not_impl_err};
 use datafusion::dataframe::DataFrame;
 use datafusion::optimizer::OptimizerRule;
 use datafusion_expr::LogicalPlan;
@@ -21,24 +20,28 @@ use datafusion_expr::LogicalPlan;
 use self::logical::Reading;
 use crate::classify::Classifier;
 use crate::guard::dml;
-use crate::rewrite::plan::is_listing;
+use crate::rewrite::plan::{any_node, is_listing};
+
+const UNCHECKED: &str = "the guards cannot be checked";
 
 /// Plans `query`, and describes each expression that can fail and has left one of its guards, in
 /// the optimized logical plan or in the physical one. Nothing is executed.
 ///
-/// An empty list is what to expect. Run this in your tests if your engine has optimizer rules of its
-/// own, or wraps DataFusion's. A query is passed over if a table provider accepts one of its
-/// conditions that can fail.
+/// An empty list means that the plan was checked and is clean. Run this in your tests if your engine
+/// has optimizer rules of its own, or wraps DataFusion's.
 ///
 /// # Errors
 ///
-/// If the query cannot be planned.
+/// If the query cannot be planned, or cannot be checked. The second is a
+/// [`NotImplemented`](datafusion::common::DataFusionError::NotImplemented) that starts with "the guards
+/// cannot be checked" and gives the reason: a table evaluates a condition that can fail, or those of a
+/// DELETE or UPDATE, in an order that no plan shows.
 pub async fn verify_guards(query: DataFrame) -> Result<Vec<String>> {
     let (state, plan) = query.into_parts();
     let config = Arc::clone(state.config_options());
     let classifier = Classifier::of(&config);
     if dml::changes_rows(&plan) {
-        return Ok(Vec::new());
+        return not_impl_err!("{UNCHECKED}: a table evaluates those of a DELETE or UPDATE");
     }
     let written = state.analyzer().execute_and_check(plan, &config, |_, _| {})?;
     let optimized =
@@ -47,14 +50,14 @@ pub async fn verify_guards(query: DataFrame) -> Result<Vec<String>> {
 
     // Such a table is not promised the guards that it cannot see.
     let is_handed_a_risk = |node: &LogicalPlan| {
-        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+        let LogicalPlan::TableScan(scan) = node else { return false };
         let schema =
-            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?;
-        Ok(!is_listing(scan)
-            && scan.filters.iter().any(|filter| classifier.logical(filter, &schema).can_fail))
+            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema());
+        let can_fail = |filter| schema.iter().all(|s| classifier.logical(filter, s).can_fail);
+        !is_listing(scan) && scan.filters.iter().any(can_fail)
     };
-    if optimized.exists(is_handed_a_risk)? {
-        return Ok(Vec::new());
+    if any_node(&optimized, is_handed_a_risk) {
+        return not_impl_err!("{UNCHECKED}: a table evaluates a condition that can fail");
     }
 
     let written = logical::risks(&written, Reading::AsWritten, classifier);

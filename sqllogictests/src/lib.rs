@@ -7,6 +7,8 @@ pub extern crate datafusion;
 #[cfg(feature = "datafusion-56")]
 pub extern crate datafusion_56 as datafusion;
 
+mod counted;
+mod excuses;
 pub mod fuzz;
 pub mod plans;
 mod remote;
@@ -14,6 +16,8 @@ mod session;
 pub mod slt;
 mod spy;
 
+pub use counted::Counted;
+pub use excuses::{Excuse, Excuses};
 pub use remote::remote;
 pub use session::Session;
 pub use spy::{SimulatedClock, Spy};

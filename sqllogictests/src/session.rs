@@ -8,8 +8,12 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_short_circuit::SessionStateBuilderExt;
 use tempfile::TempDir;
 
+use crate::Excuses;
+
 pub struct Session {
     pub ctx: SessionContext,
+    /// Those that the checks on its plans have used.
+    pub excuses: Excuses,
     /// What `{tmp}` stands for in SQL.
     folder: TempDir,
 }
@@ -37,7 +41,12 @@ impl Session {
     }
 
     pub fn of(ctx: SessionContext) -> Self {
-        Self { ctx, folder: TempDir::new().expect("a temporary folder") }
+        let folder = TempDir::new().expect("a temporary folder");
+        Self { ctx, excuses: Excuses::default(), folder }
+    }
+
+    pub fn counting_in(self, excuses: &Excuses) -> Self {
+        Self { excuses: excuses.clone(), ..self }
     }
 
     pub async fn batches(&self, sql: &str) -> Result<Vec<RecordBatch>> {
@@ -45,7 +54,7 @@ impl Session {
     }
 
     pub async fn plan_faults(&self, sql: &str) -> Vec<String> {
-        crate::plans::faults(&self.ctx, &self.located(sql)).await
+        crate::plans::faults(&self.ctx, &self.located(sql), &self.excuses).await
     }
 
     fn located(&self, sql: &str) -> String {

@@ -50,13 +50,8 @@ pub fn files(folder: &str) -> Vec<PathBuf> {
     files
 }
 
-/// Runs a script in a fresh session, and describes each record that fails.
-pub async fn failures(name: &str, script: &str, config: &SessionConfig) -> Vec<String> {
-    failures_in(|| Session::with_config(config.clone()), name, script).await
-}
-
-/// The same in the session that `session` makes.
-pub async fn failures_in(session: impl Fn() -> Session, name: &str, script: &str) -> Vec<String> {
+/// Runs a script in a fresh `session`, and describes each record that fails.
+pub async fn failures(session: impl Fn() -> Session, name: &str, script: &str) -> Vec<String> {
     let mut runner = Runner::new(|| std::future::ready(Ok(session())));
     let mut failures = Vec::new();
     for record in sqllogictest::parse_with_name(script, name).expect("a valid script") {

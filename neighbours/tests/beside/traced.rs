@@ -95,7 +95,7 @@ async fn all_result_files_pass_when_the_rules_were_wrapped_first() {
                 !file.ends_with("joins.slt");
             session
         };
-        failures.extend(slt::failures_in(session, &file.to_string_lossy(), &script).await);
+        failures.extend(slt::failures(session, &file.to_string_lossy(), &script).await);
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -1,7 +1,8 @@
 //! Operators with many expressions that have calls and patterns in common: long SELECT lists, long
 //! CASEs, lists of FILTERs and long ORs.
 //!
-//! Every risk stands behind a guard, so a query means the same as its [`total`] form.
+//! Every risk stands behind a guard, so a query means the same as its [`total`] form, until it is
+//! made [`careless`].
 
 use fastrand::Rng;
 
@@ -108,7 +109,18 @@ pub fn random_query(rng: &mut Rng) -> String {
     }
 }
 
-/// The same query with NULL in place of each error, and without the spy.
+/// The same query with one risk that has lost its guard, in a spelling that [`total`] leaves alone.
+pub fn careless(sql: &str) -> Option<String> {
+    let slips = [
+        ("(a <> 0 AND quotient(10, a)", "(quotient(12, a)"),
+        ("(s NOT LIKE 'x%' AND CAST(s AS INT)", "(s::INT"),
+        ("CASE WHEN a <> 0 THEN quotient(10, a)", "CASE WHEN a <> 1 THEN 10 / a"),
+    ];
+    let found = slips.into_iter().filter_map(|slip| Some((sql.find(slip.0)?, slip)));
+    found.min().map(|(_, (guarded, bare))| sql.replacen(guarded, bare, 1))
+}
+
+/// The same query with NULL in place of each guarded error, and without the spy.
 pub fn total(sql: &str) -> String {
     sql.replace("CAST(s", "TRY_CAST(s")
         .replace("quotient(10, a)", "(10 / nullif(a, 0))")

@@ -1,7 +1,8 @@
 //! Plans too deep for the reference, in which every risk stands behind a guard.
 //!
 //! Such a query means the same when each division and cast gives NULL in place of an error, and in
-//! that form stock DataFusion can answer it.
+//! that form stock DataFusion can answer it. A *careless* query also has risks with no guard, which
+//! stay as they are in that form.
 
 use fastrand::Rng;
 
@@ -32,12 +33,13 @@ pub struct Twins {
 }
 
 impl Twins {
-    pub fn random(rng: &mut Rng) -> Self {
+    pub fn random(is_careless: bool, rng: &mut Rng) -> Self {
         let seed = rng.u64(..);
         let [risky, total] = [false, true].map(|is_total| {
             let mut writer = Writer {
                 rng: Rng::with_seed(seed),
                 is_total,
+                is_careless,
                 is_shuffling: false,
                 has_limit: false,
                 aliases: 0,
@@ -70,6 +72,7 @@ type Scope = Vec<Column>;
 struct Writer {
     rng: Rng,
     is_total: bool,
+    is_careless: bool,
     is_shuffling: bool,
     /// Rows that a LIMIT picks cannot always be copied, to restrict a subquery by.
     has_limit: bool,
@@ -372,6 +375,12 @@ impl Writer {
         // An aggregate's name is no column.
         if self.rng.u8(..12) == 0 && scope.iter().all(|column| !column.name.contains('(')) {
             return self.tried(scope);
+        }
+        if self.is_careless && self.rng.u8(..5) == 0 {
+            return match self.pick(scope) {
+                Column { name, is_string: true, .. } => format!("CAST({name} AS BIGINT)"),
+                Column { name, .. } => format!("(12 / {name})"),
+            };
         }
         if guarded.is_empty() || self.rng.u8(..5) == 0 {
             return self.number(scope).name;

@@ -1,234 +1,221 @@
-//! Checks random SQL against the contract's row-at-a-time reference.
+//! Checks random SQL against the contract's row-at-a-time reference, and against stock DataFusion.
 
 mod broad;
+mod clean;
 mod deep;
 mod expr;
+mod fill;
 mod generate;
+mod judge;
 mod keys;
+pub mod known;
 mod query;
 mod setup;
 mod wide;
 
-use std::panic::AssertUnwindSafe;
-
 use fastrand::Rng;
-use futures::FutureExt;
 
 use self::expr::Reading;
+pub use self::judge::Tally;
+use self::judge::{Expected, Trial, is_data_error, outcome};
 use self::query::{Query, Rows};
 use self::setup::{any_copy, create_table, shuffle_settings, text};
-use crate::plans::is_past_the_limits_of_async_calls;
-use crate::{Session, Spy};
+use crate::{Counted, Excuse, Session, Spy};
 
 pub const QUERIES_PER_SEED: u64 = 50;
 
-/// A query's sorted rows, or its error.
-type Outcome = Result<Vec<String>, String>;
-
-/// How the queries of a run came out.
-#[derive(Debug, Default)]
-pub struct Tally {
-    pub had_to_succeed: u64,
-    pub had_to_fail: u64,
-    pub could_do_either: u64,
-    /// Departures from the reference that the contract lists under its limits.
-    pub key_errors_raised: u64,
-    pub key_errors_dropped: u64,
-    /// Errors that the limits of async calls allow.
-    pub async_errors_raised: u64,
-    /// Queries that go wrong for some other reason than a guard, and do so on stock DataFusion too.
-    pub stock_faults: u64,
-    /// Queries that would be compared with stock DataFusion, which cannot run them.
-    pub without_an_answer: u64,
-    pub violations: Vec<String>,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Generator {
+    Shallow,
+    Deep,
+    Wide,
+    Broad,
+    Clean,
 }
 
-/// Makes two tables from `seed` and runs [`QUERIES_PER_SEED`] queries on them.
-pub async fn run(seed: u64, tally: &mut Tally) {
-    let mut rng = Rng::with_seed(seed);
-    let session = setup::session(seed);
-    // Enough rows in `t`, now and then, for an order to be learned.
-    let len = if rng.u8(..4) == 0 { 400 } else { rng.i64(3..20) };
-    let t = create_table(&session, "t", len, &mut rng).await;
-    let u = create_table(&session, "u", rng.i64(3..20), &mut rng).await;
+/// What answers the queries.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Subject {
+    Extension,
+    /// It gives NULL in place of an error, and shows that a generator would notice.
+    Swallower,
+}
 
-    for _ in 0..QUERIES_PER_SEED {
-        let settings = shuffle_settings(&session, &mut rng);
-        let query = Query::random(&mut rng, &t, &u);
-        let [t_name, u_name] = ["t", "u"].map(|name| any_copy(name, &mut rng));
-        let sql = query.sql(&t_name, &u_name);
+impl Generator {
+    pub const ALL: [Self; 5] = [Self::Shallow, Self::Deep, Self::Wide, Self::Broad, Self::Clean];
 
-        let (strict, lenient) =
-            (query.read(&t, &u, Reading::Strict), query.read(&t, &u, Reading::Lenient));
-        *match (&strict, &lenient) {
-            (Ok(_), _) => &mut tally.had_to_succeed,
-            (_, Err(_)) => &mut tally.had_to_fail,
-            _ => &mut tally.could_do_either,
-        } += 1;
-        let case = format!("seed {seed}, settings {settings:?}");
-        check_plan(&session, &sql, &case, tally).await;
-        let actual = run_catching_panics(&session, &sql).await;
-        let mut violation = judge(&actual, strict.is_ok(), lenient);
-        if violation.is_some() {
+    /// Makes tables from `seed` and runs [`QUERIES_PER_SEED`] queries on them.
+    pub async fn run(self, subject: Subject, seed: u64, tally: &mut Tally) {
+        let session = setup::session(seed).counting_in(&tally.excuses);
+        let run = Run { session, subject, seed, rng: Rng::with_seed(seed), tally };
+        match self {
+            Self::Shallow => run.shallow().await,
+            Self::Deep => run.deep().await,
+            Self::Wide => run.wide().await,
+            Self::Broad => run.broad().await,
+            Self::Clean => run.clean().await,
+        }
+    }
+}
+
+struct Run<'t> {
+    session: Session,
+    subject: Subject,
+    seed: u64,
+    rng: Rng,
+    tally: &'t mut Tally,
+}
+
+impl Run<'_> {
+    async fn shallow(mut self) {
+        // Enough rows in `t`, now and then, for an order to be learned.
+        let len = if self.rng.u8(..4) == 0 { 400 } else { self.rng.i64(3..20) };
+        let t = create_table(&self.session, "t", len, &mut self.rng).await;
+        let u = create_table(&self.session, "u", self.rng.i64(3..20), &mut self.rng).await;
+
+        for _ in 0..QUERIES_PER_SEED {
+            let origin = self.shuffle_settings();
+            let query = Query::random(&mut self.rng, &t, &u);
+            let [t_name, u_name] = ["t", "u"].map(|name| any_copy(name, &mut self.rng));
+            let sql = &query.sql(&t_name, &u_name);
+            let read = |reading| as_text(query.read(&t, &u, reading));
+            let expected = match (read(Reading::Strict), read(Reading::Lenient)) {
+                (_, None) => Expected::Error,
+                (None, Some(rows)) => Expected::RowsOrError(rows),
+                (Some(_), Some(rows)) => Expected::Rows(rows),
+            };
+            self.tally.expect(Some(&expected));
+
+            let trial = Trial { session: &self.session, sql, origin };
+            trial.check_plan(self.subject, self.tally).await;
+            let actual = self.answer(sql).await.map(|rows| {
+                sorted(rows.iter().map(|row| row.replace("true", "1").replace("false", "0")))
+            });
+            let Some(violation) = expected.violation(&actual) else { continue };
+            // The reference knows on which rows a key fails, which a plan does not show.
             let limits = query.key_limits(&t, &u);
-            let without_key_errors = query.read(&t, &u, Reading::WithoutKeyErrors);
-            if limits.may_raise && actual.as_ref().is_err_and(|error| is_data_error(error)) {
-                (tally.key_errors_raised, violation) = (tally.key_errors_raised + 1, None);
-            } else if limits.may_drop && judge(&actual, true, without_key_errors).is_none() {
-                (tally.key_errors_dropped, violation) = (tally.key_errors_dropped + 1, None);
-            } else if is_allowed_of_an_async_call(&session, &sql, &actual).await {
-                (tally.async_errors_raised, violation) = (tally.async_errors_raised + 1, None);
-            } else if is_stocks_fault(&session, &sql, &actual).await {
-                (tally.stock_faults, violation) = (tally.stock_faults + 1, None);
+            match &actual {
+                Err(error) if limits.may_raise && is_data_error(error) => {
+                    self.tally.excuses.note(Excuse::KeyErrorRaised)
+                }
+                Ok(rows)
+                    if limits.may_drop
+                        && read(Reading::WithoutKeyErrors).as_ref() == Some(rows) =>
+                {
+                    self.tally.excuses.note(Excuse::KeyErrorDropped)
+                }
+                Ok(_) => self.tally.report(&trial, &violation),
+                Err(_) => trial.judge(&actual, &expected, self.tally).await,
             }
         }
-        tally.violations.extend(violation.map(|what| format!("{case}\n{sql}\n{what}")));
     }
-}
 
-/// The same for deep queries, which all have to succeed.
-pub async fn run_deep(seed: u64, tally: &mut Tally) {
-    let mut rng = Rng::with_seed(seed);
-    let session = setup::session(seed);
-    for name in deep::TABLES {
-        create_table(&session, name, rng.i64(4..12), &mut rng).await;
-    }
-    let plain = setup::plain(&session);
-    for _ in 0..QUERIES_PER_SEED {
-        let settings = shuffle_settings(&session, &mut rng);
-        let deep::Twins { risky, total } = deep::Twins::random(&mut rng);
-        let case = format!("seed {seed}, settings {settings:?}");
-        check_plan(&session, &risky, &case, tally).await;
-        compare(&session, &plain, [&risky, &total], &case, tally).await;
-    }
-}
-
-/// The same for wide queries, which have to succeed if they do on stock DataFusion.
-pub async fn run_wide(seed: u64, tally: &mut Tally) {
-    let mut rng = Rng::with_seed(seed);
-    let session = setup::session(seed);
-    session.run(wide::TABLES).await;
-    let plain = setup::plain(&session);
-    for _ in 0..QUERIES_PER_SEED {
-        let sql = wide::random_query(&mut rng);
-        let settings = shuffle_settings(&session, &mut rng);
-        let case = format!("seed {seed}, settings {settings:?}");
-        check_plan(&session, &sql, &case, tally).await;
-        compare(&session, &plain, [&sql, &sql], &case, tally).await;
-    }
-}
-
-/// The same for broad queries, which all have to succeed, and to call a spy once a row at most.
-pub async fn run_broad(seed: u64, tally: &mut Tally) {
-    let mut rng = Rng::with_seed(seed);
-    let session = setup::session(seed);
-    session.run(&broad::tables(&mut rng)).await;
-    let spy = Spy::new(broad::SPY, |id| id % 3 == 0).register(&session.ctx);
-    let plain = setup::plain(&session);
-    if setup::is_async(seed) {
-        spy.clone().register_async(&session.ctx);
-    }
-    for _ in 0..QUERIES_PER_SEED {
-        let sql = broad::random_query(&mut rng);
-        let settings = shuffle_settings(&session, &mut rng);
-        let case = format!("seed {seed}, settings {settings:?}");
-        check_plan(&session, &sql, &case, tally).await;
-        spy.take_seen();
-        compare(&session, &plain, [&sql, &broad::total(&sql)], &case, tally).await;
-        if let Some([id, _]) = spy.take_seen().array_windows().find(|[a, b]| a == b) {
-            tally.violations.push(format!("{case}\n{sql}\nthe spy saw {id} twice"));
+    async fn deep(mut self) {
+        for name in deep::TABLES {
+            create_table(&self.session, name, self.rng.i64(4..12), &mut self.rng).await;
+        }
+        let plain = setup::plain(&self.session);
+        for number in 0..QUERIES_PER_SEED {
+            let is_careless = number % 3 == 2;
+            let deep::Twins { risky, total } = deep::Twins::random(is_careless, &mut self.rng);
+            self.try_out(&risky, expected_of_twin(&plain, &total, is_careless).await).await;
         }
     }
-}
 
-/// A panic is left to the run of the query itself to report.
-async fn check_plan(session: &Session, sql: &str, case: &str, tally: &mut Tally) {
-    let faults =
-        AssertUnwindSafe(session.plan_faults(sql)).catch_unwind().await.unwrap_or_default();
-    tally.violations.extend(faults.first().map(|fault| format!("{case}\n{sql}\n{fault}")));
-}
-
-/// Holds `sql` in `session` to the answer that `plain` gives to `equivalent`.
-async fn compare(
-    session: &Session,
-    plain: &Session,
-    [sql, equivalent]: [&str; 2],
-    case: &str,
-    tally: &mut Tally,
-) {
-    let Ok(expected) = run_catching_panics(plain, equivalent).await else {
-        tally.without_an_answer += 1;
-        return;
-    };
-    tally.had_to_succeed += 1;
-    let actual = run_catching_panics(session, sql).await;
-    let violation = match &actual {
-        Ok(actual) if *actual == expected => return,
-        Ok(actual) => format!("wrong rows: {actual:?}, not {expected:?}"),
-        Err(error) => format!("invented error: {error}"),
-    };
-    if is_allowed_of_an_async_call(session, sql, &actual).await {
-        tally.async_errors_raised += 1;
-    } else if is_stocks_fault(session, sql, &actual).await
-        || is_alike_on_stock(session, equivalent, &actual).await
-    {
-        tally.stock_faults += 1;
-    } else {
-        tally.violations.push(format!("{case}\n{sql}\n{violation}"));
-    }
-}
-
-/// What is wrong with `actual`, if anything.
-fn judge(actual: &Outcome, must_succeed: bool, expected: Rows) -> Option<String> {
-    match (actual, expected) {
-        (Ok(actual), Ok(expected)) => {
-            let actual =
-                sorted(actual.iter().map(|row| row.replace("true", "1").replace("false", "0")));
-            let expected = sorted(
-                expected.iter().map(|row| row.iter().map(text).collect::<Vec<_>>().join(" ")),
-            );
-            (actual != expected).then(|| format!("wrong rows: {actual:?}, not {expected:?}"))
-        }
-        (Ok(_), Err(_)) => Some("swallowed error".to_owned()),
-        (Err(error), _) => {
-            (must_succeed || !is_data_error(error)).then(|| format!("invented error: {error}"))
+    async fn wide(mut self) {
+        self.session.run(wide::TABLES).await;
+        let plain = setup::plain(&self.session);
+        for _ in 0..QUERIES_PER_SEED {
+            let sql = wide::random_query(&mut self.rng);
+            self.try_out(&sql, Expected::as_on(&plain, &sql).await).await;
         }
     }
-}
 
-fn is_data_error(error: &str) -> bool {
-    ["Divide by zero", "Cannot cast string", "DivideByZero"]
-        .iter()
-        .any(|cause| error.contains(cause))
-}
-
-/// Whether the query fails as the limits in `docs/paid-calls.md` say that it may.
-async fn is_allowed_of_an_async_call(session: &Session, sql: &str, actual: &Outcome) -> bool {
-    actual.as_ref().is_err_and(|error| is_data_error(error) || error.contains("async functions"))
-        && is_past_the_limits_of_async_calls(&session.ctx, sql).await
-}
-
-/// Whether the query fails on stock DataFusion in the same way, and not for want of a guard.
-async fn is_stocks_fault(session: &Session, sql: &str, actual: &Outcome) -> bool {
-    actual.as_ref().is_err_and(|error| !is_data_error(error))
-        && is_alike_on_stock(session, sql, actual).await
-}
-
-async fn is_alike_on_stock(session: &Session, sql: &str, actual: &Outcome) -> bool {
-    session.run("SET short_circuit.mode = 'disable'").await;
-    match (actual, run_catching_panics(session, sql).await) {
-        (Err(error), Err(on_stock)) => error.lines().next() == on_stock.lines().next(),
-        (_, on_stock) => *actual == on_stock,
-    }
-}
-
-async fn run_catching_panics(session: &Session, sql: &str) -> Outcome {
-    match AssertUnwindSafe(session.try_rows(sql)).catch_unwind().await {
-        Ok(rows) => {
-            rows.map(|rows| sorted(rows.into_iter())).map_err(|e| e.find_root().to_string())
+    async fn broad(mut self) {
+        self.session.run(&broad::tables(&mut self.rng)).await;
+        let spy = Spy::new(broad::SPY, |id| id % 3 == 0).register(&self.session.ctx);
+        let plain = setup::plain(&self.session);
+        if setup::is_async(self.seed) {
+            spy.clone().register_async(&self.session.ctx);
         }
-        Err(_) => Err("a panic".to_owned()),
+        for number in 0..QUERIES_PER_SEED {
+            let guarded = broad::random_query(&mut self.rng);
+            let careless = broad::careless(&guarded).filter(|_| number % 3 == 2);
+            let (sql, origin) = (careless.as_ref().unwrap_or(&guarded), self.shuffle_settings());
+            let expected = expected_of_twin(&plain, &broad::total(sql), careless.is_some()).await;
+            let trial = Trial { session: &self.session, sql, origin };
+            trial.check_plan(self.subject, self.tally).await;
+            self.tally.expect(expected.as_ref());
+            let Some(expected) = expected else { continue };
+
+            spy.take_seen();
+            let actual = self.answer(sql).await;
+            if let Some([id, _]) = spy.take_seen().array_windows().find(|[a, b]| a == b) {
+                self.tally.report(&trial, &format!("the spy saw {id} twice"));
+            }
+            trial.judge(&actual, &expected, self.tally).await;
+        }
     }
+
+    async fn clean(mut self) {
+        self.session.run(clean::TABLES).await;
+        let counted = Counted::register(&self.session.ctx, "c").await;
+        for _ in 0..QUERIES_PER_SEED {
+            let (sql, origin) = (&clean::random_query(&mut self.rng), self.shuffle_settings());
+            let stock = setup::stock(&self.session);
+            counted.take_scans();
+            let expected = Expected::as_on(&stock, sql).await;
+            let scans_on_stock = counted.take_scans();
+            self.tally.expect(expected.as_ref());
+            let Some(expected) = expected else { continue };
+
+            let (actual, trial) =
+                (self.answer(sql).await, Trial { session: &self.session, sql, origin });
+            if matches!(expected, Expected::Rows(_)) && counted.take_scans() > scans_on_stock {
+                self.tally.report(&trial, "a table is scanned more often than on stock");
+            }
+            match expected.violation(&actual) {
+                Some(violation) => self.tally.report(&trial, &violation),
+                None => trial.check_plan(self.subject, self.tally).await,
+            }
+        }
+    }
+
+    /// Checks the plan and the outcome of `sql` under new settings.
+    async fn try_out(&mut self, sql: &str, expected: Option<Expected>) {
+        let origin = self.shuffle_settings();
+        let trial = Trial { session: &self.session, sql, origin };
+        trial.check_plan(self.subject, self.tally).await;
+        self.tally.expect(expected.as_ref());
+        if let Some(expected) = expected {
+            let actual = self.answer(sql).await;
+            trial.judge(&actual, &expected, self.tally).await;
+        }
+    }
+
+    async fn answer(&self, sql: &str) -> judge::Outcome {
+        match self.subject {
+            Subject::Extension => outcome(&self.session, sql).await,
+            Subject::Swallower => outcome(&fill::filling(&self.session, None), sql).await,
+        }
+    }
+
+    /// Returns what it takes to meet the next query again.
+    fn shuffle_settings(&mut self) -> String {
+        format!("seed {}, settings {:?}", self.seed, shuffle_settings(&self.session, &mut self.rng))
+    }
+}
+
+/// Stock may answer a careless query by luck, so there its answer does not bind us.
+async fn expected_of_twin(plain: &Session, twin: &str, is_careless: bool) -> Option<Expected> {
+    match is_careless {
+        true => Expected::by_filling(plain, twin).await,
+        false => outcome(plain, twin).await.ok().map(Expected::Rows),
+    }
+}
+
+fn as_text(rows: Rows) -> Option<Vec<String>> {
+    Some(sorted(rows.ok()?.iter().map(|row| row.iter().map(text).collect::<Vec<_>>().join(" "))))
 }
 
 fn sorted(rows: impl Iterator<Item = String>) -> Vec<String> {
@@ -239,4 +226,15 @@ fn sorted(rows: impl Iterator<Item = String>) -> Vec<String> {
 
 fn pick<'a>(choices: &[&'a str], rng: &mut Rng) -> &'a str {
     choices[rng.usize(..choices.len())]
+}
+
+/// `template` with what `grow` makes of each `{name}` in it.
+fn expand(mut template: &str, mut grow: impl FnMut(&str) -> String) -> String {
+    let mut sql = String::new();
+    while let Some((before, rest)) = template.split_once('{') {
+        let (name, after) = rest.split_once('}').expect("a closed placeholder");
+        sql = sql + before + &grow(name);
+        template = after;
+    }
+    sql + template
 }

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::kernels::numeric::div;
-use datafusion::arrow::datatypes::DataType::Int64;
+use datafusion::arrow::datatypes::DataType::{self, Int64};
+use datafusion::common::Result;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility, create_udf,
+};
 use datafusion::optimizer::Optimizer;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use fastrand::Rng;
@@ -56,6 +59,39 @@ pub fn plain(session: &Session) -> Session {
         .with_optimizer_rules(logical)
         .with_physical_optimizer_rules(physical);
     Session::of(builder.build().into())
+}
+
+/// The same tables and settings with nothing of the extension. Its `try` catches nothing.
+pub fn stock(session: &Session) -> Session {
+    let state = session.ctx.state();
+    let builder = SessionStateBuilder::new()
+        .with_default_features()
+        .with_config(state.config().clone().with_create_default_catalog_and_schema(false))
+        .with_catalog_list(Arc::clone(state.catalog_list()));
+    let stock = Session::of(builder.build().into());
+    stock.ctx.register_udf(Untried(Signature::any(1, Volatility::Immutable)).into());
+    stock
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Untried(Signature);
+
+impl ScalarUDFImpl for Untried {
+    fn name(&self) -> &str {
+        "try"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        Ok(call.args.remove(0))
+    }
 }
 
 /// Gives each setting a random value, and returns the values.

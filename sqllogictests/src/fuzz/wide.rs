@@ -6,9 +6,11 @@
 
 use fastrand::Rng;
 
-use super::pick;
+use super::{expand, pick};
 
+/// The default dialect has no lambdas.
 pub const TABLES: &str = "
+SET datafusion.sql_parser.dialect = 'duckdb';
 CREATE TABLE scalars(id INT NOT NULL, i INT, n BIGINT NOT NULL, u TINYINT UNSIGNED, f DOUBLE,
   m DECIMAL(10, 2), day DATE, at TIMESTAMP, ok BOOLEAN, yes BOOLEAN NOT NULL, s VARCHAR, t VARCHAR NOT NULL) AS VALUES
   (1, 2, 3, 1, 1.5, 2.5, '2020-01-01', '2020-01-01T01:00:00', true, true, '12', '7'),
@@ -69,7 +71,7 @@ const NUMBER: Grammar = Grammar(
     &[
         "{number} + {number}", "{number} * {number}", "{number} / {number}", "{number} % {number}",
         "CAST({text} AS INT)", "TRY_CAST({text} AS DOUBLE)", "CAST({truth} AS INT)", "length({text})",
-        "abs({number})", "date_part('year', @at)",
+        "60 / (@id - 3)", "abs({number})", "date_part('year', @at)",
         "array_length(array_filter(@list, x -> x > 1 AND {truth}))",
         "array_transform(@list, x -> CASE WHEN x <> 0 AND {truth} THEN 10 / x END)[1]",
     ],
@@ -123,27 +125,17 @@ pub fn random_query(rng: &mut Rng) -> String {
     grow(&pick(templates, rng).replace("{key}", &key), depth, tables, rng)
 }
 
-fn grow(mut template: &str, depth: u8, tables: &[&str], rng: &mut Rng) -> String {
-    let mut sql = String::new();
-    while let Some((before, rest)) = template.split_once('{') {
-        let (name, after) = rest.split_once('}').expect("a closed placeholder");
-        sql += before;
-        sql += &match name {
-            "table" => pick(&["w", "w", "w_parquet"], rng).to_owned(),
-            "join" => {
-                pick(&["JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"], rng).to_owned()
-            }
-            "rows" => {
-                grow(pick(&["{table} a", "{table} a WHERE {truth}"], rng), depth, tables, rng)
-            }
-            "left" => expression("number", 1, &["a."], rng),
-            "right" => expression("number", 1, &["b."], rng),
-            "any" => expression(pick(&["number", "truth", "text"], rng), depth, tables, rng),
-            kind => expression(kind, depth, tables, rng),
-        };
-        template = after;
-    }
-    (sql + template).replace('@', pick(tables, rng))
+fn grow(template: &str, depth: u8, tables: &[&str], rng: &mut Rng) -> String {
+    let sql = expand(template, |name| match name {
+        "table" => pick(&["w", "w", "w_parquet"], rng).to_owned(),
+        "join" => pick(&["JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"], rng).to_owned(),
+        "rows" => grow(pick(&["{table} a", "{table} a WHERE {truth}"], rng), depth, tables, rng),
+        "left" => expression("number", 1, &["a."], rng),
+        "right" => expression("number", 1, &["b."], rng),
+        "any" => expression(pick(&["number", "truth", "text"], rng), depth, tables, rng),
+        kind => expression(kind, depth, tables, rng),
+    });
+    sql.replace('@', pick(tables, rng))
 }
 
 fn expression(kind: &str, depth: u8, tables: &[&str], rng: &mut Rng) -> String {

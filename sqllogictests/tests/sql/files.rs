@@ -2,7 +2,7 @@
 
 use datafusion_short_circuit::{Mode, Reorder, ShortCircuitOptions};
 use short_circuit_sqllogictests::datafusion::prelude::SessionConfig;
-use short_circuit_sqllogictests::slt;
+use short_circuit_sqllogictests::{Excuse, Excuses, Session, slt};
 
 fn config(batch_size: usize, partitions: usize, mode: Mode, reorder: Reorder) -> SessionConfig {
     let mut options = ShortCircuitOptions::default();
@@ -14,12 +14,13 @@ fn config(batch_size: usize, partitions: usize, mode: Mode, reorder: Reorder) ->
 }
 
 async fn run_folder(folder: &str, configs: &[SessionConfig]) {
-    let mut failures = Vec::new();
+    let (mut failures, excuses) = (Vec::new(), Excuses::default());
     for file in slt::files(folder) {
         let script = std::fs::read_to_string(&file).unwrap();
         for config in configs {
             let (rows, partitions) = (config.batch_size(), config.target_partitions());
-            let found = slt::failures(&file.to_string_lossy(), &script, config).await;
+            let session = || Session::with_config(config.clone()).counting_in(&excuses);
+            let found = slt::failures(session, &file.to_string_lossy(), &script).await;
             failures.extend(
                 found.iter().map(|failure| {
                     format!("batches of {rows}, {partitions} partitions: {failure}")
@@ -27,6 +28,7 @@ async fn run_folder(folder: &str, configs: &[SessionConfig]) {
             );
         }
     }
+    excuses.report(&format!("the files in {folder}"));
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -70,7 +72,18 @@ async fn the_examples_in_the_contract_run() {
     let blocks: Vec<&str> =
         page.split("```slt\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert!(blocks.len() >= 4, "the page has lost its examples");
-    let failures =
-        slt::failures("docs/contract.md", &blocks.join("\n"), &SessionConfig::new()).await;
+    let excuses = Excuses::default();
+    let session = || Session::with_config(SessionConfig::new()).counting_in(&excuses);
+    let failures = slt::failures(session, "docs/contract.md", &blocks.join("\n")).await;
+    excuses.report("the contract's examples");
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn every_excuse_is_a_passage_of_the_docs() {
+    let paid_calls = include_str!("../../../docs/paid-calls.md").split_once("## Limits").unwrap().1;
+    let docs = [include_str!("../../../docs/contract.md"), paid_calls].concat().replace('\n', " ");
+    for excuse in Excuse::ALL {
+        assert!(docs.contains(excuse.passage()), "{excuse:?}");
+    }
 }

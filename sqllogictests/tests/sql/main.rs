@@ -19,6 +19,8 @@ mod remembering;
 mod rule_sets;
 mod sharing;
 mod size;
+#[cfg(unix)]
+mod streams;
 mod tries;
 mod verifier;
 

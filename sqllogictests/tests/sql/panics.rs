@@ -262,3 +262,42 @@ async fn no_cast_or_operator_panics_ahead_of_its_guard() {
     assert!(all.is_empty(), "{}", all.join("\n"));
     assert!(count > 0, "nothing panics any more, or the search is broken");
 }
+
+/// TRY_CAST is the quick way to the same, but not between all types.
+#[tokio::test]
+async fn try_of_a_cast_is_null_exactly_where_the_cast_fails() {
+    let session = Session::new();
+    let columns = edge_columns(&session).await;
+    let try_of = session.ctx.state().scalar_functions()["try"].clone();
+    let (mut wrong, mut compared) = (Vec::new(), 0);
+    for (from, to) in columns.iter().flat_map(|a| columns.iter().map(move |b| (a, b.data_type()))) {
+        let (batch, strict) = (combinations(&[from]), cast(col("c0"), to.clone()));
+        let schema = DFSchema::try_from(batch.schema()).unwrap();
+        let Ok(physical) = session.ctx.create_physical_expr(strict.clone(), &schema) else {
+            continue;
+        };
+        // Where Arrow's own arithmetic overflows, a release build and a debug build differ.
+        let on_row =
+            |row| catch_unwind(AssertUnwindSafe(|| physical.evaluate(&batch.slice(row, 1))));
+        let expected: Vec<_> = (0..batch.num_rows()).map(|row| on_row(row).ok()?.ok()).collect();
+        if expected.iter().all(Option::is_none) {
+            continue;
+        }
+        let frame = session.ctx.read_batch(batch.clone()).unwrap();
+        let tried = frame.select([try_of.call(vec![strict])]).unwrap().collect().await;
+        let tried = tried.unwrap_or_else(|error| panic!("{} to {to}: {error}", from.data_type()));
+        for (row, expected) in expected.into_iter().enumerate() {
+            let actual = tried[0].column(0).slice(row, 1);
+            // The ends of the calendar fail a day early.
+            let is_far =
+                from.data_type().is_temporal() && (4..6).contains(&row) && actual.is_null(0);
+            compared += 1;
+            if !expected
+                .map_or(actual.is_null(0), |value| is_far || *value.to_array(1).unwrap() == *actual)
+            {
+                wrong.push(format!("row {row} of {} to {to}", from.data_type()));
+            }
+        }
+    }
+    assert!(wrong.is_empty() && compared > 1000, "{}", wrong.join("\n"));
+}

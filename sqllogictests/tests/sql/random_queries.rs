@@ -1,22 +1,28 @@
 //! Set `FUZZ_QUERIES` for a longer run, and `FUZZ_SEED` to start elsewhere.
 
-use short_circuit_sqllogictests::fuzz::{self, QUERIES_PER_SEED, Tally};
+use short_circuit_sqllogictests::fuzz::{Generator, QUERIES_PER_SEED, Subject, Tally, known};
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
 }
 
-async fn without_violations(queries: u64, run: impl AsyncFn(u64, &mut Tally)) -> Tally {
+async fn without_violations(generator: Generator, queries: u64) {
     let first = setting("FUZZ_SEED", 0);
     let mut tally = Tally::default();
     for seed in first..first + setting("FUZZ_QUERIES", queries).div_ceil(QUERIES_PER_SEED) {
-        run(seed, &mut tally).await;
+        generator.run(Subject::Extension, seed, &mut tally).await;
         if seed % 200 == 199 {
             println!("seed {seed}: {} violations so far", tally.violations.len());
         }
     }
-    let mut violations = std::mem::take(&mut tally.violations);
-    println!("{tally:?}");
+    let Tally { had_to_succeed, had_to_fail, could_do_either, without_an_answer, .. } = tally;
+    let known = &tally.known_failures;
+    tally.excuses.report(&format!(
+        "{generator:?} queries, of which {had_to_succeed} had to succeed, {had_to_fail} had to fail, \
+         {could_do_either} could do either and {without_an_answer} have no answer, with the known \
+         failures {known:?}"
+    ));
+    let mut violations = tally.violations;
     violations.sort_by_key(String::len);
     assert!(
         violations.is_empty(),
@@ -24,32 +30,53 @@ async fn without_violations(queries: u64, run: impl AsyncFn(u64, &mut Tally)) ->
         violations.len(),
         violations[..violations.len().min(30)].join("\n\n")
     );
-    tally
+    assert!(had_to_succeed > had_to_fail && had_to_fail > 0, "the generator has lost its balance");
+    let (judged, share) = match generator {
+        Generator::Wide | Generator::Clean => (had_to_succeed, 1),
+        _ => (had_to_succeed + had_to_fail + could_do_either, 4),
+    };
+    assert!(judged > share * without_an_answer, "stock DataFusion answers too few of them");
 }
 
 #[tokio::test]
 async fn shallow_queries_agree_with_the_reference() {
-    let Tally { had_to_succeed, had_to_fail, .. } = without_violations(1000, fuzz::run).await;
-    assert!(had_to_succeed > had_to_fail && had_to_fail > 0, "the generator has lost its balance");
+    without_violations(Generator::Shallow, 1000).await;
 }
 
 #[tokio::test]
 async fn wide_queries_agree_with_stock() {
-    let Tally { had_to_succeed, without_an_answer, .. } =
-        without_violations(500, fuzz::run_wide).await;
-    assert!(had_to_succeed > without_an_answer, "stock DataFusion answers too few of them");
+    without_violations(Generator::Wide, 500).await;
 }
 
 #[tokio::test]
 async fn deep_queries_agree_with_their_total_forms() {
-    let Tally { had_to_succeed, without_an_answer, .. } =
-        without_violations(200, fuzz::run_deep).await;
-    assert!(had_to_succeed > 4 * without_an_answer, "stock DataFusion answers too few of them");
+    without_violations(Generator::Deep, 300).await;
 }
 
 #[tokio::test]
 async fn broad_queries_agree_with_their_total_forms_and_call_once_a_row() {
-    let Tally { had_to_succeed, without_an_answer, .. } =
-        without_violations(100, fuzz::run_broad).await;
-    assert!(had_to_succeed > 4 * without_an_answer, "stock DataFusion answers too few of them");
+    without_violations(Generator::Broad, 150).await;
+}
+
+#[tokio::test]
+async fn clean_queries_agree_with_stock_and_scan_no_more() {
+    without_violations(Generator::Clean, 600).await;
+}
+
+#[tokio::test]
+async fn every_generator_sees_a_swallowed_error() {
+    for generator in Generator::ALL {
+        let (mut tally, mut seeds) = (Tally::default(), 0..10);
+        while !tally.violations.iter().any(|found| found.ends_with("swallowed error")) {
+            let seed = seeds.next().unwrap_or_else(|| panic!("{generator:?} sees none"));
+            generator.run(Subject::Swallower, seed, &mut tally).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_known_failure_still_fails() {
+    for failure in known::KNOWN_FAILURES {
+        assert!(failure.is_still_so().await, "{}", failure.name);
+    }
 }

@@ -12,10 +12,16 @@ use datafusion_sqllogictest::{
     DataFusion, TestContext, df_value_validator, setup_scratch_dir, value_normalizer,
 };
 use indicatif::ProgressBar;
-use short_circuit_sqllogictests::plans;
+use short_circuit_sqllogictests::{Excuse, Excuses, plans};
 use sqllogictest::{QueryExpect, Record, Runner, StatementExpect, strict_column_validator};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// The records that expect a division by zero behind a guard.
+const GUARDED_DIVISIONS: [&str; 2] = [
+    "select y > 0 and 1 / y < 1, x > 0 and y > 0 and 1 / y < 1 / x from t",
+    "select y = 0 or 1 / y < 1, x = 0 or y = 0 or 1 / y < 1 / x from t",
+];
 
 /// Every record that stock DataFusion passes must pass with the extension, unless it is a plan's
 /// text, a list of settings or functions, or an error that a guard now prevents or delays. No plan may lose
@@ -31,11 +37,7 @@ struct Totals {
     files: usize,
     records: usize,
     stock_passes: usize,
-    plan_texts: usize,
-    listings: usize,
-    delayed_errors: usize,
-    blamed_errors: usize,
-    prevented_errors: Vec<String>,
+    excuses: Excuses,
     regressions: Vec<String>,
     plan_faults: Vec<String>,
 }
@@ -56,7 +58,6 @@ fn main() -> Result<ExitCode> {
         .build()?;
     let totals = runtime.block_on(runtime.spawn(compare(Args::parse())))??;
 
-    println!("\nErrors that no longer happen:\n{}", totals.prevented_errors.join("\n"));
     println!("\nRegressions:\n{}", totals.regressions.join("\n"));
     println!(
         "\nPlans that lose a guard, or are worse than stock's:\n{}",
@@ -67,16 +68,10 @@ fn main() -> Result<ExitCode> {
         totals.files, totals.records, totals.stock_passes
     );
     println!(
-        "Of those, with the extension: {} differ in plan text, {} list its settings or functions, \
-         {} no longer fail, {} fail at a row and not in planning, {} name the failing argument, \
-         {} regress, {} have a faulty plan",
-        totals.plan_texts,
-        totals.listings,
-        totals.prevented_errors.len(),
-        totals.delayed_errors,
-        totals.blamed_errors,
+        "With the extension {} of those regress and {} have a faulty plan. Excused: {}",
         totals.regressions.len(),
-        totals.plan_faults.len()
+        totals.plan_faults.len(),
+        totals.excuses
     );
     Ok(if totals.regressions.is_empty() && totals.plan_faults.is_empty() {
         ExitCode::SUCCESS
@@ -104,8 +99,9 @@ async fn compare(args: Args) -> Result<Totals> {
         }
         eprintln!("{}", name.display());
         totals.files += 1;
-        let stock = run(name, false).await?;
-        for (stock, ours) in stock.into_iter().zip(run(name, true).await?) {
+        let stock = run(name, None).await?;
+        let ours = run(name, Some(&totals.excuses)).await?;
+        for (stock, ours) in stock.into_iter().zip(ours) {
             totals.add(&stock, ours);
         }
     }
@@ -119,33 +115,34 @@ impl Totals {
         self.plan_faults
             .extend(ours.plan_faults.first().map(|fault| format!("{}\n{fault}", ours.sql)));
         let Some(failure) = ours.failure.filter(|_| stock.failure.is_none()) else { return };
-        let sql = ours.sql.trim_start().to_lowercase();
-        let is_mismatch = failure.starts_with("query result mismatch");
-        if is_mismatch && sql.starts_with("explain") {
-            self.plan_texts += 1;
-        } else if is_mismatch
-            && (sql.starts_with("show all") || sql.contains("information_schema.routines"))
-        {
-            self.listings += 1;
-        } else if ours.expects_error && failure.contains("but actually succeed") {
-            self.prevented_errors.push(failure);
-        } else if ours.expects_error && is_delayed(&failure) {
-            self.delayed_errors += 1;
-        } else if ours.expects_error && is_blamed(&failure) {
-            self.blamed_errors += 1;
-        } else {
-            self.regressions.push(failure);
+        match excuse(&ours.sql, ours.expects_error, &failure) {
+            Some(excuse) => self.excuses.note(excuse),
+            None => self.regressions.push(failure),
         }
     }
 }
 
-/// Whether the expected error was raised, with the name of an argument before it.
-fn is_blamed(failure: &str) -> bool {
-    let Some((expected, actual)) = failure.split_once("but got error:") else { return false };
-    let cause =
-        actual.split_once("Error in the argument ").and_then(|(_, rest)| rest.lines().nth(2));
-    // The expectation may be a regex, with backslashes before its punctuation.
-    cause.is_some_and(|cause| expected.replace('\\', "").contains(cause.trim()))
+fn excuse(sql: &str, expects_error: bool, failure: &str) -> Option<Excuse> {
+    let sql = sql.trim().trim_end_matches(';').to_lowercase();
+    let is_mismatch = failure.starts_with("query result mismatch");
+    let is_listing = sql.starts_with("show all") || sql.contains("information_schema.routines");
+    if is_mismatch && sql.starts_with("explain") {
+        Some(Excuse::PlanText)
+    } else if is_mismatch && is_listing && only_adds_ours(failure) {
+        Some(Excuse::Listing)
+    } else if failure.contains("but actually succeed") && GUARDED_DIVISIONS.contains(&sql.as_str())
+    {
+        Some(Excuse::ErrorPrevented)
+    } else {
+        (expects_error && is_delayed(failure)).then_some(Excuse::ErrorDelayed)
+    }
+}
+
+/// Whether the rows that differ are all new ones, about the extension.
+fn only_adds_ours(mismatch: &str) -> bool {
+    let mut changes =
+        mismatch.lines().filter(|line| line.starts_with("+ ") || line.starts_with("- "));
+    changes.all(|line| line.starts_with('+') && line.contains("short_circuit"))
 }
 
 /// Whether the simplifier was expected to raise an error, and a row has raised the same.
@@ -156,12 +153,13 @@ fn is_delayed(failure: &str) -> bool {
     expected.contains("simplify_expressions") && message.is_some_and(|m| expected.contains(m))
 }
 
-async fn run(name: &Path, with_extension: bool) -> Result<Vec<Outcome>> {
+/// With the extension, if there is a place to count the excuses for its plans.
+async fn run(name: &Path, excuses: Option<&Excuses>) -> Result<Vec<Outcome>> {
     let Some(context) = TestContext::try_new_for_test_file(name).await else {
         return Ok(Vec::new());
     };
     let ctx = context.session_ctx().clone();
-    if with_extension {
+    if excuses.is_some() {
         datafusion_short_circuit::register(&ctx)?;
     }
     setup_scratch_dir(name)?;
@@ -185,8 +183,8 @@ async fn run(name: &Path, with_extension: bool) -> Result<Vec<Outcome>> {
             }
             _ => None,
         };
-        let plan_faults = match &described {
-            Some((sql, false)) if with_extension => plans::faults(&ctx, sql).await,
+        let plan_faults = match (&described, excuses) {
+            (Some((sql, false)), Some(excuses)) => plans::faults(&ctx, sql, excuses).await,
             _ => Vec::new(),
         };
         let failure =

@@ -1,0 +1,151 @@
+//! Runs a query, and holds its outcome to an expectation.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+
+use super::fill::filling;
+use super::{Subject, known};
+use crate::plans::limits;
+use crate::{Excuse, Excuses, Session};
+
+/// A query's rows, or its error.
+pub type Outcome = Result<Vec<String>, String>;
+
+/// A query that ends so has its rows compared in order.
+pub const IN_ORDER: &str = "-- in order";
+
+/// How the queries of a run came out.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub had_to_succeed: u64,
+    pub had_to_fail: u64,
+    pub could_do_either: u64,
+    /// Queries that would be compared with stock DataFusion, which cannot run them.
+    pub without_an_answer: u64,
+    pub known_failures: BTreeMap<&'static str, u64>,
+    pub excuses: Excuses,
+    pub violations: Vec<String>,
+}
+
+pub enum Expected {
+    Rows(Vec<String>),
+    /// A row fails, but the answer can do without it.
+    RowsOrError(Vec<String>),
+    Error,
+}
+
+impl Expected {
+    /// What follows from the answers of `oracle` with other numbers in place of the errors of `sql`.
+    pub async fn by_filling(oracle: &Session, sql: &str) -> Option<Self> {
+        let low = outcome(&filling(oracle, Some(1)), sql).await.ok()?;
+        let high = outcome(&filling(oracle, Some(100)), sql).await.ok()?;
+        Some(if low == high { Self::RowsOrError(low) } else { Self::Error })
+    }
+
+    /// The answer of `oracle`, or else what follows from its error.
+    pub async fn as_on(oracle: &Session, sql: &str) -> Option<Self> {
+        match outcome(oracle, sql).await {
+            Ok(rows) => Some(Self::Rows(rows)),
+            Err(error) if is_data_error(&error) => Self::by_filling(oracle, sql).await,
+            Err(_) => None,
+        }
+    }
+
+    /// What is wrong with `actual`, if anything.
+    pub fn violation(&self, actual: &Outcome) -> Option<String> {
+        match (self, actual) {
+            (Self::Error, Ok(_)) => Some("swallowed error".to_owned()),
+            (Self::Rows(expected) | Self::RowsOrError(expected), Ok(actual)) => {
+                (actual != expected).then(|| format!("wrong rows: {actual:?}, not {expected:?}"))
+            }
+            (Self::Error | Self::RowsOrError(_), Err(error)) if is_data_error(error) => None,
+            (_, Err(error)) => Some(format!("invented error: {error}")),
+        }
+    }
+}
+
+/// One query under one choice of settings.
+pub struct Trial<'a> {
+    pub session: &'a Session,
+    pub sql: &'a str,
+    /// What it takes to meet it again.
+    pub origin: String,
+}
+
+impl Tally {
+    pub(super) fn expect(&mut self, expected: Option<&Expected>) {
+        *match expected {
+            Some(Expected::Rows(_)) => &mut self.had_to_succeed,
+            Some(Expected::RowsOrError(_)) => &mut self.could_do_either,
+            Some(Expected::Error) => &mut self.had_to_fail,
+            None => &mut self.without_an_answer,
+        } += 1;
+    }
+
+    pub(super) fn report(&mut self, Trial { sql, origin, .. }: &Trial, violation: &str) {
+        match known::failure(sql, violation) {
+            Some(name) => *self.known_failures.entry(name).or_default() += 1,
+            None => self.violations.push(format!("{origin}\n{sql}\n{violation}")),
+        }
+    }
+}
+
+impl Trial<'_> {
+    /// A panic is left to the run of the query itself to report.
+    pub async fn check_plan(&self, subject: Subject, tally: &mut Tally) {
+        if subject == Subject::Swallower {
+            return;
+        }
+        let faults = AssertUnwindSafe(self.session.plan_faults(self.sql)).catch_unwind().await;
+        faults.iter().flatten().take(1).for_each(|fault| tally.report(self, fault));
+    }
+
+    /// Reports a departure of `actual` from `expected`, unless the docs allow it.
+    pub async fn judge(&self, actual: &Outcome, expected: &Expected, tally: &mut Tally) {
+        let Some(violation) = expected.violation(actual) else { return };
+        match self.excuse(actual, expected).await {
+            Some(excuse) => tally.excuses.note(excuse),
+            None => tally.report(self, &violation),
+        }
+    }
+
+    async fn excuse(&self, actual: &Outcome, expected: &Expected) -> Option<Excuse> {
+        let plan = self.session.ctx.state().create_logical_plan(self.sql).await.ok();
+        match (actual, expected) {
+            (Err(error), _) if is_data_error(error) => limits::on_guards(&plan?),
+            (Ok(_), Expected::Error) => {
+                limits::may_drop_key_errors(&plan?).then_some(Excuse::KeyErrorDropped)
+            }
+            _ => self.is_alike_on_stock(actual).await.then_some(Excuse::FaultOfStock),
+        }
+    }
+
+    async fn is_alike_on_stock(&self, actual: &Outcome) -> bool {
+        self.session.run("SET short_circuit.mode = 'disable'").await;
+        match (actual, outcome(self.session, self.sql).await) {
+            (Err(error), Err(on_stock)) => error.lines().next() == on_stock.lines().next(),
+            (_, on_stock) => *actual == on_stock,
+        }
+    }
+}
+
+pub fn is_data_error(error: &str) -> bool {
+    ["Divide by zero", "Cannot cast string", "DivideByZero"]
+        .iter()
+        .any(|cause| error.contains(cause))
+}
+
+pub async fn outcome(session: &Session, sql: &str) -> Outcome {
+    let rows = AssertUnwindSafe(session.try_rows(sql)).catch_unwind().await;
+    let rows = rows.map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        format!("a panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default())
+    })?;
+    let mut rows = rows.map_err(|error| error.find_root().to_string())?;
+    if !sql.ends_with(IN_ORDER) {
+        rows.sort();
+    }
+    Ok(rows)
+}

@@ -1,0 +1,83 @@
+//! Checks a query's plan: that its guards hold, and that it is nowhere worse than stock's.
+
+mod exceptions;
+pub(crate) mod limits;
+mod merits;
+mod shapes;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::dataframe::DataFrame;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use datafusion_short_circuit::verify_guards;
+
+use self::merits::{Loss, Merits};
+use crate::{Excuse, Excuses};
+
+/// What is wrong with the plan of the query in `sql`.
+///
+/// Nothing, if it has none or we cannot plan it: whoever runs the statement judges that error.
+pub async fn faults(ctx: &SessionContext, sql: &str, excuses: &Excuses) -> Vec<String> {
+    let mut state = ctx.state();
+    let Some(plan) = state.create_logical_plan(sql).await.ok().and_then(query_in) else {
+        return Vec::new();
+    };
+    // What a dynamic filter saves depends on timing.
+    set(&mut state, "datafusion.optimizer.enable_dynamic_filter_pushdown", "false");
+    let mut faults = match verify_guards(DataFrame::new(ctx.state(), plan.clone())).await {
+        Ok(escapes) if escapes.is_empty() => escapes,
+        Ok(escapes) => match limits::on_guards(&plan) {
+            Some(excuse) => excused(excuse, excuses),
+            None => escapes,
+        },
+        Err(DataFusionError::NotImplemented(why)) if why.ends_with("a condition that can fail") => {
+            excused(Excuse::ProviderOrder, excuses)
+        }
+        Err(_) if state.create_physical_plan(&plan).await.is_err() => return Vec::new(),
+        Err(error) => vec![format!("not verified: {error}")],
+    };
+    match losses(&state, &plan, excuses).await {
+        Ok(losses) => {
+            faults.extend(losses.iter().map(|loss| format!("worse than stock: {loss:?}")))
+        }
+        Err(error) => faults.push(format!("not compared with stock: {error}")),
+    }
+    faults
+}
+
+fn excused(excuse: Excuse, excuses: &Excuses) -> Vec<String> {
+    excuses.note(excuse);
+    Vec::new()
+}
+
+fn query_in(statement: LogicalPlan) -> Option<LogicalPlan> {
+    use LogicalPlan::*;
+    match statement {
+        Explain(explain) => query_in(explain.plan.as_ref().clone()),
+        Analyze(analyze) => query_in(analyze.input.as_ref().clone()),
+        Ddl(_) | Dml(_) | Copy(_) | Statement(_) => None,
+        query => Some(query),
+    }
+}
+
+/// What stock's plan has and ours lacks, less what the contract's exceptions account for.
+async fn losses(state: &SessionState, plan: &LogicalPlan, excuses: &Excuses) -> Result<Vec<Loss>> {
+    let mut disabled = state.clone();
+    set(&mut disabled, "short_circuit.mode", "disable");
+    // No plan is worse than none.
+    let Ok(stock) = Merits::of(plan, &disabled).await else { return Ok(Vec::new()) };
+    let ours = Merits::of(plan, state).await?;
+    let mut losses = ours.losses_to(&stock);
+    if losses.iter().any(|loss| matches!(loss, Loss::NoFilterOn(_))) {
+        let needed = merits::filtered_without_sharing(plan, &disabled)?;
+        losses.retain(|loss| !matches!(loss, Loss::NoFilterOn(column) if !needed.contains(column)));
+    }
+    let comparison =
+        exceptions::Comparison { written: plan, ours: &ours, state, disabled: &disabled };
+    comparison.unexcused(losses, excuses).await
+}
+
+fn set(state: &mut SessionState, key: &str, value: &str) {
+    state.config_mut().options_mut().set(key, value).expect("a valid setting");
+}

@@ -3,6 +3,8 @@
 //! That a query has the shape of one excuses nothing yet. The exception must be for that kind of loss, and be
 //! its cause: once the conditions that it names are taken out of the query, stock must lose the same.
 
+use std::collections::HashSet;
+
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::SessionState;
@@ -12,7 +14,7 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
 use super::merits::{Loss, Merits};
 use super::shapes::{
     any_node, any_part, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
-    is_own,
+    is_own, nodes,
 };
 use crate::{Excuse, Excuses};
 
@@ -151,8 +153,20 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
     }
 }
 
-/// `plan` with TRUE for these conjuncts of its filters and joins.
-fn without(plan: &LogicalPlan, is_dropped: impl Fn(&Expr) -> bool) -> Result<LogicalPlan> {
+/// `plan` with TRUE for these conjuncts of its filters and joins, and for those that read such a column of a view.
+fn without(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<LogicalPlan> {
+    let mut columns = HashSet::new();
+    let reads = |expr: &Expr, columns: &HashSet<String>| {
+        expr.column_refs().iter().any(|column| columns.contains(&column.name))
+    };
+    for item in nodes(plan).iter().rev().flat_map(LogicalPlan::expressions) {
+        if let Expr::Alias(item) = item
+            && (is_wanted(&item.expr) || reads(&item.expr, &columns))
+        {
+            columns.insert(item.name);
+        }
+    }
+    let is_dropped = |conjunct: &Expr| is_wanted(conjunct) || reads(conjunct, &columns);
     let rewritten = plan.clone().transform_up_with_subqueries(|mut node| {
         let condition = match &mut node {
             LogicalPlan::Filter(filter) => Some(&mut filter.predicate),

@@ -30,7 +30,9 @@ impl Tolerance {
         use DataFusionError::*;
         let is_the_engines = match error.find_root() {
             ArrowError(error, _) => matches!(**error, self::ArrowError::MemoryError(_)),
-            other => matches!(other, Internal(_) | ResourcesExhausted(_) | ExecutionJoin(_)),
+            // DataFusion takes a user's invalid regex for a fault of its own, if that is a scalar.
+            Internal(message) => !message.contains("Regular expression did not compile"),
+            other => matches!(other, ResourcesExhausted(_) | ExecutionJoin(_)),
         };
         if is_the_engines && self != Self::AnyError { Err(error) } else { Ok(error) }
     }

@@ -27,6 +27,7 @@ use super::projection::{has_risky_projection, is_limit};
 use super::{
     KeyCheckExec, filtered_aggregates, paid_calls, projection, scan, spreading, verdict_filter,
 };
+use crate::compat::lambdas;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::functions::Marker;
@@ -123,6 +124,8 @@ fn compile_filters(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         return Ok(plan);
     }
     let plan = paid_calls::share_cache(plan)?;
+    let plan =
+        rewrite(plan, config, |plan| plan.downcast_ref().map_or(Ok(None), lambdas::renumbered))?;
     let plan = rewrite(plan, config, |plan| {
         plan.downcast_ref().map_or(Ok(None), |merge| spreading::undone(merge, config))
     })?;

@@ -25,7 +25,9 @@ pub(super) fn may_have_some(expr: &Expr, schema: &DFSchema) -> bool {
 
 /// Compacts the columns that the root of `node` converts.
 pub(crate) fn compact_for(node: Expr, classifier: Classifier, schema: &DFSchema) -> Result<Expr> {
-    let converts = matches!(node, Expr::Cast(_) | Expr::ScalarFunction(_));
+    // With patterns in a column, LIKE panics on a dictionary that has no values. A compact one has some.
+    let converts = matches!(node, Expr::Cast(_) | Expr::ScalarFunction(_))
+        || matches!(&node, Expr::Like(like) if like.pattern.any_column_refs());
     if !converts || !classifier.logical_node(&node, schema).can_fail {
         return Ok(node);
     }

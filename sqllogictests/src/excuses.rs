@@ -25,6 +25,7 @@ excuses! {
     // A plan that is worse than stock's.
     HeldCall: "| A held call of your own function |",
     PaidCall: "| A [paid call](paid-calls.md) |",
+    WrittenOrder: "| A condition beside a paid call, with `reorder = 'off'` |",
     Panic: "| A built-in that can panic, other than on extreme times |",
     Conditional: "| A CASE, `if` or COALESCE that can fail, as a whole condition |",
     CheckedKey: "| A key that can fail, with a key check |",
@@ -39,6 +40,7 @@ excuses! {
     KeyErrorDropped: "Then it matches nothing, and raises no error.",
     AsyncKey: "so for a join's only key",
     AsyncInOuterJoin: "in the ON of an outer join if it reads a side whose rows are all kept",
+    AsyncOnBothSides: "or on both tables of an outer, semi or anti join at once",
     UncopiedOuterRows: "if a copy of the outer rows might differ",
     ProviderOrder: "evaluates them in its own order and ahead of any join",
     FaultOfStock: "**DataFusion's own faults**",

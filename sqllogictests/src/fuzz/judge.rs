@@ -115,6 +115,12 @@ impl Trial<'_> {
         let plan = self.session.ctx.state().create_logical_plan(self.sql).await.ok();
         match (actual, expected) {
             (Err(error), _) if is_data_error(error) => limits::on_guards(&plan?),
+            (Err(error), _)
+                if error.contains("async functions should not be called directly")
+                    && plan.as_ref().is_some_and(limits::has_async_call_on_both_sides) =>
+            {
+                Some(Excuse::AsyncOnBothSides)
+            }
             (Ok(_), Expected::Error) => {
                 limits::may_drop_key_errors(&plan?).then_some(Excuse::KeyErrorDropped)
             }

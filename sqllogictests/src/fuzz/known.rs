@@ -1,17 +1,18 @@
 //! Faults that no doc allows, and that are not mended yet.
 //!
-//! Only a refusal or a worse plan can be listed here, never wrong rows or a panic. A test holds each
+//! Only a refusal, a lost guard or a worse plan can be listed here, never wrong rows or a panic. A test holds each
 //! entry to its example, so an entry has to go when its fault does.
 
 use super::judge::{Expected, outcome};
-use super::{clean, setup};
+use super::{broad, clean, setup};
+use crate::Spy;
 
 pub struct KnownFailure {
     pub name: &'static str,
     /// A query on the tables of the clean generator.
     example: &'static str,
-    /// What every query that meets it has in its text.
-    shape: &'static [&'static str],
+    /// Whether a query is written so that it could meet it.
+    has_shape: fn(&str) -> bool,
     violation: &'static str,
 }
 
@@ -20,22 +21,27 @@ pub const KNOWN_FAILURES: &[KnownFailure] = &[
         name: "a view's constant is a column above a join",
         example: "SELECT v.id FROM (SELECT id, ts, 'day' unit FROM c) v JOIN o ON v.id = ok
                   WHERE date_trunc(v.unit, v.ts) > '2023-11-16'",
-        shape: &["'day' unit", "date_trunc(v.unit"],
+        has_shape: |sql| sql.contains("date_trunc(v.unit"),
         violation: "invented error: Execution error: Granularity of `date_trunc`",
     },
     KnownFailure {
-        name: "a condition is not copied onto the cast that an IN selects",
+        name: "a condition that can fail is not copied onto a computed key",
         example: "SELECT id FROM c WHERE 60 / x > 14 AND x IN (SELECT CAST(os AS INT) FROM o WHERE ok = k)",
-        shape: &["x IN (SELECT CAST("],
-        violation: "worse than stock: NoFilterOn(\"o.os\")",
+        has_shape: |_| true,
+        violation: "worse than stock: NoCopyOn",
+    },
+    KnownFailure {
+        name: "an async call in two branches of an OR is taken out ahead of its guards",
+        example: "SELECT id FROM c WHERE (strpos(word, 'a') > 0 AND (spy(id) AND 60 / x > 1) AND k > 0) OR (s IN ('1', '2') AND spy(id))",
+        has_shape: |sql| sql.split(" OR ").filter(|branch| branch.contains("spy(id)")).count() > 1,
+        violation: "in the logical plan, spy(",
     },
 ];
 
 /// The name of the known failure that `sql` has met.
 pub fn failure(sql: &str, violation: &str) -> Option<&'static str> {
-    let is_met = |known: &&KnownFailure| {
-        violation.starts_with(known.violation) && known.shape.iter().all(|part| sql.contains(part))
-    };
+    let is_met =
+        |known: &&KnownFailure| violation.starts_with(known.violation) && (known.has_shape)(sql);
     KNOWN_FAILURES.iter().find(is_met).map(|known| known.name)
 }
 
@@ -44,7 +50,10 @@ impl KnownFailure {
     pub async fn is_still_so(&self) -> bool {
         let session = setup::session(0);
         session.run(clean::TABLES).await;
-        let Ok(rows) = outcome(&setup::stock(&session), self.example).await else { return false };
+        let stock = setup::stock(&session);
+        let spy = Spy::new(broad::SPY, |id| id % 3 == 0).register(&stock.ctx);
+        spy.register_async(&session.ctx);
+        let Ok(rows) = outcome(&stock, self.example).await else { return false };
         let mut violations = session.plan_faults(self.example).await;
         violations.extend(Expected::Rows(rows).violation(&outcome(&session, self.example).await));
         violations.iter().any(|violation| failure(self.example, violation) == Some(self.name))

@@ -10,16 +10,17 @@ use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
-use super::merits::{Loss, Merits};
+use super::merits::{Loss, Merits, filtered};
 use super::shapes::{
     any_node, any_part, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
-    is_own, nodes,
+    is_own, is_risky_key, nodes,
 };
 use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
-const OF_A_CONDITION: [Excuse; 8] = [
+const OF_A_CONDITION: [Excuse; 9] = [
     Excuse::PaidCall,
     Excuse::HeldCall,
     Excuse::Panic,
@@ -28,6 +29,7 @@ const OF_A_CONDITION: [Excuse; 8] = [
     Excuse::UncheckedKey,
     Excuse::KeyOutOfReach,
     Excuse::SealedOr,
+    Excuse::WrittenOrder,
 ];
 
 pub(super) struct Comparison<'a> {
@@ -76,6 +78,26 @@ impl Comparison<'_> {
                 excuse(&mut losses, used, uncopied.losses_to(&stock));
             }
         }
+        self.with_copies_told_apart(losses).await
+    }
+
+    /// Tells the filters that stock has only as the copy of a risky condition on the other side of a key.
+    async fn with_copies_told_apart(&self, mut losses: Vec<Loss>) -> Result<Vec<Loss>> {
+        let is_key =
+            |c: &Expr| has(c, |e| compares_two_tables(e) || matches!(e, Expr::InSubquery(_)));
+        for loss in &mut losses {
+            if let Loss::NoFilterOn(column) = loss {
+                let has_it = |written: LogicalPlan| {
+                    self.disabled.optimize(&written).map(|stock| filtered(&stock).contains(column))
+                };
+                let is_risky = |c: &Expr| can_fail(c) && !is_key(c);
+                if !has_it(without(self.written, is_key)?)?
+                    && !has_it(without(self.written, is_risky)?)?
+                {
+                    *loss = Loss::NoCopyOn(std::mem::take(column));
+                }
+            }
+        }
         Ok(losses)
     }
 
@@ -92,10 +114,15 @@ impl Comparison<'_> {
                 |part| matches!(part, Expr::ScalarFunction(call) if is_own(&call.func) && is_wanted(call.name())),
             )
         };
-        let has_risky_key = || has(conjunct, |part| compares_two_tables(part) && can_fail(part));
+        let has_risky_key = || has(conjunct, is_risky_key);
         match exception {
             Excuse::PaidCall => {
                 has(conjunct, is_async_call) || calls(&|name| self.has_a_price(name))
+            }
+            Excuse::WrittenOrder => {
+                let options = self.state.config_options().extensions.get::<ShortCircuitOptions>();
+                options.is_some_and(|options| options.reorder == Reorder::Off)
+                    && any_part(self.written, |part| self.names(Excuse::PaidCall, part))
             }
             Excuse::HeldCall => calls(&|name| {
                 self.holds(|part| matches!(part, Expr::ScalarFunction(call) if call.name() == name))
@@ -148,6 +175,7 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
     match exception {
         Excuse::CopiedOuterRows | Excuse::Contradiction => true,
         Excuse::PaidCall | Excuse::UncheckedKey => is_pushdown || *loss == Loss::FewerKeys,
+        Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,
         Excuse::KeyOutOfReach => *loss != Loss::MoreScans,
         _ => is_pushdown,
     }

@@ -5,7 +5,7 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
 
 use super::shapes::{
     any_node, any_part, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
-    reads_two_tables,
+    is_risky_key, reads_two_tables,
 };
 use crate::Excuse;
 
@@ -35,7 +35,11 @@ pub(crate) fn on_guards(plan: &LogicalPlan) -> Option<Excuse> {
             columns.iter().any(|column| kept.iter().any(|side| side.schema().has_column(column)))
         };
         let has_no_copy = kept.iter().any(|side| cannot_be_read_twice(side));
-        let is_unguarded = |part: &Expr| is_async_call(part) && (has_no_copy || reads_it(part));
+        let is_safe_on_both = |conjunct: &Expr| reads_two_tables(conjunct) && !can_fail(conjunct);
+        let has_no_semi_join = has_no_copy || !conjuncts(node).iter().any(is_safe_on_both);
+        let is_unguarded = |part: &Expr| {
+            !kept.is_empty() && is_async_call(part) && (has_no_semi_join || reads_it(part))
+        };
         join.filter.iter().any(|on| has(on, is_unguarded))
     };
     let has_uncopied_outer_rows = |node: &LogicalPlan| {
@@ -44,7 +48,9 @@ pub(crate) fn on_guards(plan: &LogicalPlan) -> Option<Excuse> {
                 !subquery.all_out_ref_exprs().is_empty() && any_part(subquery, can_fail)
             })
         };
-        node.expressions().iter().any(|expr| has(expr, is_correlated_risk))
+        let is_risky_lateral = matches!(node, LogicalPlan::Join(join)
+            if any_part(&join.right, Expr::contains_outer) && any_part(&join.right, can_fail));
+        (is_risky_lateral || node.expressions().iter().any(|expr| has(expr, is_correlated_risk)))
             && cannot_be_read_twice(node)
     };
     let limits: [(&dyn Fn(&LogicalPlan) -> bool, _); 3] = [
@@ -55,11 +61,19 @@ pub(crate) fn on_guards(plan: &LogicalPlan) -> Option<Excuse> {
     limits.into_iter().find_map(|(applies, excuse)| any_node(plan, applies).then_some(excuse))
 }
 
+/// Whether an async call has to run on both tables of an outer, semi or anti join.
+pub(crate) fn has_async_call_on_both_sides(plan: &LogicalPlan) -> bool {
+    let needs_both = |conjunct: &Expr| reads_two_tables(conjunct) && has(conjunct, is_async_call);
+    any_node(plan, |node| {
+        matches!(node, LogicalPlan::Join(join) if join.join_type != JoinType::Inner)
+            && conjuncts(node).iter().any(needs_both)
+    })
+}
+
 /// Whether a key that can fail is written after a guard on both its tables.
 pub(crate) fn may_drop_key_errors(plan: &LogicalPlan) -> bool {
     any_node(plan, |node| {
         let conjuncts = conjuncts(node);
-        let is_risky_key = |part: &Expr| compares_two_tables(part) && can_fail(part);
         let mut after_a_guard = conjuncts.iter().skip_while(|c| !reads_two_tables(c)).skip(1);
         after_a_guard.any(|conjunct| has(conjunct, is_risky_key))
     })

@@ -27,6 +27,8 @@ pub(super) enum Loss {
     JoinWithoutKeys,
     FewerKeys,
     NoFilterOn(String),
+    /// The same, where the filter is a condition that can fail, copied across a key.
+    NoCopyOn(String),
     MoreFiles,
     MoreRowGroups,
 }
@@ -139,7 +141,7 @@ pub(super) fn filtered_without_sharing(
 }
 
 /// Each table's columns that are filtered before its rows meet another's or are aggregated.
-fn filtered(plan: &LogicalPlan) -> BTreeSet<String> {
+pub(super) fn filtered(plan: &LogicalPlan) -> BTreeSet<String> {
     let mut columns = BTreeSet::new();
     let _infallible = plan.apply_with_subqueries(|node| {
         columns.extend(filtered_by(node));

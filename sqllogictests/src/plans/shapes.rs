@@ -60,6 +60,16 @@ pub(super) fn compares_two_tables(part: &Expr) -> bool {
     matches!(e.op, Operator::Eq | Operator::NotEq) && reads_two_tables(part)
 }
 
+/// Whether this becomes the key of a join, and has an operand that can fail.
+pub(super) fn is_risky_key(part: &Expr) -> bool {
+    match part {
+        Expr::InSubquery(test) => {
+            can_fail(&test.expr) || test.subquery.subquery.expressions().iter().any(can_fail)
+        }
+        _ => compares_two_tables(part) && can_fail(part),
+    }
+}
+
 pub(super) fn reads_two_tables(expr: &Expr) -> bool {
     let tables: HashSet<_> = expr.column_refs().into_iter().map(|c| &c.relation).collect();
     tables.len() + usize::from(expr.contains_outer()) > 1

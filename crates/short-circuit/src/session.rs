@@ -65,8 +65,12 @@ pub fn register(ctx: &SessionContext) -> Result<()> {
             Some(overrides_last(state.aggregate_functions(), AggregateUDF::aliases));
         *builder.window_functions() =
             Some(overrides_last(state.window_functions(), WindowUDF::aliases));
+        // The builder turns this off, so as not to replace the catalog.
+        let creates_catalog = state.config().create_default_catalog_and_schema();
         *state =
             builder.with_session_id(state.session_id().to_owned()).with_short_circuit().build();
+        state.config_mut().options_mut().catalog.create_default_catalog_and_schema =
+            creates_catalog;
     }
     Ok(())
 }

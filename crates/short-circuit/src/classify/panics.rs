@@ -27,7 +27,8 @@ pub(super) fn in_cast(from: &DataType, to: &DataType) -> bool {
         (DataType::Date64, DataType::Timestamp(..)) => true,
         (_, DataType::Timestamp(..)) => spans_the_calendar(from) && !is_zoned(from) && is_zoned(to),
         (_, DataType::List(item) | DataType::LargeList(item)) => in_cast(from, item.data_type()),
-        (_, DataType::Date64) => false,
+        // There it only changes the unit.
+        (_, DataType::Date64) if cfg!(feature = "datafusion-55") => false,
         _ => spans_the_calendar(from) && is_zoned(from) && !to.is_numeric(),
     }
 }

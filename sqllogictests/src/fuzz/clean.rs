@@ -57,7 +57,7 @@ const QUERIES: &[&str] = &[
 
 const ORDERED_QUERIES: &[&str] = &[
     "SELECT id, {any} p FROM {rows} ORDER BY {any}, id DESC {limit}",
-    "SELECT DISTINCT ON (k) k, {any} p, 60 / x q FROM {rows} ORDER BY k, id {limit}",
+    "SELECT DISTINCT ON (k) k, {any} p, 60 / x q FROM {rows} ORDER BY k DESC, id {limit}",
     "SELECT DISTINCT ON (x, k) {any} p FROM {rows} ORDER BY x DESC, k, id {limit}",
     "SELECT k, 60 / count(*) p FROM {rows} GROUP BY k ORDER BY k DESC {limit}",
     "SELECT id, {lookup} p FROM {rows} ORDER BY id {limit}",

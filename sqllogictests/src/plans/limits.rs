@@ -1,5 +1,6 @@
 //! The queries in which the docs' limits let a guard fail, or an error go unseen.
 
+use datafusion::common::Column;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
 
@@ -11,54 +12,51 @@ use crate::Excuse;
 
 /// The limit under which `plan` may lack a guard.
 pub(crate) fn on_guards(plan: &LogicalPlan) -> Option<Excuse> {
-    let has_call = |expr: &Expr| has(expr, is_async_call);
-    let has_only_async_keys = |node: &LogicalPlan| {
-        let is_async_key = |part: &Expr| compares_two_tables(part) && has_call(part);
-        let is_plain_key = |conjunct: &Expr| {
-            matches!(conjunct, Expr::BinaryExpr(e) if e.op == Operator::Eq)
-                && reads_two_tables(conjunct)
-                && !can_fail(conjunct)
-        };
-        let conjuncts = conjuncts(node);
-        conjuncts.iter().any(|c| has(c, is_async_key)) && !conjuncts.iter().any(is_plain_key)
+    let under =
+        |excuse, applies: fn(&LogicalPlan) -> bool| any_node(plan, applies).then_some(excuse);
+    under(Excuse::AsyncKey, has_only_async_keys)
+        .or_else(|| under(Excuse::AsyncInOuterJoin, calls_ahead_of_an_outer_join))
+        .or_else(|| under(Excuse::UncopiedOuterRows, has_uncopied_outer_rows))
+}
+
+fn has_only_async_keys(node: &LogicalPlan) -> bool {
+    let is_async_key = |part: &Expr| compares_two_tables(part) && has(part, is_async_call);
+    let is_safe_key = |conjunct: &Expr| {
+        matches!(conjunct, Expr::BinaryExpr(e) if e.op == Operator::Eq) && is_safe_on_both(conjunct)
     };
-    let calls_before_an_outer_join = |node: &LogicalPlan| {
-        let LogicalPlan::Join(join) = node else { return false };
-        let kept = match join.join_type {
-            JoinType::Inner => vec![],
-            JoinType::Full => vec![&join.left, &join.right],
-            JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => vec![&join.right],
-            _ => vec![&join.left],
-        };
-        let reads_it = |part: &Expr| {
-            let columns = part.column_refs();
-            columns.iter().any(|column| kept.iter().any(|side| side.schema().has_column(column)))
-        };
-        let has_no_copy = kept.iter().any(|side| cannot_be_read_twice(side));
-        let is_safe_on_both = |conjunct: &Expr| reads_two_tables(conjunct) && !can_fail(conjunct);
-        let has_no_semi_join = has_no_copy || !conjuncts(node).iter().any(is_safe_on_both);
-        let is_unguarded = |part: &Expr| {
-            !kept.is_empty() && is_async_call(part) && (has_no_semi_join || reads_it(part))
-        };
-        join.filter.iter().any(|on| has(on, is_unguarded))
+    let conjuncts = conjuncts(node);
+    conjuncts.iter().any(|c| has(c, is_async_key)) && !conjuncts.iter().any(is_safe_key)
+}
+
+fn calls_ahead_of_an_outer_join(node: &LogicalPlan) -> bool {
+    let LogicalPlan::Join(join) = node else { return false };
+    let kept = match join.join_type {
+        JoinType::Inner => return false,
+        JoinType::Full => vec![&join.left, &join.right],
+        JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => vec![&join.right],
+        _ => vec![&join.left],
     };
-    let has_uncopied_outer_rows = |node: &LogicalPlan| {
-        let is_correlated_risk = |part: &Expr| {
-            subquery_of(part).is_some_and(|subquery| {
-                !subquery.all_out_ref_exprs().is_empty() && any_part(subquery, can_fail)
-            })
-        };
-        let is_risky_lateral = matches!(node, LogicalPlan::Join(join)
-            if any_part(&join.right, Expr::contains_outer) && any_part(&join.right, can_fail));
-        (is_risky_lateral || node.expressions().iter().any(|expr| has(expr, is_correlated_risk)))
-            && cannot_be_read_twice(node)
+    let is_kept = |column: &Column| kept.iter().any(|side| side.schema().has_column(column));
+    let conjuncts = conjuncts(node);
+    let can_find_partners = conjuncts.iter().any(is_safe_on_both)
+        && !kept.iter().any(|side| cannot_be_read_twice(side));
+    let is_unguarded = |part: &Expr| {
+        is_async_call(part) && (!can_find_partners || part.column_refs().into_iter().any(is_kept))
     };
-    let limits: [(&dyn Fn(&LogicalPlan) -> bool, _); 3] = [
-        (&has_only_async_keys, Excuse::AsyncKey),
-        (&calls_before_an_outer_join, Excuse::AsyncInOuterJoin),
-        (&has_uncopied_outer_rows, Excuse::UncopiedOuterRows),
-    ];
-    limits.into_iter().find_map(|(applies, excuse)| any_node(plan, applies).then_some(excuse))
+    conjuncts.iter().any(|conjunct| has(conjunct, is_unguarded))
+}
+
+fn has_uncopied_outer_rows(node: &LogicalPlan) -> bool {
+    let is_correlated_risk =
+        |inner: &LogicalPlan| any_part(inner, Expr::contains_outer) && any_part(inner, can_fail);
+    let holds_one =
+        |expr: &Expr| has(expr, |part| subquery_of(part).is_some_and(is_correlated_risk));
+    let is_lateral = matches!(node, LogicalPlan::Join(join) if is_correlated_risk(&join.right));
+    (is_lateral || node.expressions().iter().any(holds_one)) && cannot_be_read_twice(node)
+}
+
+fn is_safe_on_both(conjunct: &Expr) -> bool {
+    reads_two_tables(conjunct) && !can_fail(conjunct)
 }
 
 /// Whether an async call has to run on both tables of an outer, semi or anti join.

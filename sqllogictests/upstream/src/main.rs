@@ -3,6 +3,7 @@
 //! The files come from the `datafusion-sqllogictest` crate in Cargo's cache, and run in a
 //! temporary copy, since many of them write files.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -23,9 +24,12 @@ const GUARDED_DIVISIONS: [&str; 2] = [
     "select y = 0 or 1 / y < 1, x = 0 or y = 0 or 1 / y < 1 / x from t",
 ];
 
-/// Every record that stock DataFusion passes must pass with the extension, unless it is a plan's
-/// text, a list of settings or functions, or an error that a guard now prevents or delays. No plan may lose
-/// a guard, or be worse than stock's.
+/// The record that expects a row an hour off, since DataFusion 55 takes its local time for UTC.
+const ZONE_DROPPED: &str = "select column1 from t_europe \
+     where column1 = '2024-01-31t16:00:01' at time zone 'america/los_angeles'";
+
+/// Every record that stock DataFusion passes must pass with the extension, unless the contract says
+/// that it differs. No plan may lose a guard, or be worse than stock's.
 #[derive(Parser)]
 struct Args {
     /// Only the files whose path contains one of these
@@ -125,11 +129,12 @@ impl Totals {
 fn excuse(sql: &str, expects_error: bool, failure: &str) -> Option<Excuse> {
     let sql = sql.trim().trim_end_matches(';').to_lowercase();
     let is_mismatch = failure.starts_with("query result mismatch");
-    let is_listing = sql.starts_with("show all") || sql.contains("information_schema.routines");
     if is_mismatch && sql.starts_with("explain") {
         Some(Excuse::PlanText)
-    } else if is_mismatch && is_listing && only_adds_ours(failure) {
+    } else if is_mismatch && sql.starts_with("show all") && only_adds_ours(failure) {
         Some(Excuse::Listing)
+    } else if is_mismatch && sql == ZONE_DROPPED && changed(failure, "+ ").is_empty() {
+        Some(Excuse::ZoneKept)
     } else if failure.contains("but actually succeed") && GUARDED_DIVISIONS.contains(&sql.as_str())
     {
         Some(Excuse::ErrorPrevented)
@@ -140,9 +145,12 @@ fn excuse(sql: &str, expects_error: bool, failure: &str) -> Option<Excuse> {
 
 /// Whether the rows that differ are all new ones, about the extension.
 fn only_adds_ours(mismatch: &str) -> bool {
-    let mut changes =
-        mismatch.lines().filter(|line| line.starts_with("+ ") || line.starts_with("- "));
-    changes.all(|line| line.starts_with('+') && line.contains("short_circuit"))
+    let (lost, new) = (changed(mismatch, "- "), changed(mismatch, "+ "));
+    lost.is_subset(&new) && new.difference(&lost).all(|row| row.contains("short_circuit"))
+}
+
+fn changed<'m>(mismatch: &'m str, sign: &str) -> HashSet<&'m str> {
+    mismatch.lines().filter_map(|line| line.strip_prefix(sign)).collect()
 }
 
 /// Whether the simplifier was expected to raise an error, and a row has raised the same.

@@ -32,6 +32,7 @@ excuses! {
     UncheckedKey: "| A key that can fail, beside another, if a table cannot be read twice |",
     KeyOutOfReach: "| A key that can fail, of a join in a view,",
     CopiedOuterRows: "| A correlated subquery whose SELECT list or aggregate can fail |",
+    PartnersCopied: "| An async call in the ON of an outer, semi or anti join |",
     SealedOr: "| On DataFusion 56, an OR that can fail,",
     Contradiction: "| Conditions that contradict each other, if one among them can fail |",
 

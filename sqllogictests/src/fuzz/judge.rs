@@ -121,9 +121,13 @@ impl Trial<'_> {
             {
                 Some(Excuse::AsyncOnBothSides)
             }
-            (Ok(_), Expected::Error) => {
-                limits::may_drop_key_errors(&plan?).then_some(Excuse::KeyErrorDropped)
+            (Ok(_), Expected::Error | Expected::RowsOrError(_))
+                if plan.as_ref().is_some_and(limits::may_drop_key_errors) =>
+            {
+                let with_nulls = outcome(&filling(self.session, None), self.sql).await;
+                (*actual == with_nulls).then_some(Excuse::KeyErrorDropped)
             }
+            (Ok(_), Expected::Error) => None,
             _ => self.is_alike_on_stock(actual).await.then_some(Excuse::FaultOfStock),
         }
     }

@@ -36,7 +36,32 @@ pub const KNOWN_FAILURES: &[KnownFailure] = &[
         has_shape: |sql| sql.split(" OR ").filter(|branch| branch.contains("spy(id)")).count() > 1,
         violation: "in the logical plan, spy(",
     },
+    KnownFailure {
+        name: "an async call in a branch of an OR hides the key that every branch has",
+        example: "SELECT id FROM c JOIN o ON x <> 0
+                  AND ((x > 0 AND spy(id) = (oy > 1) AND CAST(s AS INT) = oy) OR (CAST(s AS INT) = oy AND k * x > 0 AND CAST(s AS INT) <> 3))",
+        has_shape: has_key_after_a_call_and_in_the_next_branch,
+        violation: "worse than stock: JoinWithoutKeys",
+    },
+    KnownFailure {
+        name: "a condition is not copied across a key in the WHERE above an outer join",
+        example: "SELECT t.id FROM c t LEFT JOIN (SELECT * FROM o WHERE oy > 1) u ON t.k = u.ok
+                  WHERE (u.ok = t.id) AND (t.no_number IS NULL) AND (u.ok <> 0) AND (t.no_number / u.ok > 6)",
+        has_shape: |sql| {
+            let conditions = sql.rsplit(" WHERE ").next().unwrap_or_default();
+            sql.contains(" LEFT JOIN ") && conditions.contains(" = t.id)")
+        },
+        violation: "worse than stock: NoFilterOn",
+    },
 ];
+
+fn has_key_after_a_call_and_in_the_next_branch(sql: &str) -> bool {
+    sql.match_indices(") OR (").any(|(position, or)| {
+        let (before, after) = (&sql[..position], &sql[position + or.len()..]);
+        let key = after.split(" AND ").next().unwrap_or_default();
+        before.ends_with(key) && (before.contains("quotient(") || before.contains("spy("))
+    })
+}
 
 /// The name of the known failure that `sql` has met.
 pub fn failure(sql: &str, violation: &str) -> Option<&'static str> {

@@ -57,13 +57,27 @@ impl Comparison<'_> {
         let uncopied = self.uncopied(self.written).await?;
         excuse(&mut losses, &[Excuse::CopiedOuterRows], uncopied.losses_to(&stock));
 
-        if losses.contains(&Loss::MoreScans)
-            && uncopied.losses_to(&stock).contains(&Loss::MoreScans)
-        {
-            let safe = without(self.written, can_fail)?;
-            let (ours, stock) =
-                (self.uncopied(&safe).await?, Merits::of(&safe, self.disabled).await?);
-            excuse(&mut losses, &[Excuse::Contradiction], ours.losses_to(&stock));
+        // These change the shape of the plan, so ours has to do without the conditions too.
+        let tables =
+            nodes(self.written).iter().filter(|n| matches!(n, LogicalPlan::TableScan(_))).count();
+        let is_async = |conjunct: &Expr| has(conjunct, is_async_call);
+        for (exception, applies, is_its_cause) in [
+            (
+                Excuse::PartnersCopied,
+                becomes_outer_or_semi_join(self.written),
+                is_async as fn(&Expr) -> bool,
+            ),
+            (Excuse::Contradiction, stock.scans < tables, can_fail),
+        ] {
+            if applies && losses.contains(&Loss::MoreScans) {
+                let rest = without(self.written, is_its_cause)?;
+                let (ours, stock) =
+                    (self.uncopied(&rest).await?, Merits::of(&rest, self.disabled).await?);
+                let left = ours.losses_to(&stock);
+                if !left.contains(&Loss::MoreScans) {
+                    excuse(&mut losses, &[exception], left);
+                }
+            }
         }
 
         let found = OF_A_CONDITION.into_iter().filter(|&exception| {
@@ -173,7 +187,7 @@ impl Comparison<'_> {
 fn covers(exception: Excuse, loss: &Loss) -> bool {
     let is_pushdown = matches!(loss, Loss::NoFilterOn(_) | Loss::MoreFiles | Loss::MoreRowGroups);
     match exception {
-        Excuse::CopiedOuterRows | Excuse::Contradiction => true,
+        Excuse::CopiedOuterRows | Excuse::PartnersCopied | Excuse::Contradiction => true,
         Excuse::PaidCall | Excuse::UncheckedKey => is_pushdown || *loss == Loss::FewerKeys,
         Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,
         Excuse::KeyOutOfReach => *loss != Loss::MoreScans,
@@ -215,9 +229,14 @@ fn without(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<Logi
 
 /// Our plan less the semi joins that keep a subquery to the rows that are asked about.
 fn without_copied_outer_rows(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    // Pushdown may leave a copy with no column at all, like an EXISTS.
     let is_a_copy = |rows: &LogicalPlan| {
-        let fields = rows.schema().fields();
-        !fields.is_empty() && fields.iter().all(|field| field.name().starts_with("__short_circuit"))
+        !matches!(rows, LogicalPlan::SubqueryAlias(a) if a.alias.table().starts_with("__correlated"))
+            && rows
+                .schema()
+                .fields()
+                .iter()
+                .all(|field| field.name().starts_with("__short_circuit"))
     };
     let rewritten = plan.clone().transform_down_with_subqueries(|node| match node {
         LogicalPlan::Join(join)
@@ -228,6 +247,14 @@ fn without_copied_outer_rows(plan: &LogicalPlan) -> Result<LogicalPlan> {
         other => Ok(Transformed::no(other)),
     });
     rewritten.data()
+}
+
+fn becomes_outer_or_semi_join(plan: &LogicalPlan) -> bool {
+    any_part(plan, Expr::contains_outer)
+        || any_node(
+            plan,
+            |node| matches!(node, LogicalPlan::Join(join) if join.join_type != JoinType::Inner),
+        )
 }
 
 /// Whether a join may have guards that are not among the conditions of its own run of inner joins.

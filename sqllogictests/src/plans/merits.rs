@@ -37,7 +37,7 @@ pub(super) enum Loss {
 pub(super) struct Merits {
     pub optimized: LogicalPlan,
     pub has_key_check: bool,
-    scans: usize,
+    pub scans: usize,
     joins_without_keys: usize,
     joins_with_keys: usize,
     keys: usize,

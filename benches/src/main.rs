@@ -4,6 +4,7 @@
 extern crate datafusion_56 as datafusion;
 
 mod calls;
+mod cases;
 mod engine;
 mod floor;
 mod growth;
@@ -103,6 +104,8 @@ enum Command {
         /// Without it, a generated rule set
         folder: Option<PathBuf>,
     },
+    /// A JSON list of queries, each with its `name`, `kind`, `setup` and `query`
+    Cases { file: PathBuf },
     /// Writes that generated rule set to a folder
     Generate { folder: PathBuf },
     /// Times the queries that it reads from standard input, for `peers.py`
@@ -141,6 +144,7 @@ async fn run(Args { command, options }: Args) -> Result<()> {
         Some(Command::Calls) => calls::run(&options).await,
         Some(Command::ShortQueries) => short_queries::run(&options).await,
         Some(Command::Suite { folder }) => suite::run(&options, folder).await,
+        Some(Command::Cases { file }) => cases::run(&options, &file).await,
         Some(Command::Generate { folder }) => suite::generate(&folder),
         Some(Command::Serve { export, suite }) => {
             serve::run(&options, export.as_deref(), suite.as_deref()).await

@@ -22,27 +22,22 @@ macro_rules! excuses {
 }
 
 excuses! {
-    // A plan that is worse than stock's.
-    HeldCall: "| A held call of your own function |",
+    // A plan that is not stock's.
+    PinnedBuiltIn: "| A pinned or volatile built-in |",
+    Conditional: "| On DataFusion 55, a Boolean CASE",
+    CastKept: "| A comparison of a TRY_CAST",
+    Corrected: "where that rewrite gives wrong rows",
+    TrySeen: "| A condition with `try`",
+    Contradiction: "| Conditions that can fail and contradict each other",
+    OwnCall: "| A call of your own function |",
     PaidCall: "| A [paid call](paid-calls.md) |",
-    WrittenOrder: "| A condition beside a paid call, with `reorder = 'off'` |",
-    Panic: "| A built-in that can panic, other than on extreme times |",
-    Conditional: "| A CASE, `if` or COALESCE that can fail, as a whole condition |",
-    CheckedKey: "| A key that can fail, with a key check |",
-    UncheckedKey: "| A key that can fail, beside another, if a table cannot be read twice |",
-    KeyOutOfReach: "| A key that can fail, of a join in a view,",
-    CopiedOuterRows: "| A correlated subquery whose SELECT list or aggregate can fail |",
+    WrittenOrder: "with `reorder = 'off'`",
     PartnersCopied: "| An async call in the ON of an outer, semi or anti join |",
-    SealedOr: "| On DataFusion 56, an OR that can fail,",
-    Contradiction: "| Conditions that contradict each other, if one among them can fail |",
 
-    // A guard that does not hold, or an error that does not surface.
-    KeyErrorRaised: "may raise even if no row passes `g`",
-    KeyErrorDropped: "Then it matches nothing, and raises no error.",
+    // A guard that does not hold.
     AsyncKey: "so for a join's only key",
     AsyncInOuterJoin: "in the ON of an outer join if it reads a side whose rows are all kept",
     AsyncOnBothSides: "or on both tables of an outer, semi or anti join at once",
-    UncopiedOuterRows: "if a copy of the outer rows might differ",
     ProviderOrder: "evaluates them in its own order and ahead of any join",
     FaultOfStock: "**DataFusion's own faults**",
 

@@ -26,8 +26,9 @@ use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::eval::portable::CodecProbe;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
+use crate::exec::join_parts::JoinParts;
 use crate::exec::subquery_witness::{Witnessed, results_in};
-use crate::exec::{KeyCheckExec, MaskedCallExec};
+use crate::exec::{Charge, JudgedJoinExec, MaskedCallExec, OutcomeExec, Suspects};
 use crate::tree::{Kind, Tree};
 
 /// No protobuf message starts with a zero byte, so these cannot be another codec's.
@@ -40,15 +41,18 @@ const PREFILTER: u8 = 2;
 const MASKED_CALL: u8 = 3;
 /// Written like a junction of one leaf. A reader that lacks this kind would take it for a condition.
 const VALUE: u8 = 4;
+/// No longer written. It is read as a [stock join](crate::migrate).
 const KEY_CHECK: u8 = 5;
 const CALLS: u8 = 6;
+const JUDGED_JOIN: u8 = 7;
+const OUTCOME: u8 = 8;
 
 #[derive(Message)]
 struct Body {
     /// A shape, or the name of a masked call's column.
     #[prost(string, tag = "1")]
     text: String,
-    /// A shape's leaves, a masked call and its condition, or a key check's trigger.
+    /// A shape's leaves, or a masked call and its condition.
     #[prost(message, repeated, tag = "2")]
     exprs: Vec<PhysicalExprNode>,
     /// The settings that the node was planned under: a key, its value, the next key.
@@ -59,6 +63,32 @@ struct Body {
     columns: Vec<protobuf::Field>,
     #[prost(uint64, optional, tag = "5")]
     fetch: Option<u64>,
+    /// The two inputs of a judged join.
+    #[prost(message, repeated, tag = "6")]
+    inputs: Vec<JudgedInput>,
+    /// Its columns, as positions among those of its stock join.
+    #[prost(uint32, repeated, tag = "7")]
+    output: Vec<u32>,
+    #[prost(bool, tag = "8")]
+    raises: bool,
+}
+
+#[derive(Message)]
+struct JudgedInput {
+    #[prost(message, repeated, tag = "1")]
+    keys: Vec<Positions>,
+    #[prost(message, required, tag = "2")]
+    marks: Positions,
+    #[prost(message, required, tag = "3")]
+    tested: Positions,
+    #[prost(bool, tag = "4")]
+    is_unique: bool,
+}
+
+#[derive(Message)]
+struct Positions {
+    #[prost(uint32, repeated, tag = "1")]
+    columns: Vec<u32>,
 }
 
 impl Body {
@@ -187,9 +217,12 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
         if let Some(witnessed) = node.downcast_ref::<Witnessed>() {
             return self.try_encode(Arc::clone(&witnessed.operator), buf, converter);
         }
-        if let Some(check) = node.downcast_ref::<KeyCheckExec>() {
-            let exprs = vec![converter.physical_expr_to_proto(&check.trigger, self)?];
-            Body { exprs, ..Body::default() }.write(KEY_CHECK, buf);
+        if let Some(join) = node.downcast_ref() {
+            judged_join(join).write(JUDGED_JOIN, buf);
+            return Ok(());
+        }
+        if node.is::<OutcomeExec>() {
+            Body::default().write(OUTCOME, buf);
             return Ok(());
         }
         let Some(calls) = node.downcast_ref::<MaskedCallExec>() else {
@@ -230,12 +263,18 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
                 let read = if kind == CALLS { read_calls } else { read_masked_call };
                 Ok(Arc::new(read(&body, exprs.collect::<Result<_>>()?, input)?))
             }
-            Some((KEY_CHECK, body)) => {
-                let (inputs, ctx) = self.without_witness(inputs, 2, ctx);
-                let [input, side_plan] = take_function_args("KeyCheckExec", inputs.to_vec())?;
-                let [trigger] = take_function_args("KeyCheckExec", &body.exprs)?;
-                let trigger = converter.proto_to_physical_expr(trigger, &input.schema(), &ctx)?;
-                Ok(Arc::new(KeyCheckExec::new(input, side_plan, trigger)))
+            Some((KEY_CHECK, _)) => {
+                let inputs = self.without_witness(inputs, 2, ctx).0.to_vec();
+                let [input, side_plan] = take_function_args("a key check", inputs)?;
+                Ok(Arc::new(crate::migrate::key_check(input, side_plan)?))
+            }
+            Some((JUDGED_JOIN, body)) => {
+                let [join] = take_function_args("a judged join", inputs)?;
+                Ok(Arc::new(read_judged_join(&body, join)?))
+            }
+            Some((OUTCOME, _)) => {
+                let [input] = take_function_args("OutcomeExec", inputs)?;
+                Ok(Arc::new(OutcomeExec::new(Arc::clone(input))))
             }
             Some((kind, _)) => plan_err!("{kind} is no kind of short-circuit operator"),
         }
@@ -316,4 +355,43 @@ fn read_masked_call(
         vec![(Tree::Leaf(Arc::new(masked)), field)],
         &body.config()?,
     )
+}
+
+fn judged_join(JudgedJoinExec { join, charge, .. }: &JudgedJoinExec) -> Body {
+    let positions =
+        |columns: &Vec<usize>| Positions { columns: columns.iter().map(|&i| i as u32).collect() };
+    let inputs = charge.suspects.iter().map(|input| JudgedInput {
+        keys: input.keys.iter().map(positions).collect(),
+        marks: positions(&input.marks),
+        tested: positions(&input.tested),
+        is_unique: input.is_unique,
+    });
+    let all = JoinParts::of(join).map(|parts| parts.output()).unwrap_or_default();
+    let output =
+        charge.output.iter().filter_map(|column| all.iter().position(|other| other == column));
+    let output = output.map(|position| position as u32).collect();
+    Body { inputs: inputs.collect(), output, raises: charge.raises, ..Body::default() }
+}
+
+fn read_judged_join(body: &Body, join: &Arc<dyn ExecutionPlan>) -> Result<JudgedJoinExec> {
+    let damaged = || plan_datafusion_err!("a judged join does not fit its {}", join.name());
+    let (parts, inputs) = (JoinParts::of(join).ok_or_else(damaged)?, join.children());
+    let suspects = |side: usize| {
+        let (input, width) = (body.inputs.get(side)?, inputs[side].schema().fields().len());
+        let columns = |p: &Positions| {
+            p.columns.iter().map(|&i| Some(i as usize).filter(|&i| i < width)).collect()
+        };
+        let keys = input.keys.iter().map(columns).collect::<Option<_>>()?;
+        Some(Suspects {
+            keys,
+            marks: columns(&input.marks)?,
+            tested: columns(&input.tested)?,
+            is_unique: input.is_unique,
+        })
+    };
+    let (suspects, all) =
+        ([suspects(0).ok_or_else(damaged)?, suspects(1).ok_or_else(damaged)?], parts.output());
+    let output = body.output.iter().map(|&i| all.get(i as usize).cloned().ok_or_else(damaged));
+    let charge = Charge { suspects, output: output.collect::<Result<_>>()?, raises: body.raises };
+    JudgedJoinExec::try_new(Arc::clone(join), charge, &body.config()?)
 }

@@ -66,6 +66,7 @@ mod rewrite;
 mod compat;
 
 mod guard;
+mod migrate;
 
 mod export;
 

@@ -11,7 +11,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use crate::adapters::{Checkpointed, ExportRemoteParts, Finish, LeafCalls, Supervised};
-use crate::exec::{CompileFilters, CompileOperators};
+use crate::exec::{CompileFilters, CompileOperators, first_error};
 use crate::functions::{Carrier, Conditional, Marker, Try};
 use crate::guard::Guard;
 use crate::guard::remote::Federation;
@@ -211,6 +211,7 @@ fn add_functions(builder: &mut SessionStateBuilder) {
         .map(Arc::new)
         .chain(Marker::ALL.map(Marker::function));
     builder.scalar_functions().get_or_insert_default().splice(0..0, ours);
+    builder.aggregate_functions().get_or_insert_default().push(first_error());
     builder
         .higher_order_functions()
         .get_or_insert_default()

@@ -56,9 +56,11 @@ impl Display for Missing {
         let (part, call, effect) = match self {
             Self::AnalyzerRules => ("analyzer rule", "analyzer_rules", "long ORs are slow to plan"),
             Self::OptimizerRules => ("optimizer rules", "optimizer_rules", "guards do not hold"),
-            Self::PhysicalRules => {
-                ("physical rules", "physical_optimizer_rules", "nothing is shared or learned")
-            }
+            Self::PhysicalRules => (
+                "physical rules",
+                "physical_optimizer_rules",
+                "guards do not hold, and nothing is learned",
+            ),
             Self::Settings => ("settings", "config", "`SET short_circuit.*` fails"),
             Self::ScalarFunctions => {
                 ("scalar functions", "scalar_functions", "`if` and `try` are unknown")

@@ -2,8 +2,6 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::keys;
-
 /// An integer or a Boolean (as 0 or 1). `None` is NULL.
 pub type Value = Option<i64>;
 
@@ -25,12 +23,11 @@ pub struct Row {
 /// How to read a query.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reading {
-    /// As written, after the conditions that cannot fail. If this succeeds, so must we.
+    /// As written, after the conditions that cannot fail. If this succeeds, so must we, also with a
+    /// user's function or a LIMIT.
     Strict,
     /// Any deciding argument saves a row. If this fails, so must we. It also gives the rows.
     Lenient,
-    /// The same, and a key that fails matches nothing.
-    WithoutKeyErrors,
 }
 
 /// What an expression can read.
@@ -42,11 +39,7 @@ pub struct Scope<'a> {
     pub reading: Reading,
 }
 
-impl<'a> Scope<'a> {
-    pub fn strict(rows: [Row; 2], all_of_u: &'a [Row]) -> Self {
-        Self { rows, all_of_u, reading: Reading::Strict }
-    }
-
+impl Scope<'_> {
     fn is_lenient(self) -> bool {
         self.reading != Reading::Strict
     }
@@ -100,18 +93,10 @@ impl Expr {
         }
     }
 
-    /// Whether it reads `t`, and whether it reads `u`.
-    pub fn tables(&self) -> [bool; 2] {
+    pub fn conjuncts(&self) -> Vec<&Self> {
         match self {
-            Self::Column(table, _) | Self::Parse(table, _) | Self::IsNumber(table, ..) => {
-                [*table == 0, *table == 1]
-            }
-            Self::Exists(_) => [true, false],
-            _ => self
-                .parts()
-                .into_iter()
-                .map(Self::tables)
-                .fold([false; 2], |a, b| [a[0] || b[0], a[1] || b[1]]),
+            Self::And(arguments) => arguments.iter().flat_map(Self::conjuncts).collect(),
+            other => vec![other],
         }
     }
 
@@ -121,11 +106,6 @@ impl Expr {
     }
 
     fn evaluate(&self, scope: Scope, is_truth: bool) -> Outcome {
-        if scope.reading == Reading::WithoutKeyErrors
-            && keys::operands(self).is_some_and(|both| both.iter().any(|o| o.value(scope).is_err()))
-        {
-            return Ok(None);
-        }
         let column = |table: usize, name| {
             let row = scope.rows[table];
             match name {
@@ -172,9 +152,9 @@ impl Expr {
                 Some(scope.all_of_u.iter().any(|u| u.id == value && u.id < Some(*bound)).into())
             }
             Self::Exists(condition) => {
-                let mut partners = scope.all_of_u.iter().filter(|u| u.id == scope.rows[0].id);
+                let partner = scope.all_of_u.iter().find(|u| u.id == scope.rows[0].id);
                 let meets = |u: &Row| condition.holds(Scope { rows: [scope.rows[0], *u], ..scope });
-                Some(partners.any(|u| meets(u) == Ok(true)).into())
+                Some(partner.map_or(Ok(false), meets)?.into())
             }
         })
     }

@@ -1,12 +1,11 @@
 //! Runs a query, and holds its outcome to an expectation.
 
-use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
 
+use super::Subject;
 use super::fill::filling;
-use super::{Subject, known};
 use crate::plans::limits;
 use crate::{Excuse, Excuses, Session};
 
@@ -24,7 +23,6 @@ pub struct Tally {
     pub could_do_either: u64,
     /// Queries that would be compared with stock DataFusion, which cannot run them.
     pub without_an_answer: u64,
-    pub known_failures: BTreeMap<&'static str, u64>,
     pub excuses: Excuses,
     pub violations: Vec<String>,
 }
@@ -85,10 +83,7 @@ impl Tally {
     }
 
     pub(super) fn report(&mut self, Trial { sql, origin, .. }: &Trial, violation: &str) {
-        match known::failure(sql, violation) {
-            Some(name) => *self.known_failures.entry(name).or_default() += 1,
-            None => self.violations.push(format!("{origin}\n{sql}\n{violation}")),
-        }
+        self.violations.push(format!("{origin}\n{sql}\n{violation}"));
     }
 }
 
@@ -104,10 +99,32 @@ impl Trial<'_> {
 
     /// Reports a departure of `actual` from `expected`, unless the docs allow it.
     pub async fn judge(&self, actual: &Outcome, expected: &Expected, tally: &mut Tally) {
-        let Some(violation) = expected.violation(actual) else { return };
+        let Some(violation) = expected.violation(actual) else {
+            return self.check_other_layouts(actual, expected, tally).await;
+        };
         match self.excuse(actual, expected).await {
             Some(excuse) => tally.excuses.note(excuse),
             None => tally.report(self, &violation),
+        }
+    }
+
+    /// Where a row fails and the answer can do without it, no layout may decide whether the query does.
+    async fn check_other_layouts(&self, actual: &Outcome, expected: &Expected, tally: &mut Tally) {
+        if !matches!(expected, Expected::RowsOrError(_)) || self.sql.contains(" LIMIT ") {
+            return;
+        }
+        for (rows, partitions) in [(1, 4), (3, 1), (8192, 1), (8192, 4)] {
+            self.session.run(&format!(
+                "SET datafusion.execution.batch_size = {rows};\nSET datafusion.execution.target_partitions = {partitions}"
+            )).await;
+            let other = outcome(self.session, self.sql).await;
+            if other.is_ok() != actual.is_ok() {
+                let layout = format!("batches of {rows} in {partitions} partitions");
+                return tally.report(
+                    self,
+                    &format!("two outcomes: {actual:?}, but {other:?} with {layout}"),
+                );
+            }
         }
     }
 
@@ -120,12 +137,6 @@ impl Trial<'_> {
                     && plan.as_ref().is_some_and(limits::has_async_call_on_both_sides) =>
             {
                 Some(Excuse::AsyncOnBothSides)
-            }
-            (Ok(_), Expected::Error | Expected::RowsOrError(_))
-                if plan.as_ref().is_some_and(limits::may_drop_key_errors) =>
-            {
-                let with_nulls = outcome(&filling(self.session, None), self.sql).await;
-                (*actual == with_nulls).then_some(Excuse::KeyErrorDropped)
             }
             (Ok(_), Expected::Error) => None,
             _ => self.is_alike_on_stock(actual).await.then_some(Excuse::FaultOfStock),

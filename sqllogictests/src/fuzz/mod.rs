@@ -7,8 +7,6 @@ mod expr;
 mod fill;
 mod generate;
 mod judge;
-mod keys;
-pub mod known;
 mod query;
 mod setup;
 mod wide;
@@ -17,10 +15,10 @@ use fastrand::Rng;
 
 use self::expr::Reading;
 pub use self::judge::Tally;
-use self::judge::{Expected, Trial, is_data_error, outcome};
+use self::judge::{Expected, Trial, outcome};
 use self::query::{Query, Rows};
 use self::setup::{any_copy, create_table, shuffle_settings, text};
-use crate::{Counted, Excuse, Session, Spy};
+use crate::{Counted, Session, Spy};
 
 pub const QUERIES_PER_SEED: u64 = 50;
 
@@ -75,14 +73,16 @@ impl Run<'_> {
 
         for _ in 0..QUERIES_PER_SEED {
             let origin = self.shuffle_settings();
-            let query = Query::random(&mut self.rng, &t, &u);
+            let query = Query::random(&mut self.rng);
             let [t_name, u_name] = ["t", "u"].map(|name| any_copy(name, &mut self.rng));
             let sql = &query.sql(&t_name, &u_name);
             let read = |reading| as_text(query.read(&t, &u, reading));
             let expected = match (read(Reading::Strict), read(Reading::Lenient)) {
                 (_, None) => Expected::Error,
-                (None, Some(rows)) => Expected::RowsOrError(rows),
-                (Some(_), Some(rows)) => Expected::Rows(rows),
+                (None, Some(rows)) if query.may_meet_more_rows() || sql.contains("quotient") => {
+                    Expected::RowsOrError(rows)
+                }
+                (_, Some(rows)) => Expected::Rows(rows),
             };
             self.tally.expect(Some(&expected));
 
@@ -91,21 +91,10 @@ impl Run<'_> {
             let actual = self.answer(sql).await.map(|rows| {
                 sorted(rows.iter().map(|row| row.replace("true", "1").replace("false", "0")))
             });
-            let Some(violation) = expected.violation(&actual) else { continue };
-            // The reference knows on which rows a key fails, which a plan does not show.
-            let limits = query.key_limits(&t, &u);
-            match &actual {
-                Err(error) if limits.may_raise && is_data_error(error) => {
-                    self.tally.excuses.note(Excuse::KeyErrorRaised)
-                }
-                Ok(rows)
-                    if limits.may_drop
-                        && read(Reading::WithoutKeyErrors).as_ref() == Some(rows) =>
-                {
-                    self.tally.excuses.note(Excuse::KeyErrorDropped)
-                }
-                Ok(_) => self.tally.report(&trial, &violation),
-                Err(_) => trial.judge(&actual, &expected, self.tally).await,
+            match expected.violation(&actual) {
+                // The reference is the judge of these rows, whatever stock says.
+                Some(violation) if actual.is_ok() => self.tally.report(&trial, &violation),
+                _ => trial.judge(&actual, &expected, self.tally).await,
             }
         }
     }

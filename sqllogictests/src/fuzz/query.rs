@@ -6,7 +6,6 @@ use fastrand::Rng;
 
 use super::expr::{Expr, Failed, Reading, Row, Scope, Value};
 use super::generate::Generator;
-use super::keys::{Conditions, Limits};
 
 pub type Rows = Result<Vec<Vec<Value>>, Failed>;
 
@@ -31,7 +30,7 @@ pub enum Query {
 }
 
 impl Query {
-    pub fn random(rng: &mut Rng, t: &[Row], u: &[Row]) -> Self {
+    pub fn random(rng: &mut Rng) -> Self {
         let shape = rng.u8(..12);
         let depth = rng.u8(1..3);
         let mut generator = Generator { rng, tables: if shape < 4 { &[0, 1] } else { &[0] } };
@@ -76,7 +75,7 @@ impl Query {
                     }
                 };
                 if shape < 7 {
-                    add_subquery(&mut conjuncts, generator.rng, t, u);
+                    add_subquery(&mut conjuncts, generator.rng);
                 }
                 Self::Select { conjuncts, split, output, has_limit: rng.u8(..4) == 0 }
             }
@@ -133,22 +132,9 @@ impl Query {
         }
     }
 
-    /// The limits on keys that can fail which this query runs into.
-    pub fn key_limits(&self, t: &[Row], u: &[Row]) -> Limits {
-        let condition = match self {
-            Self::Join { conjuncts, filter_on_u, has_key, .. } => {
-                let all = filter_on_u.iter().chain(conjuncts).cloned();
-                Some(Expr::And(has_key.then(key).into_iter().chain(all).collect()))
-            }
-            Self::Select { conjuncts, .. } => {
-                conjuncts.iter().find_map(|conjunct| match conjunct {
-                    Expr::Exists(condition) => Some(condition.as_ref().clone()),
-                    _ => None,
-                })
-            }
-            Self::Page { .. } | Self::Count { .. } | Self::Sum { .. } => None,
-        };
-        condition.map(|condition| Conditions::of(&condition).limits([t, u])).unwrap_or_default()
+    /// Whether a LIMIT or a padded row leaves open which rows it evaluates.
+    pub fn may_meet_more_rows(&self) -> bool {
+        matches!(self, Self::Page { .. } | Self::Count { .. } | Self::Join { is_left: true, .. })
     }
 
     pub fn read(&self, t: &[Row], u: &[Row], reading: Reading) -> Rows {
@@ -208,16 +194,6 @@ impl Query {
                 let whole = Expr::And(vec![filter.clone(), on.clone(), after.clone()]);
                 if reading == Reading::Strict {
                     u.iter().try_for_each(|&u| filter.holds(scope(Row::default(), u)).map(drop))?;
-                    let on = Expr::And(
-                        has_key.then(key).into_iter().chain([filter.clone(), on.clone()]).collect(),
-                    );
-                    let conditions = Conditions::of(&on);
-                    for pair in pairs(t, u) {
-                        conditions.raise(pair)?;
-                        if conditions.are_reached(pair) && on.holds(pair) == Ok(true) {
-                            Conditions::of(&after).raise(pair)?;
-                        }
-                    }
                 }
                 for &t in t {
                     let mut has_partner = Ok(false);
@@ -267,32 +243,20 @@ fn first_to_pass<'a>(
     Ok(passed)
 }
 
-fn key() -> Expr {
-    Expr::Binary(Box::new(Expr::Column(0, "a")), "=", Box::new(Expr::Column(1, "b")))
-}
-
 /// The conditions of one query, in the order in which they guard each other.
 fn safe_first(conjuncts: &[Expr]) -> Expr {
     let all = Expr::And(conjuncts.to_vec());
-    let mut conditions: Vec<Expr> = Conditions::of(&all).0.into_iter().cloned().collect();
+    let mut conditions: Vec<Expr> = all.conjuncts().into_iter().cloned().collect();
     conditions.sort_by_key(Expr::can_fail);
     Expr::And(conditions)
 }
 
-fn pairs<'a>(t: &'a [Row], u: &'a [Row]) -> impl Iterator<Item = Scope<'a>> {
-    t.iter().flat_map(move |&t| u.iter().map(move |&row| Scope::strict([t, row], u)))
-}
-
 /// Puts an IN or an EXISTS among the conjuncts, bare or in an OR.
-fn add_subquery(conjuncts: &mut Vec<Expr>, rng: &mut Rng, t: &[Row], u: &[Row]) {
+fn add_subquery(conjuncts: &mut Vec<Expr>, rng: &mut Rng) {
     let position = rng.usize(..=conjuncts.len());
     if rng.bool() {
-        // The contract leaves open whether a subquery's own errors surface, so it has none.
         let condition = Expr::And(Generator { rng, tables: &[0, 1, 1] }.arguments(1, false));
-        let conditions = Conditions::of(&condition);
-        if pairs(t, u).all(|pair| conditions.raise(pair).is_ok()) {
-            conjuncts.insert(position, Expr::Exists(Box::new(condition)));
-        }
+        conjuncts.insert(position, Expr::Exists(Box::new(condition)));
         return;
     }
     let (guard, risk) = Generator { rng, tables: &[0] }.guard_and_risk();
@@ -303,12 +267,7 @@ fn add_subquery(conjuncts: &mut Vec<Expr>, rng: &mut Rng, t: &[Row], u: &[Row]) 
             Box::new(Expr::Column(1, "a")),
         );
         let is_skipped = Expr::Not(Box::new(guard));
-        if pairs(t, u)
-            .all(|pair| is_skipped.holds(pair) == Ok(true) || compared.holds(pair).is_ok())
-        {
-            conjuncts
-                .insert(position, Expr::Or(vec![is_skipped, Expr::Exists(Box::new(compared))]));
-        }
+        conjuncts.insert(position, Expr::Or(vec![is_skipped, Expr::Exists(Box::new(compared))]));
         return;
     }
     let test = Expr::In(Box::new(risk), rng.i64(2..12));

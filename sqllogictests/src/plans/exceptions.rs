@@ -1,4 +1,4 @@
-//! The exceptions to "Nothing is lost" in `docs/contract.md`.
+//! The differences to stock's plan that are listed in `docs/contract.md`.
 //!
 //! That a query has the shape of one excuses nothing yet. The exception must be for that kind of loss, and be
 //! its cause: once the conditions that it names are taken out of the query, stock must lose the same.
@@ -12,25 +12,75 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
-use super::merits::{Loss, Merits, filtered};
-use super::shapes::{
-    any_node, any_part, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
-    is_own, is_risky_key, nodes,
-};
+use super::merits::{Loss, Merits};
+use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, nodes};
 use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
-const OF_A_CONDITION: [Excuse; 9] = [
+const OF_A_CONDITION: [Excuse; 6] = [
     Excuse::PaidCall,
-    Excuse::HeldCall,
-    Excuse::Panic,
+    Excuse::OwnCall,
+    Excuse::PinnedBuiltIn,
     Excuse::Conditional,
-    Excuse::CheckedKey,
-    Excuse::UncheckedKey,
-    Excuse::KeyOutOfReach,
-    Excuse::SealedOr,
+    Excuse::Contradiction,
     Excuse::WrittenOrder,
 ];
+
+/// Those under which a query of built-ins may have another plan than stock's.
+const OF_BUILT_INS: [Excuse; 5] = [
+    Excuse::Contradiction,
+    Excuse::PinnedBuiltIn,
+    Excuse::Conditional,
+    Excuse::CastKept,
+    Excuse::TrySeen,
+];
+
+/// `written` less the conditions of each such exception that it meets, and less those of all.
+pub(super) fn without_causes_of_differences(
+    written: &LogicalPlan,
+) -> Result<Vec<(Vec<Excuse>, LogicalPlan)>> {
+    let less = |used: &[Excuse]| {
+        without(written, |c| used.iter().any(|&e| names_a_built_in(e, c, written)))
+    };
+    let found = Vec::from_iter(
+        OF_BUILT_INS.into_iter().filter(|&e| less(&[e]).is_ok_and(|p| p != *written)),
+    );
+    let all = (found.len() > 1).then_some(&found[..]);
+    found.chunks(1).chain(all).map(|used| Ok((used.to_vec(), less(used)?))).collect()
+}
+
+fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -> bool {
+    match exception {
+        Excuse::Contradiction => is_contradicted(conjunct, written),
+        Excuse::PinnedBuiltIn => has(conjunct, is_pinned),
+        Excuse::Conditional => {
+            cfg!(feature = "datafusion-55")
+                && has(conjunct, |part| is_conditional(part) && can_fail(part))
+        }
+        Excuse::CastKept => has(conjunct, |part| matches!(part, Expr::TryCast(_))),
+        Excuse::TrySeen => {
+            has(conjunct, |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "try"))
+        }
+        _ => false,
+    }
+}
+
+/// Whether `conjunct` is like `CAST(s AS INT) = 3`, and `written` has the same with another constant.
+fn is_contradicted(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let parts = |expr: &Expr| match expr {
+        Expr::BinaryExpr(e)
+            if e.op == Operator::Eq && !e.right.any_column_refs() && can_fail(&e.left) =>
+        {
+            Some((e.left.clone(), e.right.clone()))
+        }
+        _ => None,
+    };
+    parts(conjunct).is_some_and(|(value, constant)| {
+        any_part(written, |other| {
+            parts(other).is_some_and(|other| other.0 == value && other.1 != constant)
+        })
+    })
+}
 
 pub(super) struct Comparison<'a> {
     pub written: &'a LogicalPlan,
@@ -53,30 +103,15 @@ impl Comparison<'_> {
             losses.retain(|loss| left.contains(loss) || !used.iter().any(|&e| covers(e, loss)));
             used.iter().filter(|_| losses.len() < before).for_each(|&e| excuses.note(e));
         };
-        let stock = Merits::of(self.written, self.disabled).await?;
-        let uncopied = self.uncopied(self.written).await?;
-        excuse(&mut losses, &[Excuse::CopiedOuterRows], uncopied.losses_to(&stock));
 
-        // These change the shape of the plan, so ours has to do without the conditions too.
-        let tables =
-            nodes(self.written).iter().filter(|n| matches!(n, LogicalPlan::TableScan(_))).count();
-        let is_async = |conjunct: &Expr| has(conjunct, is_async_call);
-        for (exception, applies, is_its_cause) in [
-            (
-                Excuse::PartnersCopied,
-                becomes_outer_or_semi_join(self.written),
-                is_async as fn(&Expr) -> bool,
-            ),
-            (Excuse::Contradiction, stock.scans < tables, can_fail),
-        ] {
-            if applies && losses.contains(&Loss::MoreScans) {
-                let rest = without(self.written, is_its_cause)?;
-                let (ours, stock) =
-                    (self.uncopied(&rest).await?, Merits::of(&rest, self.disabled).await?);
-                let left = ours.losses_to(&stock);
-                if !left.contains(&Loss::MoreScans) {
-                    excuse(&mut losses, &[exception], left);
-                }
+        // This changes the shape of the plan, so ours has to do without the conditions too.
+        if becomes_outer_or_semi_join(self.written) && losses.contains(&Loss::MoreScans) {
+            let rest = without(self.written, |conjunct| has(conjunct, is_async_call))?;
+            let left = Merits::of(&rest, self.state)
+                .await?
+                .losses_to(&Merits::of(&rest, self.disabled).await?);
+            if !left.contains(&Loss::MoreScans) {
+                excuse(&mut losses, &[Excuse::PartnersCopied], left);
             }
         }
 
@@ -89,35 +124,10 @@ impl Comparison<'_> {
             if !losses.is_empty() && !used.is_empty() {
                 let rest = without(self.written, |c| used.iter().any(|&e| self.names(e, c)))?;
                 let stock = Merits::of(&rest, self.disabled).await?;
-                excuse(&mut losses, used, uncopied.losses_to(&stock));
-            }
-        }
-        self.with_copies_told_apart(losses).await
-    }
-
-    /// Tells the filters that stock has only as the copy of a risky condition on the other side of a key.
-    async fn with_copies_told_apart(&self, mut losses: Vec<Loss>) -> Result<Vec<Loss>> {
-        let is_key =
-            |c: &Expr| has(c, |e| compares_two_tables(e) || matches!(e, Expr::InSubquery(_)));
-        for loss in &mut losses {
-            if let Loss::NoFilterOn(column) = loss {
-                let has_it = |written: LogicalPlan| {
-                    self.disabled.optimize(&written).map(|stock| filtered(&stock).contains(column))
-                };
-                let is_risky = |c: &Expr| can_fail(c) && !is_key(c);
-                if !has_it(without(self.written, is_key)?)?
-                    && !has_it(without(self.written, is_risky)?)?
-                {
-                    *loss = Loss::NoCopyOn(std::mem::take(column));
-                }
+                excuse(&mut losses, used, self.ours.losses_to(&stock));
             }
         }
         Ok(losses)
-    }
-
-    async fn uncopied(&self, written: &LogicalPlan) -> Result<Merits> {
-        let ours = without_copied_outer_rows(&self.state.optimize(written)?)?;
-        Merits::of_optimized(ours, self.state).await
     }
 
     /// Whether the row of `exception` is about this conjunct of the query.
@@ -128,7 +138,6 @@ impl Comparison<'_> {
                 |part| matches!(part, Expr::ScalarFunction(call) if is_own(&call.func) && is_wanted(call.name())),
             )
         };
-        let has_risky_key = || has(conjunct, is_risky_key);
         match exception {
             Excuse::PaidCall => {
                 has(conjunct, is_async_call) || calls(&|name| self.has_a_price(name))
@@ -138,25 +147,8 @@ impl Comparison<'_> {
                 options.is_some_and(|options| options.reorder == Reorder::Off)
                     && any_part(self.written, |part| self.names(Excuse::PaidCall, part))
             }
-            Excuse::HeldCall => calls(&|name| {
-                self.holds(|part| matches!(part, Expr::ScalarFunction(call) if call.name() == name))
-            }),
-            Excuse::Panic => has(conjunct, can_panic),
-            Excuse::Conditional => any_argument(conjunct, &|a| is_conditional(a) && can_fail(a)),
-            Excuse::CheckedKey => self.ours.has_key_check && has_risky_key(),
-            Excuse::UncheckedKey => has_risky_key() && cannot_be_read_twice(self.written),
-            Excuse::KeyOutOfReach => {
-                has_risky_key()
-                    && has_join_out_of_reach(self.written)
-                    && self.holds(compares_two_tables)
-            }
-            Excuse::SealedOr => {
-                cfg!(feature = "datafusion-56")
-                    && matches!(conjunct, Expr::BinaryExpr(e) if e.op == Operator::Or)
-                    && can_fail(conjunct)
-                    && self.loses_a_branch()
-            }
-            _ => false,
+            Excuse::OwnCall => calls(&|_| true),
+            other => names_a_built_in(other, conjunct, self.written),
         }
     }
 
@@ -166,31 +158,15 @@ impl Comparison<'_> {
             self.state.config_options().entries().into_iter().filter(|e| key.ends_with(&e.key));
         hints.filter_map(|entry| entry.value).any(|hint| hint.contains("cost="))
     }
-
-    /// Whether our plan keeps such a part from running where stock would run it.
-    fn holds(&self, is_wanted: impl Fn(&Expr) -> bool) -> bool {
-        let carriers = ["short_circuit_held", "short_circuit_maybe", "short_circuit_verdict"];
-        any_part(&self.ours.optimized, |part| {
-            matches!(part, Expr::HigherOrderFunction(call) if carriers.contains(&call.name()))
-                && has(part, &is_wanted)
-        })
-    }
-
-    /// Whether stock's plan has fewer ORs than are written.
-    fn loses_a_branch(&self) -> bool {
-        let ors = |plan: &LogicalPlan| plan.display_indent().to_string().matches(" OR ").count();
-        self.disabled.optimize(self.written).is_ok_and(|stock| ors(&stock) < ors(self.written))
-    }
 }
 
-/// The column "What is lost".
+/// The column "Difference".
 fn covers(exception: Excuse, loss: &Loss) -> bool {
     let is_pushdown = matches!(loss, Loss::NoFilterOn(_) | Loss::MoreFiles | Loss::MoreRowGroups);
     match exception {
-        Excuse::CopiedOuterRows | Excuse::PartnersCopied | Excuse::Contradiction => true,
-        Excuse::PaidCall | Excuse::UncheckedKey => is_pushdown || *loss == Loss::FewerKeys,
+        Excuse::PartnersCopied | Excuse::Contradiction => true,
+        Excuse::PaidCall => is_pushdown || *loss == Loss::FewerKeys,
         Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,
-        Excuse::KeyOutOfReach => *loss != Loss::MoreScans,
         _ => is_pushdown,
     }
 }
@@ -227,28 +203,6 @@ fn without(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<Logi
     rewritten.data()
 }
 
-/// Our plan less the semi joins that keep a subquery to the rows that are asked about.
-fn without_copied_outer_rows(plan: &LogicalPlan) -> Result<LogicalPlan> {
-    // Pushdown may leave a copy with no column at all, like an EXISTS.
-    let is_a_copy = |rows: &LogicalPlan| {
-        !matches!(rows, LogicalPlan::SubqueryAlias(a) if a.alias.table().starts_with("__correlated"))
-            && rows
-                .schema()
-                .fields()
-                .iter()
-                .all(|field| field.name().starts_with("__short_circuit"))
-    };
-    let rewritten = plan.clone().transform_down_with_subqueries(|node| match node {
-        LogicalPlan::Join(join)
-            if join.join_type == JoinType::LeftSemi && is_a_copy(&join.right) =>
-        {
-            Ok(Transformed::yes(join.left.as_ref().clone()))
-        }
-        other => Ok(Transformed::no(other)),
-    });
-    rewritten.data()
-}
-
 fn becomes_outer_or_semi_join(plan: &LogicalPlan) -> bool {
     any_part(plan, Expr::contains_outer)
         || any_node(
@@ -257,34 +211,26 @@ fn becomes_outer_or_semi_join(plan: &LogicalPlan) -> bool {
         )
 }
 
-/// Whether a join may have guards that are not among the conditions of its own run of inner joins.
-fn has_join_out_of_reach(plan: &LogicalPlan) -> bool {
-    let has_join = |plan: &LogicalPlan| any_node(plan, |node| matches!(node, LogicalPlan::Join(_)));
-    let joins = plan.display_indent().to_string().matches(" Join:").count();
-    any_node(plan, |node| match node {
-        LogicalPlan::SubqueryAlias(_) => has_join(node),
-        LogicalPlan::Join(join) => join.join_type != JoinType::Inner && joins > 1,
-        _ => false,
-    })
-}
-
-/// Whether `condition` has such an argument among its ANDs, ORs and NOTs.
-fn any_argument(condition: &Expr, is_wanted: &dyn Fn(&Expr) -> bool) -> bool {
-    match condition {
-        Expr::Not(inner) => any_argument(inner, is_wanted),
-        Expr::BinaryExpr(e) if matches!(e.op, Operator::And | Operator::Or) => {
-            any_argument(&e.left, is_wanted) || any_argument(&e.right, is_wanted)
-        }
-        argument => is_wanted(argument),
-    }
-}
-
 fn is_conditional(expr: &Expr) -> bool {
     matches!(expr, Expr::Case(_))
         || matches!(expr, Expr::ScalarFunction(call) if call.func.short_circuits())
 }
 
-fn can_panic(part: &Expr) -> bool {
-    matches!(part, Expr::ScalarFunction(call)
-        if matches!((call.name(), call.args.len()), ("array_length", 2) | ("array_position", 3)))
+/// Whether this is volatile, or a built-in whose result may be huge or that may panic.
+fn is_pinned(part: &Expr) -> bool {
+    let names = [
+        "repeat",
+        "lpad",
+        "rpad",
+        "range",
+        "generate_series",
+        "array_repeat",
+        "array_resize",
+        "date_trunc",
+        "date_bin",
+        "array_length",
+        "array_position",
+    ];
+    part.is_volatile_node()
+        || matches!(part, Expr::ScalarFunction(call) if names.contains(&call.name()))
 }

@@ -1,12 +1,12 @@
-//! The queries in which the docs' limits let a guard fail, or an error go unseen.
+//! The queries in which the docs' limits let a guard fail.
 
 use datafusion::common::Column;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
 
 use super::shapes::{
-    any_node, any_part, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
-    is_risky_key, reads_two_tables,
+    any_node, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
+    reads_two_tables,
 };
 use crate::Excuse;
 
@@ -16,7 +16,6 @@ pub(crate) fn on_guards(plan: &LogicalPlan) -> Option<Excuse> {
         |excuse, applies: fn(&LogicalPlan) -> bool| any_node(plan, applies).then_some(excuse);
     under(Excuse::AsyncKey, has_only_async_keys)
         .or_else(|| under(Excuse::AsyncInOuterJoin, calls_ahead_of_an_outer_join))
-        .or_else(|| under(Excuse::UncopiedOuterRows, has_uncopied_outer_rows))
 }
 
 fn has_only_async_keys(node: &LogicalPlan) -> bool {
@@ -46,15 +45,6 @@ fn calls_ahead_of_an_outer_join(node: &LogicalPlan) -> bool {
     conjuncts.iter().any(|conjunct| has(conjunct, is_unguarded))
 }
 
-fn has_uncopied_outer_rows(node: &LogicalPlan) -> bool {
-    let is_correlated_risk =
-        |inner: &LogicalPlan| any_part(inner, Expr::contains_outer) && any_part(inner, can_fail);
-    let holds_one =
-        |expr: &Expr| has(expr, |part| subquery_of(part).is_some_and(is_correlated_risk));
-    let is_lateral = matches!(node, LogicalPlan::Join(join) if is_correlated_risk(&join.right));
-    (is_lateral || node.expressions().iter().any(holds_one)) && cannot_be_read_twice(node)
-}
-
 fn is_safe_on_both(conjunct: &Expr) -> bool {
     reads_two_tables(conjunct) && !can_fail(conjunct)
 }
@@ -68,15 +58,6 @@ pub(crate) fn has_async_call_on_both_sides(plan: &LogicalPlan) -> bool {
     })
 }
 
-/// Whether a key that can fail is written after a guard on both its tables.
-pub(crate) fn may_drop_key_errors(plan: &LogicalPlan) -> bool {
-    any_node(plan, |node| {
-        let conjuncts = conjuncts(node);
-        let mut after_a_guard = conjuncts.iter().skip_while(|c| !reads_two_tables(c)).skip(1);
-        after_a_guard.any(|conjunct| has(conjunct, is_risky_key))
-    })
-}
-
 fn conjuncts(node: &LogicalPlan) -> Vec<Expr> {
     let condition = match node {
         LogicalPlan::Filter(filter) => Some(&filter.predicate),
@@ -84,14 +65,4 @@ fn conjuncts(node: &LogicalPlan) -> Vec<Expr> {
         _ => None,
     };
     condition.into_iter().flat_map(split_conjunction).cloned().collect()
-}
-
-fn subquery_of(part: &Expr) -> Option<&LogicalPlan> {
-    match part {
-        Expr::ScalarSubquery(subquery) => Some(&subquery.subquery),
-        Expr::Exists(test) => Some(&test.subquery.subquery),
-        Expr::InSubquery(test) => Some(&test.subquery.subquery),
-        Expr::SetComparison(test) => Some(&test.subquery.subquery),
-        _ => None,
-    }
 }

@@ -11,9 +11,6 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::Optimizer;
-use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
-};
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 
@@ -27,8 +24,6 @@ pub(super) enum Loss {
     JoinWithoutKeys,
     FewerKeys,
     NoFilterOn(String),
-    /// The same, where the filter is a condition that can fail, copied across a key.
-    NoCopyOn(String),
     MoreFiles,
     MoreRowGroups,
 }
@@ -36,7 +31,6 @@ pub(super) enum Loss {
 #[derive(Debug, Default)]
 pub(super) struct Merits {
     pub optimized: LogicalPlan,
-    pub has_key_check: bool,
     pub scans: usize,
     joins_without_keys: usize,
     joins_with_keys: usize,
@@ -47,10 +41,7 @@ pub(super) struct Merits {
 
 impl Merits {
     pub(super) async fn of(written: &LogicalPlan, state: &SessionState) -> Result<Self> {
-        Self::of_optimized(state.optimize(written)?, state).await
-    }
-
-    pub(super) async fn of_optimized(optimized: LogicalPlan, state: &SessionState) -> Result<Self> {
+        let optimized = state.optimize(written)?;
         let physical = state.query_planner().create_physical_plan(&optimized, state).await?;
         let may_stop_early = any_node(&optimized, |node| {
             matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Join(_))
@@ -61,6 +52,7 @@ impl Merits {
         let row_groups = reads_all_it_would.then_some(0);
         let mut merits = Self { optimized, row_groups, ..Self::default() };
         merits.note(&physical);
+        merits.note_joins();
         Ok(merits)
     }
 
@@ -89,15 +81,21 @@ impl Merits {
         counts.chain(unfiltered.map(Loss::NoFilterOn)).collect()
     }
 
+    fn note_joins(&mut self) {
+        for node in nodes(&self.optimized) {
+            match node {
+                LogicalPlan::Join(join) if join.on.is_empty() => self.joins_without_keys += 1,
+                LogicalPlan::Join(join) => {
+                    self.joins_with_keys += 1;
+                    self.keys += join.on.len();
+                }
+                _ => {}
+            }
+        }
+    }
+
     fn note(&mut self, plan: &Plan) {
         self.scans += usize::from(plan.is::<DataSourceExec>());
-        self.joins_without_keys +=
-            usize::from(plan.is::<CrossJoinExec>() || plan.is::<NestedLoopJoinExec>());
-        let hashed = plan.downcast_ref().map(HashJoinExec::on);
-        if let Some(keys) = hashed.or(plan.downcast_ref().map(SortMergeJoinExec::on)) {
-            self.joins_with_keys += 1;
-            self.keys += keys.len();
-        }
         if let Some(scan) = files_of(plan) {
             let files = scan.file_groups.iter().flat_map(|group| group.iter());
             self.files += files.map(|file| file.path()).collect::<BTreeSet<_>>().len();
@@ -110,11 +108,7 @@ impl Merits {
                 }
             }
         }
-        // The other input of a key check runs only after a key has failed.
-        let is_key_check = plan.name() == "KeyCheckExec";
-        self.has_key_check |= is_key_check;
-        let running = if is_key_check { 1 } else { usize::MAX };
-        plan.children().into_iter().take(running).for_each(|child| self.note(child));
+        plan.children().into_iter().for_each(|child| self.note(child));
     }
 }
 

@@ -1,9 +1,13 @@
-//! Checks a query's plan: that its guards hold, and that it is nowhere worse than stock's.
+//! Checks a query's plan: that its guards hold, that it is stock's if the query calls only built-ins,
+//! and that it is nowhere worse than stock's in any case.
 
 mod exceptions;
 pub(crate) mod limits;
 mod merits;
+mod outline;
 mod shapes;
+
+use std::collections::BTreeSet;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::dataframe::DataFrame;
@@ -13,6 +17,8 @@ use datafusion::prelude::SessionContext;
 use datafusion_short_circuit::verify_guards;
 
 use self::merits::{Loss, Merits};
+use self::outline::Outline;
+use crate::session::cells;
 use crate::{Excuse, Excuses};
 
 /// What is wrong with the plan of the query in `sql`.
@@ -37,6 +43,10 @@ pub async fn faults(ctx: &SessionContext, sql: &str, excuses: &Excuses) -> Vec<S
         Err(_) if state.create_physical_plan(&plan).await.is_err() => return Vec::new(),
         Err(error) => vec![format!("not verified: {error}")],
     };
+    match difference(&state, &plan, excuses).await {
+        Ok(found) => faults.extend(found.map(|found| format!("not stock's plan: {found}"))),
+        Err(error) => faults.push(format!("not compared with stock: {error}")),
+    }
     match losses(&state, &plan, excuses).await {
         Ok(losses) => {
             faults.extend(losses.iter().map(|loss| format!("worse than stock: {loss:?}")))
@@ -59,6 +69,40 @@ fn query_in(statement: LogicalPlan) -> Option<LogicalPlan> {
         Ddl(_) | Dml(_) | Copy(_) | Statement(_) => None,
         query => Some(query),
     }
+}
+
+/// How the plan of a query that calls only built-ins differs from stock's, for no reason on the contract's list.
+async fn difference(
+    state: &SessionState,
+    plan: &LogicalPlan,
+    excuses: &Excuses,
+) -> Result<Option<String>> {
+    let mut disabled = state.clone();
+    set(&mut disabled, "short_circuit.mode", "disable");
+    let compare = async |plan: &LogicalPlan| match Outline::of(plan, &disabled).await {
+        Ok(stock) => Ok(Outline::of(plan, state).await?.difference_to(&stock)),
+        Err(_) => Result::<_>::Ok(None),
+    };
+    if shapes::any_part(plan, shapes::is_own_call) {
+        return Ok(None);
+    }
+    let Some(found) = compare(plan).await? else { return Ok(None) };
+    for (used, rest) in exceptions::without_causes_of_differences(plan)? {
+        if compare(&rest).await?.is_none() {
+            used.into_iter().for_each(|excuse| excuses.note(excuse));
+            return Ok(None);
+        }
+    }
+    // Whoever runs the query judges which of the two is right.
+    let rows = async |state: &SessionState| {
+        let batches = DataFrame::new(state.clone(), plan.clone()).collect().await.ok()?;
+        cells(&batches).ok().map(BTreeSet::from_iter)
+    };
+    if rows(state).await.zip(rows(&disabled).await).is_some_and(|(ours, stock)| ours != stock) {
+        excuses.note(Excuse::Corrected);
+        return Ok(None);
+    }
+    Ok(Some(found))
 }
 
 /// What stock's plan has and ours lacks, less what the contract's exceptions account for.

@@ -54,20 +54,14 @@ pub(super) fn is_own(function: &ScalarUDF) -> bool {
     !BUILT_IN.contains(function.name()) && !function.name().starts_with("short_circuit_")
 }
 
+pub(super) fn is_own_call(part: &Expr) -> bool {
+    matches!(part, Expr::ScalarFunction(call) if is_own(&call.func))
+}
+
 /// Whether this is an equality between tables, or the negation of one.
 pub(super) fn compares_two_tables(part: &Expr) -> bool {
     let Expr::BinaryExpr(e) = part else { return false };
     matches!(e.op, Operator::Eq | Operator::NotEq) && reads_two_tables(part)
-}
-
-/// Whether this becomes the key of a join, and has an operand that can fail.
-pub(super) fn is_risky_key(part: &Expr) -> bool {
-    match part {
-        Expr::InSubquery(test) => {
-            can_fail(&test.expr) || test.subquery.subquery.expressions().iter().any(can_fail)
-        }
-        _ => compares_two_tables(part) && can_fail(part),
-    }
 }
 
 pub(super) fn reads_two_tables(expr: &Expr) -> bool {

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use short_circuit_sqllogictests::Session;
 
+use crate::datafusion::physical_plan::displayable;
+
 const SETUP: &str = r"
     CREATE TABLE i AS SELECT CAST(column1 AS BIGINT) AS v FROM (VALUES ('0'), ('1'), ('-1'), ('2'), (NULL),
       ('2147483647'), ('-2147483648'), ('9223372036854775807'), ('-9223372036854775808'));
@@ -47,7 +49,7 @@ async fn what_is_declared_unable_to_fail_does_not() {
             let call = format!("{name}({})", arguments.join(", "));
             let from = tables.join(", ");
 
-            // Behind a guard, whatever can fail is sealed.
+            // Behind a guard, whatever can fail has a barrier.
             let Ok(frame) = session
                 .ctx
                 .sql(&format!("SELECT guard.v AND {call} IS NULL AS x FROM {from}"))
@@ -55,9 +57,9 @@ async fn what_is_declared_unable_to_fail_does_not() {
             else {
                 continue;
             };
-            let Ok(plan) = frame.into_optimized_plan() else { continue };
-            let plan = plan.display_indent().to_string();
-            if plan.contains(&format!("{name}(")) && !plan.contains("short_circuit") {
+            let Ok(plan) = frame.create_physical_plan().await else { continue };
+            let plan = displayable(plan.as_ref()).indent(false).to_string();
+            if plan.contains(&format!("{name}(")) && !plan.contains("barrier=") {
                 session.run(&format!("SELECT {call} FROM {from}")).await;
                 checked.insert(name);
             }

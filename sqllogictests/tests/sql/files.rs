@@ -82,7 +82,8 @@ async fn the_examples_in_the_contract_run() {
 #[test]
 fn every_excuse_is_a_passage_of_the_docs() {
     let paid_calls = include_str!("../../../docs/paid-calls.md").split_once("## Limits").unwrap().1;
-    let docs = [include_str!("../../../docs/contract.md"), paid_calls].concat().replace('\n', " ");
+    let docs = [include_str!("../../../docs/contract.md"), paid_calls].concat();
+    let docs = Vec::from_iter(docs.split_whitespace()).join(" ");
     for excuse in Excuse::ALL {
         assert!(docs.contains(excuse.passage()), "{excuse:?}");
     }

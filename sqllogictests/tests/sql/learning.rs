@@ -298,3 +298,16 @@ async fn an_audition_changes_no_answer_and_no_error() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_quadratic_built_in_sees_no_row_that_an_earlier_argument_has_decided() {
+    let session = with_ids(BATCH * 20).await;
+    session.run("CREATE TABLE u AS SELECT to_hex(id) AS a, to_hex(id * 7) AS b FROM t").await;
+    for costly in ["levenshtein(a, b) < 2", "replace(a, '1', b) = b", "a LIKE b"] {
+        // The first argument decides a few rows, and the second nearly all.
+        let plan =
+            session.analyze(&format!("SELECT a FROM u WHERE length(a) > 3 AND {costly}")).await;
+        assert_has(&plan, &format!("evaluated={}, decided=4096", BATCH * 20));
+        assert_has(&plan, &format!("evaluated={},", BATCH * 20 - 4096));
+    }
+}

@@ -241,8 +241,7 @@ async fn a_key_that_can_fail_stays_a_key_beside_another() {
     let plan = session.analyze(sql).await;
     let joins: Vec<&str> = plan.lines().filter(|line| line.contains("HashJoinExec")).collect();
     assert_has(joins[0], "), (");
-    // The side plan has not run.
-    assert_has(joins[1], "metrics=[]");
+    assert_eq!(joins.len(), 1);
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use crate::datafusion::arrow::compute::{concat_batches, take};
 use crate::datafusion::arrow::datatypes::{DataType, Field};
 use crate::datafusion::common::{DFSchema, ScalarValue};
 use crate::datafusion::logical_expr::type_coercion::functions::fields_with_udf;
-use crate::datafusion::logical_expr::{Expr, LogicalPlan, Operator, ScalarUDF, binary_expr};
+use crate::datafusion::logical_expr::{Expr, Operator, ScalarUDF, binary_expr};
 use crate::datafusion::prelude::{JoinType, cast, col, lit, try_cast};
 
 const LONG: &str =
@@ -116,15 +116,15 @@ fn panicking_rows(session: &Session, expr: &Expr, batch: &RecordBatch) -> (Vec<R
 }
 
 /// Whether the extension takes it that `expr` can fail.
-fn is_sealed(session: &Session, expr: &Expr, batch: &RecordBatch) -> bool {
+async fn is_guarded(session: &Session, expr: &Expr, batch: &RecordBatch) -> bool {
     let guarded = col("id").gt(lit(0_i64)).and(expr.clone().is_null());
     let frame = session.ctx.read_batch(batch.clone()).unwrap().filter(guarded).unwrap();
-    let is_ours = |plan: LogicalPlan| plan.display_indent().to_string().contains("short_circuit");
-    catch_unwind(AssertUnwindSafe(|| frame.into_optimized_plan().map_or(true, is_ours)))
-        .unwrap_or(true)
+    let plan =
+        AssertUnwindSafe(frame.explain(false, false).unwrap().to_string()).catch_unwind().await;
+    !matches!(plan, Ok(Ok(plan)) if !plan.contains("barrier="))
 }
 
-/// Whether `expr` stays off `rows`, both behind a costlier guard and behind one on another table.
+/// Whether `expr` stays off `rows` behind a costlier guard, and their panic is caught below a join.
 async fn is_kept_from(session: &Session, expr: &Expr, rows: &[RecordBatch]) -> bool {
     let table =
         || session.ctx.read_batch(concat_batches(&rows[0].schema(), rows).unwrap()).unwrap();
@@ -207,7 +207,7 @@ async fn escapes(
         count += usize::from(!rows.is_empty());
         let fault = if !rows.is_empty() && !is_kept_from(session, &expr, &rows).await {
             "panics ahead of its guard"
-        } else if can_fail && !is_sealed(session, &expr, &batch) {
+        } else if can_fail && !is_guarded(session, &expr, &batch).await {
             "can fail"
         } else {
             continue;

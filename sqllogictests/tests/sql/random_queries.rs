@@ -1,6 +1,6 @@
 //! Set `FUZZ_QUERIES` for a longer run, and `FUZZ_SEED` to start elsewhere.
 
-use short_circuit_sqllogictests::fuzz::{Generator, QUERIES_PER_SEED, Subject, Tally, known};
+use short_circuit_sqllogictests::fuzz::{Generator, QUERIES_PER_SEED, Subject, Tally};
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
@@ -16,11 +16,9 @@ async fn without_violations(generator: Generator, queries: u64) {
         }
     }
     let Tally { had_to_succeed, had_to_fail, could_do_either, without_an_answer, .. } = tally;
-    let known = &tally.known_failures;
     tally.excuses.report(&format!(
         "{generator:?} queries, of which {had_to_succeed} had to succeed, {had_to_fail} had to fail, \
-         {could_do_either} could do either and {without_an_answer} have no answer, with the known \
-         failures {known:?}"
+         {could_do_either} could do either and {without_an_answer} have no answer"
     ));
     let mut violations = tally.violations;
     violations.sort_by_key(String::len);
@@ -71,12 +69,5 @@ async fn every_generator_sees_a_swallowed_error() {
             let seed = seeds.next().unwrap_or_else(|| panic!("{generator:?} sees none"));
             generator.run(Subject::Swallower, seed, &mut tally).await;
         }
-    }
-}
-
-#[tokio::test]
-async fn every_known_failure_still_fails() {
-    for failure in known::KNOWN_FAILURES {
-        assert!(failure.is_still_so().await, "{}", failure.name);
     }
 }

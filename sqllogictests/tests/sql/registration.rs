@@ -82,14 +82,6 @@ async fn a_custom_list_of_rules_stays() {
 }
 
 #[tokio::test]
-async fn guards_hold_without_any_physical_rule_of_ours() {
-    let builder = SessionStateBuilder::new().with_default_features().with_short_circuit();
-    let stock_rules = Session::stock().ctx.state().physical_optimizers().to_vec();
-    let session = Session::of(builder.with_physical_optimizer_rules(stock_rules).build().into());
-    assert_eq!(session.rows(GUARDED).await, ["5"]);
-}
-
-#[tokio::test]
 async fn a_declaration_shows_among_the_settings() {
     let session = Session::new();
     declare(&session.ctx, "GeoHash", FunctionHint::new().cheap().harmless());

@@ -1,4 +1,4 @@
-//! The verifier, against rules that nobody supervises.
+//! The verifier, against plans that are wrong in each of the two ways.
 
 use std::sync::Arc;
 
@@ -6,11 +6,16 @@ use datafusion_short_circuit::{SessionStateBuilderExt, verify_guards};
 use short_circuit_sqllogictests::Session;
 
 use crate::datafusion::common::Result;
-use crate::datafusion::common::tree_node::Transformed;
+use crate::datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use crate::datafusion::config::ConfigOptions;
 use crate::datafusion::execution::SessionStateBuilder;
 use crate::datafusion::logical_expr::LogicalPlan;
 use crate::datafusion::optimizer::push_down_filter::PushDownFilter;
 use crate::datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use crate::datafusion::physical_expr::expressions::lit;
+use crate::datafusion::physical_optimizer::PhysicalOptimizerRule;
+use crate::datafusion::physical_plan::filter::FilterExecBuilder;
+use crate::datafusion::physical_plan::{ExecutionPlan, displayable};
 use crate::{assert_has, warnings_of};
 
 const ACROSS_A_JOIN: &str =
@@ -38,7 +43,40 @@ impl OptimizerRule for Wrapped {
     }
 }
 
-async fn escapes(builder: SessionStateBuilder, sql: &str) -> String {
+/// Lets every row through the filters that read an error column.
+#[derive(Debug)]
+struct Careless;
+
+impl PhysicalOptimizerRule for Careless {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let rewritten = plan.transform_up(|node| {
+            let line = displayable(node.as_ref()).one_line().to_string();
+            if !line.starts_with("FilterExec") || !line.contains("short_circuit_checked") {
+                return Ok(Transformed::no(node));
+            }
+            let (input, kept) = (Arc::clone(node.children()[0]), node.schema());
+            let kept = kept.fields().iter().map(|field| input.schema().index_of(field.name()));
+            let kept = kept.collect::<Result<_, _>>()?;
+            let filter = FilterExecBuilder::new(lit(true), input).apply_projection(Some(kept))?;
+            Ok(Transformed::yes(Arc::new(filter.build()?)))
+        });
+        rewritten.data()
+    }
+
+    fn name(&self) -> &str {
+        "careless"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+async fn faults(builder: SessionStateBuilder, sql: &str) -> String {
     let session = Session::of(builder.with_default_features().build().into());
     // Nothing here would fail, whatever the plan.
     session.run("CREATE TABLE a(k INT, x INT) AS VALUES (1, 1);\nCREATE TABLE b(k INT, y INT) AS VALUES (1, 1)").await;
@@ -46,33 +84,41 @@ async fn escapes(builder: SessionStateBuilder, sql: &str) -> String {
 }
 
 #[tokio::test]
-async fn stock_rules_let_risks_escape_and_supervised_ones_do_not() {
-    for (sql, plan) in
-        [(ACROSS_A_JOIN, "logical"), ("SELECT * FROM a WHERE k > 0 AND 10 / x > 1", "physical")]
-    {
-        assert_has(
-            &escapes(SessionStateBuilder::new(), sql).await,
-            &format!("in the {plan} plan, "),
-        );
-        assert_eq!(escapes(SessionStateBuilder::new().with_short_circuit(), sql).await, "");
+async fn stock_plans_raise_errors_early_and_ours_do_not() {
+    for (sql, fault) in [
+        (ACROSS_A_JOIN, "raises ahead of the HashJoinExec"),
+        ("SELECT * FROM a WHERE k > 0 AND 10 / x > 1", "may evaluate any argument on any row"),
+    ] {
+        assert_has(&faults(SessionStateBuilder::new(), sql).await, fault);
+        assert_eq!(faults(SessionStateBuilder::new().with_short_circuit(), sql).await, "");
     }
 }
 
 #[tokio::test]
-async fn a_rule_that_cannot_be_supervised_is_warned_of_and_caught() {
-    let builder = || with_only(Wrapped(Some(ApplyOrder::BottomUp)));
-    let warnings = warnings_of(async { drop(builder()) }).await;
-    assert_has(&warnings, "`push_down_filter` has the apply order Some(BottomUp)");
-    assert_has(&escapes(builder(), ACROSS_A_JOIN).await, "runs ahead of its guard on");
+async fn an_error_column_that_is_dropped_unread_is_found() {
+    for sql in [
+        ACROSS_A_JOIN,
+        "SELECT q FROM (SELECT k, 10 / x AS q FROM a) v JOIN b USING (k)",
+        "SELECT q FROM (SELECT k, sum(10 / x) AS q FROM a GROUP BY k) v JOIN b USING (k)",
+    ] {
+        let builder = || SessionStateBuilder::new().with_short_circuit();
+        assert_eq!(faults(builder(), sql).await, "");
+        let careless = builder().with_physical_optimizer_rule(Arc::new(Careless));
+        assert_has(&faults(careless, sql).await, "is never read");
+    }
 }
 
 #[tokio::test]
-async fn a_rule_that_walks_the_plan_by_itself_is_taken_through_it_in_steps() {
-    assert_eq!(escapes(with_only(Wrapped(None)), ACROSS_A_JOIN).await, "");
-}
-
-fn with_only(rule: Wrapped) -> SessionStateBuilder {
-    SessionStateBuilder::new().with_optimizer_rules(vec![Arc::new(rule)]).with_short_circuit()
+async fn guards_hold_under_a_pushdown_that_cannot_be_wrapped() {
+    let with_only = |rule: Wrapped| {
+        SessionStateBuilder::new().with_optimizer_rules(vec![Arc::new(rule)]).with_short_circuit()
+    };
+    let warnings =
+        warnings_of(async { drop(with_only(Wrapped(Some(ApplyOrder::BottomUp)))) }).await;
+    assert_has(&warnings, "`push_down_filter` has the apply order Some(BottomUp)");
+    for order in [Some(ApplyOrder::BottomUp), None] {
+        assert_eq!(faults(with_only(Wrapped(order)), ACROSS_A_JOIN).await, "");
+    }
 }
 
 #[tokio::test]

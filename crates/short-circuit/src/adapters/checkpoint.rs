@@ -35,8 +35,9 @@ use datafusion_physical_expr::PhysicalExprRef;
 use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
 use crate::eval::PrefilterExpr;
+use crate::exec::before_filter_pushdown;
 use crate::exec::projection::{has_risky_projection, is_limit, is_risky};
-use crate::exec::scan::{file_scan, filters_rows};
+use crate::exec::scan::{converted_columns, file_scan, filters_rows};
 use crate::rewrite::wrappers::with_wrappers;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -60,6 +61,7 @@ impl Checkpointed {
     pub(crate) fn wrap(rule: Rule) -> Rule {
         let concern = match rule.name() {
             "ProjectionPushdown" => Concern::Projections,
+            "FilterPushdown" => return Arc::new(ScanFilters(rule)),
             "FilterPushdown(Post)" => Concern::DynamicFilters,
             _ => return rule,
         };
@@ -107,6 +109,28 @@ impl PhysicalOptimizerRule for Checkpointed {
     }
 }
 
+/// DataFusion's first filter pushdown, with each filter laid out for its scan beforehand.
+#[derive(Debug)]
+struct ScanFilters(Rule);
+
+impl PhysicalOptimizerRule for ScanFilters {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let is_disabled = ShortCircuitOptions::of(config).is_disabled();
+        self.0.optimize(
+            if is_disabled { plan } else { before_filter_pushdown(plan, config)? },
+            config,
+        )
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.0.schema_check()
+    }
+}
+
 /// DataFusion 55 pushes a projection through such a join without renumbering its filter's columns.
 fn has_merge_join_filter(plan: &Plan) -> bool {
     plan.downcast_ref::<SortMergeJoinExec>().is_some_and(|join| join.filter().is_some())
@@ -121,14 +145,14 @@ struct Checkpoint {
 impl Checkpoint {
     /// A dynamic filter only saves work, so it may keep the rows that it cannot judge.
     fn made_safe(&self, filter: PhysicalExprRef) -> Result<PhysicalExprRef> {
-        let Some(source) = file_scan(self.input.as_ref()).map(|scan| scan.file_source()) else {
-            return Ok(filter);
-        };
-        let classifier = Classifier { options: &self.options };
+        let Some(scan) = file_scan(self.input.as_ref()) else { return Ok(filter) };
+        let source = scan.file_source();
+        let classifier = Classifier::new(&self.options);
         let in_scan = source
             .projection()
             .map_or(Ok(Arc::clone(&filter)), |projection| projection.unproject_expr(&filter))?;
         let can_fail = classifier.physical(&in_scan, source.table_schema().table_schema()).can_fail;
+        let can_fail = can_fail || !converted_columns(scan).is_empty();
         Ok(if can_fail { Arc::new(PrefilterExpr(filter)) } else { filter })
     }
 }

@@ -15,13 +15,13 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, lit};
+use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Operator, lit};
 
 use super::keep_order::is_marked;
 use crate::classify::Classifier;
-use crate::functions::Marker;
+use crate::functions::{Carrier, Marker};
 use crate::rewrite::logical::{contains, is_async_call, is_junction, is_match};
-use crate::rewrite::plan::where_needed;
+use crate::rewrite::plan::{any_expression, input_schema, where_needed};
 
 /// A smaller operator is left to stock, and its projections are joined again when it is compiled.
 /// For a thousand rules that takes seconds: DataFusion 56 plans a projection in time proportional
@@ -36,12 +36,16 @@ pub(super) fn eliminate(
     config: &dyn OptimizerConfig,
 ) -> Result<Transformed<LogicalPlan>> {
     let operators = RefCell::new(Vec::new());
-    let hidden = where_needed(plan, &is_hidden, &|operator| {
-        // The copy's address tells this table from any other.
-        let schema = Arc::new(DFSchema::clone(operator.schema()));
-        operators.borrow_mut().push((Arc::clone(&schema), operator));
-        Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }))
-    })?;
+    let hidden = where_needed(
+        plan,
+        &|node| is_hidden(node) || needs_its_context(node, classifier),
+        &|operator| {
+            // The copy's address tells this table from any other.
+            let schema = Arc::new(DFSchema::clone(operator.schema()));
+            operators.borrow_mut().push((Arc::clone(&schema), operator));
+            Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }))
+        },
+    )?;
     let result = outside_our_filters(hidden.data, classifier, stock, config)?;
     if !hidden.transformed {
         return Ok(result);
@@ -76,6 +80,23 @@ fn is_hidden(plan: &LogicalPlan) -> bool {
     let mut rules = exprs.iter().filter(|expr| contains(expr, is_pattern));
     (exprs.len() >= RULES_IN_A_SET && rules.nth(RULES_IN_A_SET - 1).is_some())
         || exprs.iter().any(|expr| contains(expr, is_async_call))
+}
+
+/// Whether a part of `plan` would mean something else as a column. A `try` does not cover a column,
+/// and a NULL decides an AND only where it stands in a condition.
+fn needs_its_context(plan: &LogicalPlan, classifier: Classifier) -> bool {
+    let is_and = |node: &Expr| matches!(node, Expr::BinaryExpr(e) if e.op == Operator::And);
+    let is_sensitive = |node: &Expr| {
+        let conditions: Vec<&Expr> = match node {
+            Expr::Case(case) => case.when_then_expr.iter().map(|(when, _)| when.as_ref()).collect(),
+            Expr::AggregateFunction(call) => call.params.filter.as_deref().into_iter().collect(),
+            Expr::WindowFunction(call) => call.params.filter.as_deref().into_iter().collect(),
+            _ => return matches!(Carrier::of(node), Some(Carrier::Try | Carrier::Attempt)),
+        };
+        let mut conditions = conditions.into_iter().filter(|condition| contains(condition, is_and));
+        conditions.any(|condition| classifier.logical(condition, &input_schema(plan)).can_fail)
+    };
+    plan.inputs().len() == 1 && any_expression(plan, |expr| contains(expr, is_sensitive))
 }
 
 /// A filter's predicate is set aside, and a marker with its number stands in for it.

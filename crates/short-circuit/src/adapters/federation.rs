@@ -14,7 +14,6 @@ use datafusion_expr::{Expr, LogicalPlan};
 
 use crate::export::without_our_functions;
 use crate::functions::Carrier;
-use crate::guard::key_check::is_key_check;
 use crate::guard::remote::{Federation, as_query};
 use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::{COLUMN_PREFIX, any_expression, any_node};
@@ -69,5 +68,4 @@ fn must_stay(node: &LogicalPlan) -> bool {
     let drops_errors = |part: &Expr| Carrier::of(part).is_some_and(Carrier::drops_errors);
     any_expression(node, |expr| contains(expr, drops_errors))
         || node.schema().fields().iter().any(|field| field.name().starts_with(COLUMN_PREFIX))
-        || matches!(node, LogicalPlan::Join(join) if is_key_check(join))
 }

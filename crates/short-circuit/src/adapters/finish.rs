@@ -13,10 +13,10 @@ use crate::compat::deep_casts::{has_deep_casts, with_shallow_casts};
 use crate::compat::not_null::{declare_columns, has_columns_to_declare};
 use crate::compat::qualifiers::{has_keys_to_qualify, qualify_keys};
 use crate::functions::Carrier;
-use crate::guard::dml;
 use crate::guard::hoist::{has_junctions_to_hoist, hoist_junctions};
+use crate::guard::{dml, subqueries};
 use crate::rewrite::logical::{contains, is_async_call};
-use crate::rewrite::plan::{any_expression, map_keeping_names, where_needed};
+use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, where_needed};
 use crate::rewrite::unseal::unseal;
 
 #[derive(Debug)]
@@ -39,9 +39,13 @@ impl OptimizerRule for Finish {
         }
         let has_sealed_async =
             |node: &LogicalPlan| any_expression(node, |expr| contains(expr, seals_async_call));
+        let has_subquery_in_a_branch = |node: &LogicalPlan| {
+            any_expression(node, |expr| subqueries::has_one_in_a_branch(expr, classifier))
+        };
         let is_needed = |node: &LogicalPlan| {
             has_sealed_async(node)
-                || any_expression(node, has_deep_casts)
+                || has_subquery_in_a_branch(node)
+                || (!node.inputs().is_empty() && any_expression(node, has_deep_casts))
                 || has_junctions_to_hoist(node, classifier)
                 || has_columns_to_declare(node, classifier)
                 || has_keys_to_qualify(node)
@@ -49,7 +53,12 @@ impl OptimizerRule for Finish {
         };
         where_needed(plan, &is_needed, &|mut node| {
             if dml::changes_rows(&node) {
-                return dml::with_whole_condition(node);
+                return dml::with_whole_condition(dml::sealed(node, classifier, config)?);
+            }
+            if has_subquery_in_a_branch(&node) {
+                let schema = input_schema(&node);
+                node =
+                    map_keeping_names(node, |e| subqueries::with_outcomes(e, classifier, &schema))?;
             }
             if has_sealed_async(&node) {
                 node = map_keeping_names(node, release_async_calls)?;

@@ -1,7 +1,7 @@
 //! Lets a sealed filter make an outer join an inner one, as it would unsealed.
 //!
 //! ```text
-//! Filter: short_circuit(b.x <> 0, 10 / b.x > 1)        Filter: short_circuit(b.x <> 0, 10 / b.x > 1)
+//! Filter: short_circuit(b.x <> 0, is_valid(b.x))        Filter: short_circuit(b.x <> 0, is_valid(b.x))
 //!   Left Join: a.k = b.k                          ->     Inner Join: a.k = b.k
 //! ```
 

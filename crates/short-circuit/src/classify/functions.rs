@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use arrow::datatypes::DataType;
 use datafusion::execution::SessionStateDefaults;
-use datafusion_expr::{ScalarUDF, Volatility};
+use datafusion_expr::{HigherOrderUDF, ScalarUDF, Volatility};
 
 use super::operators::{Operand, regex};
 use super::{Classifier, panics};
@@ -53,7 +53,10 @@ impl Classifier<'_> {
     /// The traits of a call, apart from its arguments.
     pub(super) fn call(self, function: &ScalarUDF, arguments: &[impl Operand]) -> Traits {
         if Marker::of(function).is_some() || function.inner().is::<Conditional>() {
-            return Traits::CHEAP;
+            return Traits::CHEAP.failing_if(matches!(
+                Marker::of(function),
+                Some(Marker::Checked | Marker::Unwrap)
+            ));
         }
         // The scan replaces these with columns.
         if matches!(function.name(), "file_row_index" | "input_file_name") && is_built_in(function)
@@ -63,6 +66,7 @@ impl Classifier<'_> {
         let known = is_built_in(function).then(|| {
             built_in(function.name(), arguments)
                 .panicking_if(panics::in_call(function.name(), arguments))
+                .quadratic_if(is_quadratic(function.name(), arguments))
         });
         let mut traits = self.with_hints(function.name(), function.signature().volatility, known);
         let safety = self.options.hint(function.name()).and_then(|hint| hint.safety);
@@ -74,12 +78,25 @@ impl Classifier<'_> {
         if is_pinned { traits | Traits::UNKNOWN | Traits::PAID } else { traits }
     }
 
-    pub(super) fn with_hints(
-        self,
-        name: &str,
-        volatility: Volatility,
-        known: Option<Traits>,
-    ) -> Traits {
+    /// The traits of a call that takes lambdas, apart from its arguments and their bodies.
+    pub(super) fn higher_order_call(self, function: &HigherOrderUDF) -> Traits {
+        fn implementation(function: &HigherOrderUDF) -> TypeId {
+            let inner: &dyn Any = function.inner().as_ref();
+            inner.type_id()
+        }
+        static BUILT_INS: LazyLock<Vec<TypeId>> = LazyLock::new(|| {
+            SessionStateDefaults::default_higher_order_functions()
+                .iter()
+                .map(|f| implementation(f))
+                .collect()
+        });
+        let known = BUILT_INS
+            .contains(&implementation(function))
+            .then_some(Traits::EXPENSIVE.failing_if(true));
+        self.with_hints(function.name(), function.signature().volatility, known)
+    }
+
+    fn with_hints(self, name: &str, volatility: Volatility, known: Option<Traits>) -> Traits {
         self.with_hint(self.options.hint(name), volatility, known)
     }
 
@@ -98,7 +115,7 @@ impl Classifier<'_> {
             traits.expensive = hint.expensive.unwrap_or(traits.expensive);
             if let Some(safety) = hint.safety {
                 traits.can_fail = safety != Safety::CannotFail;
-                traits.can_panic &= safety == Safety::Pinned;
+                traits.can_panic &= safety != Safety::CannotFail;
                 traits.barrier =
                     if safety == Safety::Pinned { Barrier::Pinned } else { Barrier::None };
             }
@@ -111,6 +128,20 @@ impl Classifier<'_> {
         }
         traits
     }
+}
+
+/// Whether a built-in may go through one string or list once for each element of another, as
+/// `levenshtein(a, b)` and `replace(a, '.', b)` do.
+fn is_quadratic(name: &str, arguments: &[impl Operand]) -> bool {
+    let is_linear =
+        matches!(name, "concat" | "concat_ws" | "starts_with" | "ends_with" | "contains")
+            || matches!(name, "coalesce" | "nvl" | "nvl2" | "nullif" | "greatest" | "least");
+    let has_any_size =
+        |t: DataType| !t.is_primitive() && !matches!(t, DataType::Boolean | DataType::Null);
+    let long = arguments
+        .iter()
+        .filter(|a| a.literal().is_none() && a.data_type().is_some_and(has_any_size));
+    !is_linear && arguments.len() > 1 && long.count() > 1
 }
 
 /// The `edge_values` test feeds every function that is called safe here.

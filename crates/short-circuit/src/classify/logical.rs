@@ -38,7 +38,8 @@ impl Operand for Typed<'_> {
 impl Classifier<'_> {
     /// The traits of `expr` and all that it contains.
     pub(crate) fn logical(self, expr: &Expr, schema: &DFSchema) -> Traits {
-        self.judged(expr, schema).0
+        let traits = Self::new(self.options).judged(expr, schema).0;
+        if self.pins_errors && traits.can_fail { traits | Traits::PINNED } else { traits }
     }
 
     /// Hands each operator's type up, or a long sum would take time quadratic in its length.
@@ -113,9 +114,7 @@ impl Classifier<'_> {
                 if traits.is_paid { traits | Traits::UNKNOWN } else { traits }
             }
             Expr::HigherOrderFunction(_) if Carrier::of(expr).is_some() => Traits::CHEAP,
-            Expr::HigherOrderFunction(call) => {
-                self.with_hints(call.func.name(), call.func.signature().volatility, None)
-            }
+            Expr::HigherOrderFunction(call) => self.higher_order_call(&call.func),
             Expr::ScalarSubquery(subquery) => self.correlated(subquery),
             Expr::Exists(e) => self.correlated(&e.subquery),
             Expr::InSubquery(e) => self.correlated(&e.subquery),
@@ -133,10 +132,14 @@ impl Classifier<'_> {
 
     /// Only what runs on correlated rows depends on the outer query's guards.
     pub(crate) fn subquery(self, plan: &LogicalPlan) -> Traits {
-        Traits::CHEAP.failing_if(self.correlation(plan) == Some(true))
+        if self.correlation(plan) == Some(true) {
+            Traits::PINNED.failing_if(true)
+        } else {
+            Traits::CHEAP
+        }
     }
 
-    /// If `plan` reads the outer row, whether something risky runs at that point or after it.
+    /// If `plan` reads the outer row, whether something that leaves a trace runs at that point or after it.
     #[recursive]
     fn correlation(self, plan: &LogicalPlan) -> Option<bool> {
         let inputs = plan.inputs();
@@ -145,6 +148,6 @@ impl Classifier<'_> {
             return below;
         }
         let schema = merge_schema(&inputs);
-        Some(plan.expressions().iter().any(|expr| !self.logical(expr, &schema).is_safe()))
+        Some(plan.expressions().iter().any(|expr| self.logical(expr, &schema).leaves_a_trace()))
     }
 }

@@ -16,17 +16,32 @@ use datafusion::config::ConfigOptions;
 use crate::config::ShortCircuitOptions;
 
 pub(crate) use functions::{is_built_in, outweighs_a_copy, picks_by_position, takes_a_piece};
-pub(crate) use operators::{is_total_cast, try_cast_is_exact};
-pub(crate) use panics::harmless_times;
+pub(crate) use operators::is_total_cast;
 
 /// Classifies expressions under a session's hints.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Classifier<'a> {
     pub options: &'a ShortCircuitOptions,
+    /// Whether a logical expression that can fail counts as pinned.
+    pins_errors: bool,
 }
 
 impl<'a> Classifier<'a> {
     pub(crate) fn of(config: &'a ConfigOptions) -> Self {
-        Self { options: ShortCircuitOptions::of(config) }
+        Self::new(ShortCircuitOptions::of(config))
+    }
+
+    pub(crate) fn new(options: &'a ShortCircuitOptions) -> Self {
+        Self { options, pins_errors: false }
+    }
+
+    /// For a place where no error can wait with its row: a lambda, a DELETE, another system. There
+    /// only the written order guards what can fail, so that has to be sealed too.
+    pub(crate) fn pinning_errors(self) -> Self {
+        Self { pins_errors: true, ..self }
+    }
+
+    pub(crate) fn pins_errors(self) -> bool {
+        self.pins_errors
     }
 }

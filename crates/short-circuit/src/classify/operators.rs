@@ -37,17 +37,19 @@ pub(super) trait Operand {
 /// A regex fails unless it is a constant that is valid, and small enough for the engine.
 pub(super) fn regex(regex: &impl Operand, flags: Option<&str>) -> Traits {
     let pattern = regex.text(|regex| Pattern::regex(regex, flags));
-    Traits::EXPENSIVE.failing_if(pattern.is_none_or(|pattern| pattern.may_be_refused()))
+    Traits::EXPENSIVE
+        .quadratic_if(regex.literal().is_none())
+        .failing_if(pattern.is_none_or(|pattern| pattern.may_be_refused()))
 }
 
 /// A LIKE becomes a regex, which the engine may refuse too. A column may hold any pattern.
 pub(super) fn like(pattern: &impl Operand) -> Traits {
-    // It takes some ten thousand characters.
+    // The engine refuses nothing under some ten thousand characters, so a short one is not compiled to see.
     const SURE_TO_FIT: usize = 1000;
     let is_refused =
         |text: &str| Some(text.len() > SURE_TO_FIT && Pattern::like(text, true).may_be_refused());
     let can_fail = pattern.text(is_refused).unwrap_or_else(|| pattern.literal().is_none());
-    Traits::EXPENSIVE.failing_if(can_fail)
+    Traits::EXPENSIVE.quadratic_if(pattern.literal().is_none()).failing_if(can_fail)
 }
 
 /// Numbers wrap around, and the least interval or duration overflows.
@@ -111,15 +113,6 @@ pub(super) fn try_cast(operand: &dyn Operand, to: &DataType) -> Traits {
     let traits = cast(operand, to);
     let is_temporal = || operand.data_type().is_some_and(|from| value_type(&from).is_temporal());
     traits.failing_if(to.is_nested() || (traits.can_fail && is_temporal()))
-}
-
-/// Whether TRY_CAST is NULL exactly where CAST fails, and has its value elsewhere.
-///
-/// Asked for NULL, Arrow still fails on some times that are out of range and wraps others around. In
-/// a nested value it puts the NULL in place of the bad element, and not of the whole.
-pub(crate) fn try_cast_is_exact(from: &DataType, to: &DataType) -> bool {
-    let (from, to) = (value_type(from), value_type(to));
-    !from.is_temporal() && !from.is_nested() && !to.is_nested()
 }
 
 /// The type of a dictionary's values, or the type itself.

@@ -44,19 +44,6 @@ pub(super) fn in_subtraction(left: &dyn Operand, right: &dyn Operand) -> bool {
         && !right.literal().is_some_and(can_be_negated)
 }
 
-/// The least and the greatest time of this type on which no built-in panics, give or take.
-pub(crate) fn harmless_times(data_type: &DataType) -> Option<[ScalarValue; 2]> {
-    // Some 250,000 years, or as many nanoseconds as can be counted.
-    let limit = match data_type {
-        DataType::Timestamp(TimeUnit::Second, _) | DataType::Date64 => 8 * 10_i64.pow(12),
-        DataType::Timestamp(TimeUnit::Millisecond, _) => 8 * 10_i64.pow(15),
-        DataType::Timestamp(..) => 8 * 10_i64.pow(18),
-        _ => return None,
-    };
-    let time = |count: i64| ScalarValue::from(count).cast_to(data_type).ok();
-    Some([time(-limit)?, time(limit)?])
-}
-
 fn is_zoned(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, Some(_)))
 }

@@ -73,7 +73,7 @@ impl Classifier<'_> {
         } else if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
             self.call(call.fun(), &call.args().iter().map(typed).collect::<Vec<_>>())
         } else if let Some(call) = expr.downcast_ref::<HigherOrderFunctionExpr>() {
-            self.with_hints(call.name(), call.fun().signature().volatility, None)
+            self.higher_order_call(call.fun())
         } else if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
             compiled.traits()
         } else if expr.is_volatile_node() {

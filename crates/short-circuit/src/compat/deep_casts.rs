@@ -1,7 +1,7 @@
 //! Keeps DataFusion from taking exponential time over casts within casts.
 //!
 //! A physical cast asks its operand twice whether it can be NULL, and so does each cast in that. A
-//! filter never asks, but a carrier does. A function call remembers its answer, so a call that does
+//! filter never asks, but our evaluator does. A function call remembers its answer, so a call that does
 //! nothing goes around every few casts. Filtering a stack of views, `CAST(v + 1 AS INT)` in each:
 //!
 //! ```text
@@ -13,20 +13,20 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion_expr::Expr;
 use recursive::recursive;
 
-use crate::functions::{Carrier, Marker};
+use crate::functions::Marker;
 use crate::rewrite::logical::contains;
 
 const MAX_DEPTH: usize = 4;
 
 pub(crate) fn has_deep_casts(expr: &Expr) -> bool {
     let is_too_deep = |node: &Expr| matches!(node, Expr::Cast(_)) && depth(node) > MAX_DEPTH;
-    contains(expr, |node| Carrier::of(node).is_some()) && contains(expr, is_too_deep)
+    contains(expr, is_too_deep)
 }
 
 pub(crate) fn with_shallow_casts(expr: Expr) -> Result<Expr> {
     let shallow = expr.transform_up(|node| match node {
         Expr::Cast(_) if depth(&node) > MAX_DEPTH => {
-            node.map_children(|operand| Ok(Transformed::yes(Marker::After.call(operand))))
+            node.map_children(|operand| Ok(Transformed::yes(Marker::Opaque.call(operand))))
         }
         other => Ok(Transformed::no(other)),
     });

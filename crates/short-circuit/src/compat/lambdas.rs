@@ -7,13 +7,12 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::LambdaVariable;
 
-use crate::rewrite::physical::contains;
+use crate::rewrite::physical::{contains, shift_lambda_variables};
 
 /// `None` if no variable of `projection` has the number of a column.
 pub(crate) fn renumbered(projection: &ProjectionExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
@@ -24,16 +23,11 @@ pub(crate) fn renumbered(projection: &ProjectionExec) -> Result<Option<Arc<dyn E
     if !projection.expr().iter().any(|item| contains(&item.expr, clashes)) {
         return Ok(None);
     }
-    let shifted = |node: PhysicalExprRef| {
-        let Some(variable) = node.downcast_ref::<LambdaVariable>() else {
-            return Ok(Transformed::no(node));
-        };
-        let variable =
-            LambdaVariable::new(variable.index() + columns, Arc::clone(variable.field()));
-        Ok(Transformed::yes(Arc::new(variable) as PhysicalExprRef))
-    };
     let items = projection.expr().iter().map(|item| {
-        Ok(ProjectionExpr::new(Arc::clone(&item.expr).transform_up(shifted)?.data, &item.alias))
+        Ok(ProjectionExpr::new(
+            shift_lambda_variables(Arc::clone(&item.expr), columns)?,
+            &item.alias,
+        ))
     });
     let items = items.collect::<Result<Vec<_>>>()?;
     Ok(Some(Arc::new(ProjectionExec::try_new(items, Arc::clone(projection.input()))?)))

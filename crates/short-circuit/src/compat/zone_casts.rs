@@ -84,7 +84,7 @@ pub(crate) fn hidden(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             Ok(uncovered(&node, schema).cloned().map_or(Transformed::no(node), Transformed::yes))
         },
         |node| match gives_a_zone(&node, schema) {
-            true => Ok(Transformed::yes(Marker::After.call(node))),
+            true => Ok(Transformed::yes(Marker::Opaque.call(node))),
             false => Ok(Transformed::no(node)),
         },
     );
@@ -103,7 +103,7 @@ pub(crate) fn hidden(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 fn uncovered<'e>(node: &'e Expr, schema: &DFSchema) -> Option<&'e Expr> {
     let Expr::ScalarFunction(call) = node else { return None };
     let [cast] = &call.args[..] else { return None };
-    (Marker::of(&call.func) == Some(Marker::After) && gives_a_zone(cast, schema)).then_some(cast)
+    (Marker::of(&call.func) == Some(Marker::Opaque) && gives_a_zone(cast, schema)).then_some(cast)
 }
 
 /// The cast keeps the order of the times that it accepts, so comparing local times means the same.

@@ -1,29 +1,29 @@
 //! Turns a graph's nodes into the values, slots and passes of a program.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{HashMap, HashSet, Result};
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::expressions::{Column, LambdaVariable};
+use datafusion_physical_expr::expressions::Column;
 use recursive::recursive;
 
 use super::Compiler;
 use super::graph::{Form, Graph, Id, Node, Reads, StringTest};
 use super::survey::Survey;
-use super::tolerant::is_tolerant;
 use crate::eval::{
     Budget, Formula, Function, Output, PaidCall, Pass, Pattern, PatternSet, Program, Slot, Source,
     Value,
 };
+use crate::rewrite::physical::shift_lambda_variables;
 use crate::tree::{Context, Tree};
 
 pub(super) struct Builder<'g> {
     pub graph: &'g Graph<'g>,
     pub survey: &'g Survey<'g>,
-    has_user_calls: bool,
+    has_calls_to_wrap: bool,
     outputs: Vec<Output>,
     slots: Vec<Slot>,
     slot_of: HashMap<Id, usize>,
@@ -50,7 +50,10 @@ impl<'g> Builder<'g> {
         Self {
             graph,
             survey,
-            has_user_calls: graph.nodes.iter().any(|node| node.traits.user_defined),
+            has_calls_to_wrap: graph
+                .nodes
+                .iter()
+                .any(|n| n.traits.user_defined || n.traits.can_panic),
             outputs: Vec::new(),
             slots: Vec::new(),
             slot_of: HashMap::new(),
@@ -141,6 +144,11 @@ impl<'g> Builder<'g> {
                     data_type: data_type()?,
                 }
             }
+            Form::Caught(catch, part) => Value::Caught {
+                value: Box::new(self.value(*part, Context::Value)?),
+                catch: *catch,
+                field: Arc::new(self.field(id)?),
+            },
             Form::Junction(tree) => Value::Condition(Box::new(self.argument(tree, context)?)),
             _ => Value::Condition(Box::new(self.argument(&Tree::Leaf(id), context)?)),
         })
@@ -150,7 +158,7 @@ impl<'g> Builder<'g> {
     fn is_step(&self, id: Id) -> bool {
         let is_lazy = matches!(
             self.graph[id].form,
-            Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_)
+            Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_) | Form::Caught(..)
         );
         (is_lazy || self.survey.test(id).is_some()) && self.survey.needs_program(id)
     }
@@ -197,7 +205,7 @@ impl<'g> Builder<'g> {
             Form::Junction(tree) => {
                 Ok(tree.clone().try_map(&mut |leaf| self.operand(leaf, columns))?.into_plain())
             }
-            Form::Input | Form::Opaque(_) | Form::Case { .. } | Form::Coalesce(_) => {
+            _ => {
                 let substituted = expr.transform_down(|node| {
                     let Some(input) = graph.input(&node) else { return Ok(Transformed::no(node)) };
                     Ok(Transformed::new(
@@ -219,30 +227,18 @@ impl<'g> Builder<'g> {
     ) -> Result<Formula> {
         let slots = columns.slots;
         // A lambda's variables must be numbered after all the columns, and there may be more now.
-        let expr = expr.transform_up(|node| {
-            let Some(variable) = node.downcast_ref::<LambdaVariable>() else {
-                return Ok(Transformed::no(node));
-            };
-            let moved =
-                LambdaVariable::new(variable.index() + slots.len(), Arc::clone(variable.field()));
-            Ok(Transformed::yes(Arc::new(moved) as _))
-        });
+        let expr = shift_lambda_variables(expr, slots.len())?;
         let fields: Vec<FieldRef> =
             slots.iter().map(|&s| Arc::clone(&self.slots[s].field)).collect();
-        let (expr, schema) = (expr.data()?, Arc::new(Schema::new(fields)));
+        let schema = Arc::new(Schema::new(fields));
         let sources = || slots.iter().map(|&slot| &self.slots[slot].source);
         let only_compares = sources()
             .any(|source| matches!(source, Source::Shared { .. } | Source::Paid(_)))
             && !sources().any(|source| matches!(source, Source::Step(_)))
             && self.graph.compiler.classifier().physical(&expr, &schema).is_trivial();
         let compiler = Compiler { schema: &schema, ..self.graph.compiler };
-        let expr = expr.transform_down(|node| match is_tolerant(&node) {
-            true => compiler.tolerant(node).map(Transformed::yes),
-            false => Ok(Transformed::no(node)),
-        });
-        let expr = expr.data()?;
-        let expr = if self.has_user_calls { compiler.with_declared_types(expr)? } else { expr };
-        Ok(Formula { expr, schema, slots, is_expensive, only_compares })
+        let expr = if self.has_calls_to_wrap { compiler.with_wrapped_calls(expr)? } else { expr };
+        Ok(Formula { expr, schema, slots, is_expensive, only_compares, search: OnceLock::new() })
     }
 
     pub(super) fn slot(&mut self, id: Id) -> Result<usize> {

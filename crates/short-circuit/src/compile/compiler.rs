@@ -8,7 +8,7 @@ use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarF
 
 use crate::classify::Classifier;
 use crate::config::{FunctionHint, Mode, ShortCircuitOptions};
-use crate::eval::AsDeclaredExpr;
+use crate::eval::{CallExpr, is_strict};
 use crate::learn::Traits;
 use crate::rewrite::physical::is_async_call;
 use crate::tree::Tree;
@@ -28,7 +28,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(crate) fn classifier(self) -> Classifier<'a> {
-        Classifier { options: self.options }
+        Classifier::new(self.options)
     }
 
     pub(crate) fn traits(self, tree: &Tree<PhysicalExprRef>) -> Traits {
@@ -57,11 +57,17 @@ impl<'a> Compiler<'a> {
             && self.classifier().physical_node(expr, self.schema).user_defined
     }
 
-    /// `expr`, with the result of each such call in its [declared type](AsDeclaredExpr).
-    pub(super) fn with_declared_types(self, expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
-        let wrapped = expr.transform_up(|node| match self.is_user_call(&node) {
-            true => AsDeclaredExpr::around(node, self.schema).map(Transformed::yes),
-            false => Ok(Transformed::no(node)),
+    /// `expr` with a [`CallExpr`] around each such call, and each built-in that can panic.
+    pub(super) fn with_wrapped_calls(self, expr: PhysicalExprRef) -> Result<PhysicalExprRef> {
+        let wrapped = expr.transform_up(|node| {
+            let is_users = self.is_user_call(&node);
+            match is_users
+                || (is_strict(&node)
+                    && self.classifier().physical_node(&node, self.schema).can_panic)
+            {
+                true => CallExpr::around(node, is_users, self.schema).map(Transformed::yes),
+                false => Ok(Transformed::no(node)),
+            }
         });
         wrapped.data()
     }

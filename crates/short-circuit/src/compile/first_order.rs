@@ -34,7 +34,7 @@ pub(super) fn first_order(
         let overtakes = |&&other: &&usize| {
             traits[other].expensive == traits[mover].expensive && decides(other) < decides(mover)
         };
-        if traits[mover].is_safe() {
+        if traits[mover].is_safe() && !traits[mover].is_too_costly_to_try() {
             let distance = order[..from].iter().rev().take_while(overtakes).count();
             order[from - distance..=from].rotate_right(1);
         }

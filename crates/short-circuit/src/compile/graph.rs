@@ -7,8 +7,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{HashMap, Result};
 use datafusion_expr::{ExpressionPlacement, Operator};
 use datafusion_physical_expr::expressions::{
-    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LambdaExpr,
-    LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr, lit,
+    BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, LambdaExpr, LambdaVariable, Literal,
+    lit,
 };
 use datafusion_physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion_physical_expr::{
@@ -18,7 +18,7 @@ use recursive::recursive;
 
 use super::Compiler;
 use super::spellings::{PatternMatch, built_in_call};
-use crate::eval::{Pattern, ShortCircuitExpr};
+use crate::eval::{Catch, Pattern, ShortCircuitExpr, is_strict};
 use crate::functions::Carrier;
 use crate::learn::Traits;
 use crate::rewrite::physical::{bodies, contains, is_async_call, is_junction};
@@ -53,6 +53,8 @@ pub(super) enum Form {
         otherwise: Option<Id>,
     },
     Coalesce(Vec<Id>),
+    /// It makes a value of the errors of its part.
+    Caught(Catch, Id),
 }
 
 /// The inputs that a node depends on.
@@ -83,6 +85,7 @@ impl Form {
     pub(super) fn parts(&self) -> Vec<Id> {
         match self {
             Self::Input => Vec::new(),
+            Self::Caught(_, part) => vec![*part],
             Self::Call(parts) | Self::Opaque(parts) | Self::Coalesce(parts) => parts.clone(),
             Self::Junction(tree) => tree.leaves().copied().collect(),
             Self::Case { branches, otherwise } => {
@@ -198,6 +201,11 @@ impl<'a> Graph<'a> {
     }
 
     fn lazy_form(&mut self, expr: &PhysicalExprRef) -> Result<Option<Form>> {
+        if let Some(catch) = Carrier::of_physical(expr).and_then(Carrier::catch)
+            && let Some(body) = bodies(expr).next()
+        {
+            return Ok(Some(Form::Caught(catch, self.add(&body, Context::Value)?)));
+        }
         if Carrier::of_physical(expr) == Some(Carrier::Coalesce) {
             let arguments = bodies(expr).map(|body| self.add(&body, Context::Value));
             return Ok(Some(Form::Coalesce(arguments.collect::<Result<_>>()?)));
@@ -276,7 +284,7 @@ impl<'a> Graph<'a> {
             Form::Input if is_foreign_leaf(expr) => classifier.physical(expr, schema),
             Form::Input => Traits::CHEAP,
             Form::Opaque(_) => classifier.physical(expr, schema),
-            Form::Call(_) => classifier.physical_given(expr, of_parts(), schema),
+            Form::Call(_) | Form::Caught(..) => classifier.physical_given(expr, of_parts(), schema),
             Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_) => of_parts(),
         };
         let reads = match form {
@@ -338,15 +346,7 @@ pub(super) fn is_eager(parent: &PhysicalExprRef, position: usize, child: &Physic
     if parent.is::<HigherOrderFunctionExpr>() {
         return !child.exists(|node| Ok(node.is::<LambdaExpr>())).unwrap_or(true);
     }
-    parent.is::<BinaryExpr>()
-        || parent.is::<ScalarFunctionExpr>()
-        || parent.is::<LikeExpr>()
-        || parent.is::<CastExpr>()
-        || parent.is::<TryCastExpr>()
-        || parent.is::<NotExpr>()
-        || parent.is::<NegativeExpr>()
-        || parent.is::<IsNullExpr>()
-        || parent.is::<IsNotNullExpr>()
+    (!parent.is::<InListExpr>() && is_strict(parent))
         || (position == 0 && (parent.is::<InListExpr>() || parent.is::<CaseExpr>()))
         || contains(child, is_async_call)
 }

@@ -10,7 +10,7 @@ use super::graph::{Form, Id, StringTest};
 use super::merge::{Likeness, by_subject, groups};
 use crate::config::{Mode, Reorder};
 use crate::eval::{Argument, Junction, Kernel, Rule, Test, ValueCache};
-use crate::learn::{Barrier, Learner, Masking, Notebook, Profile};
+use crate::learn::{Barrier, Learner, Masking, Notebook, Profile, Traits};
 use crate::tree::{Context, Kind, Tree};
 
 /// Going by dictionary value takes a look at every row for each argument. With more tests than
@@ -89,7 +89,12 @@ impl Builder<'_> {
             };
             shares.push(share);
             profiles.push(Profile {
-                traits: argument.traits,
+                traits: argument.traits
+                    | if argument.traits.is_too_costly_to_try() {
+                        Traits::PINNED
+                    } else {
+                        Traits::CHEAP
+                    },
                 masking: self.masking(&argument),
                 price,
                 share_decided: share.map(|share| share_decided(kind, share)),
@@ -128,6 +133,7 @@ impl Builder<'_> {
             || !can_run_unmasked
             || self.survey.is_paid
             || traits.barrier != Barrier::None
+            || traits.is_too_costly_to_try()
         {
             return Masking::Always;
         }

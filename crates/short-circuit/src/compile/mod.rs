@@ -21,7 +21,6 @@ pub(crate) mod spellings;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod tolerant;
 
 pub(crate) use compiler::Compiler;
 pub(crate) use operator::Root;

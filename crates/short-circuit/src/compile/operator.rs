@@ -163,14 +163,9 @@ impl Compiler<'_> {
             let skip = |node, is_new| Ok(Transformed::new(node, is_new, TreeNodeRecursion::Jump));
             let body = bodies(&node).next();
             match (Carrier::of_physical(&node), body) {
-                (Some(Carrier::Prefilter), Some(body)) => {
+                // In this form a scan can prune by it.
+                (Some(Carrier::Prefilter), Some(body)) if root.context == Context::Truth => {
                     skip(Arc::new(PrefilterExpr(self.compile(&body, Context::Truth)?)) as _, true)
-                }
-                (Some(carrier), _) if carrier.tolerance().is_some() => skip(node, false),
-                (Some(Carrier::Verdict), Some(body)) => {
-                    let body =
-                        LambdaExpr::try_new(Vec::new(), self.compile(&body, Context::Truth)?)?;
-                    skip(node.with_new_children(vec![Arc::new(body)])?, true)
                 }
                 _ => {
                     match node.downcast_ref::<LambdaExpr>().map(|lambda| lambda.params().is_empty())

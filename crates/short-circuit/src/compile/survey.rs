@@ -1,9 +1,9 @@
 //! Counts how a graph's nodes are used, and decides from that which are ours to evaluate.
 
-use datafusion::common::HashMap;
+use datafusion::common::{HashMap, HashSet};
+use datafusion_physical_expr::expressions::CastExpr;
 
 use super::graph::{Form, Graph, Id, Reads, StringTest};
-use super::tolerant::is_tolerant;
 use crate::eval::{COMPARISONS_PER_PASS, Pattern};
 use crate::tree::Tree;
 
@@ -29,6 +29,8 @@ pub(super) struct Survey<'g> {
     /// For each subject, the tests of it that are written.
     tests: HashMap<Id, Tests>,
     needs_program: Vec<bool>,
+    /// The nodes whose errors become a value.
+    caught: HashSet<Id>,
     pub is_rule_set: bool,
     /// Whether any node has a paid call.
     pub is_paid: bool,
@@ -42,6 +44,10 @@ impl<'g> Survey<'g> {
             uses: vec![0; len],
             tests: HashMap::new(),
             needs_program: Vec::with_capacity(len),
+            caught: HashSet::from_iter(graph.nodes.iter().filter_map(|node| match node.form {
+                Form::Caught(_, part) => Some(part),
+                _ => None,
+            })),
             is_rule_set: false,
             is_paid: graph.nodes.iter().any(|node| node.traits.is_paid),
         };
@@ -97,9 +103,9 @@ impl<'g> Survey<'g> {
     pub(super) fn is_shared(&self, id: Id) -> bool {
         let node = &self.graph[id];
         let is_worth_keeping = self.uses[id] > 1
-            && (node.traits.expensive || node.traits.user_defined)
+            && (node.traits.expensive || node.traits.user_defined || self.caught.contains(&id))
             && node.reads != Reads::None
-            && !matches!(node.form, Form::Opaque(_))
+            && !matches!(node.form, Form::Opaque(_) | Form::Input)
             && self.test(id).is_none();
         is_worth_keeping || self.graph.is_paid_call(id)
     }
@@ -119,7 +125,10 @@ impl<'g> Survey<'g> {
                 || !test.patterns.iter().all(Pattern::is_plain)
         };
         self.is_shared(id)
-            || (matches!(node.form, Form::Call(_)) && is_tolerant(&node.expr))
+            || matches!(node.form, Form::Caught(..))
+            // DataFusion's CASE could only be searched for its bad rows by halving.
+            || (matches!(node.form, Form::Case { .. }) && node.traits.can_fail && !self.caught.is_empty())
+            || (node.traits.can_panic && node.expr.is::<CastExpr>())
             || self.test(id).is_some_and(gains_as_a_test)
             || (matches!(node.form, Form::Junction(_))
                 && self.graph.compiler.is_worth_a_junction(node.traits))

@@ -10,7 +10,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion_expr::ColumnarValue;
 use recursive::recursive;
 
-use super::Rows;
+use super::{Failures, Outcome, Rows};
 use crate::tree::{Kind, Tree};
 
 /// A Boolean value for some rows. Those in neither set are FALSE, or were not asked about.
@@ -50,24 +50,29 @@ impl Answer {
         })
     }
 
-    /// The answer of `tree` on `rows`, with its leaves evaluated in their written order.
+    /// The answer of `tree` on `rows`, with its leaves evaluated by rows, in their written order.
     #[recursive]
     pub(crate) fn in_order<L>(
         tree: &Tree<L>,
         rows: &Rows,
-        evaluate: &mut dyn FnMut(&L, &Rows) -> Result<ColumnarValue>,
-    ) -> Result<Self> {
+        evaluate: &mut dyn FnMut(&L, &Rows) -> Result<Outcome>,
+    ) -> Result<(Self, Failures)> {
         match tree {
-            Tree::Leaf(leaf) => Self::read(evaluate(leaf, rows)?, rows),
-            Tree::Not(inner) => Ok(Self::in_order(inner, rows, evaluate)?.negated(rows)),
+            Tree::Leaf(leaf) => {
+                let (value, failures) = evaluate(leaf, rows)?;
+                Ok((Self::read(value, rows)?, failures.spread_over(rows)))
+            }
+            Tree::Not(inner) => Self::in_order(inner, rows, evaluate)
+                .map(|(a, failures)| (a.negated(rows), failures)),
             Tree::Junction(kind, arguments) => {
                 let mut progress = Progress::new(*kind, rows);
                 for argument in arguments {
-                    if progress.undecided().is_empty() {
+                    let undecided = progress.undecided().clone();
+                    if undecided.is_empty() {
                         break;
                     }
-                    let answer = Self::in_order(argument, progress.undecided(), evaluate)?;
-                    progress.fold(answer, progress.undecided().count());
+                    let (answer, failures) = Self::in_order(argument, &undecided, evaluate)?;
+                    progress.fold_by_rows(answer, failures, &undecided);
                 }
                 Ok(progress.finish())
             }
@@ -118,11 +123,19 @@ pub(crate) struct Progress<'a> {
     asked: &'a Rows,
     undecided: Cow<'a, Rows>,
     saw_null: Rows,
+    /// A failed row stays undecided, so another argument can still decide it.
+    failures: Failures,
 }
 
 impl<'a> Progress<'a> {
     pub(crate) fn new(kind: Kind, asked: &'a Rows) -> Self {
-        Self { kind, asked, undecided: Cow::Borrowed(asked), saw_null: asked.none() }
+        Self {
+            kind,
+            asked,
+            undecided: Cow::Borrowed(asked),
+            saw_null: asked.none(),
+            failures: Failures::default(),
+        }
     }
 
     pub(crate) fn undecided(&self) -> &Rows {
@@ -145,15 +158,43 @@ impl<'a> Progress<'a> {
         before - self.undecided.count()
     }
 
-    pub(crate) fn finish(self) -> Answer {
+    /// Folds in an answer on some of the undecided rows, the `asked` ones. It says nothing of the
+    /// others, nor of those that have failed.
+    pub(crate) fn fold_by_rows(
+        &mut self,
+        answer: Answer,
+        failures: Failures,
+        asked: &Rows,
+    ) -> usize {
+        let answered = asked.without(&failures.among(asked));
+        let mut is_true = answer.is_true.and(&answered);
+        if self.kind != Kind::Or {
+            is_true = is_true.or(&self.undecided.without(&answered));
+        }
+        self.failures.add(failures.within(asked));
+        self.fold(
+            Answer { is_true, is_null: answer.is_null.and(&answered) },
+            self.undecided.count(),
+        )
+    }
+
+    /// The undecided rows on which an argument has failed.
+    pub(crate) fn failed(&self) -> Rows {
+        self.failures.among(&self.undecided)
+    }
+
+    /// The answer, and the failures of the rows that no argument has decided.
+    pub(crate) fn finish(self) -> (Answer, Failures) {
+        let failures = self.failures.within(&self.undecided);
         if self.kind == Kind::Where {
-            return Answer { is_true: self.undecided.into_owned(), is_null: self.saw_null };
+            let is_true = self.undecided.into_owned();
+            return (Answer { is_true, is_null: self.saw_null }, failures);
         }
         let is_null = self.undecided.and(&self.saw_null);
         let is_true = match self.kind {
             Kind::Or => self.asked.without(&self.undecided),
             _ => self.undecided.without(&is_null),
         };
-        Answer { is_true, is_null }
+        (Answer { is_true, is_null }, failures)
     }
 }

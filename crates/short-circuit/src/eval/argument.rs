@@ -5,7 +5,7 @@ use std::time::Duration;
 use datafusion::common::Result;
 use datafusion_physical_expr::PhysicalExprRef;
 
-use super::{Answer, Formula, Frame, Junction, Rows, Rule, ValueCache};
+use super::{Answer, Failures, Formula, Frame, Junction, Rows, Rule, ValueCache};
 use crate::learn::Traits;
 use crate::tree::Tree;
 
@@ -87,11 +87,20 @@ impl Kernel {
                 Some(value) => Answer::read(value, rows),
                 None => Answer::read(formula.evaluate(frame, rows)?, rows),
             },
-            Self::Rule(rule) => rule.answer(frame, rows),
+            Self::Rule(rule) => match rule.answer(frame, rows) {
+                // A regex that the engine refuses fails on every row that gets to it.
+                Err(error) if frame.is_by_rows() && !frame.is_waiting() => {
+                    frame.fail(Failures::of_all(rows, error)?)?;
+                    Ok(Answer { is_true: rows.none(), is_null: rows.none() })
+                }
+                answer => answer,
+            },
             Self::Nested { junction, is_negated } => {
                 let answer = junction.evaluate(frame, rows)?;
                 Ok(if *is_negated { answer.negated(rows) } else { answer })
             }
+            // The cache has no place for a failure.
+            Self::PerValue { kernel, .. } if frame.is_by_rows() => kernel.answer(frame, rows),
             Self::PerValue { slot, kernel, cache } => match frame.whole(*slot, rows)? {
                 Some(column) => cache.answer(&column, rows, &mut |rows| kernel.answer(frame, rows)),
                 None => kernel.answer(frame, rows),

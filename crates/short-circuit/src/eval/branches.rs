@@ -8,8 +8,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion_expr::ColumnarValue;
 
-use super::Rows;
 use super::pieces::Pieces;
+use super::{Failures, Outcome, Rows};
 
 /// A CASE part-way through its branches.
 pub(super) struct Branches<'a> {
@@ -44,6 +44,14 @@ impl<'a> Branches<'a> {
         Ok(())
     }
 
+    /// Keeps `failed` rows from the later branches.
+    pub(super) fn give_up(&mut self, failed: Rows) -> Result<()> {
+        if failed.is_empty() {
+            return Ok(());
+        }
+        self.take(failed, ScalarValue::try_new_null(self.data_type)?.into())
+    }
+
     /// The value on the rows that were asked about. It is NULL on those that remain.
     pub(super) fn finish(mut self) -> Result<ColumnarValue> {
         Ok(match self.scalar {
@@ -54,27 +62,33 @@ impl<'a> Branches<'a> {
     }
 }
 
-/// COALESCE on `rows`. Each argument is evaluated on those that are still NULL.
+/// COALESCE on `rows`. Each argument is evaluated on those that are still NULL, and have not failed.
 pub(crate) fn first_not_null<A>(
     arguments: &[A],
     rows: &Rows,
     data_type: &DataType,
-    mut evaluate: impl FnMut(&A, &Rows) -> Result<ColumnarValue>,
-) -> Result<ColumnarValue> {
+    mut evaluate: impl FnMut(&A, &Rows) -> Result<Outcome>,
+) -> Result<Outcome> {
+    let mut all_failures = Failures::default();
     let (mut branches, mut still_null) = (Branches::new(rows, data_type), rows.clone());
     for argument in arguments {
-        let value = evaluate(argument, &still_null)?;
+        let (value, failures) = evaluate(argument, &still_null)?;
         let nulls = match &value {
-            ColumnarValue::Scalar(scalar) if scalar.is_null() => continue,
-            ColumnarValue::Scalar(_) => None,
-            ColumnarValue::Array(array) => array.logical_nulls().filter(|n| n.null_count() > 0),
+            ColumnarValue::Scalar(scalar) if scalar.is_null() => still_null.clone(),
+            ColumnarValue::Array(array)
+                if let Some(nulls) = array.logical_nulls().filter(|n| n.null_count() > 0) =>
+            {
+                still_null.and_compact_bits(&!nulls.inner())
+            }
+            _ => rows.none(),
         };
-        let next = nulls.map_or(rows.none(), |nulls| still_null.and_compact_bits(&!nulls.inner()));
+        let next = nulls.without(&failures.among(rows));
+        all_failures.add(failures);
         // A later argument overwrites the NULLs in this one's piece.
         branches.take(std::mem::replace(&mut still_null, next), value)?;
         if still_null.is_empty() {
             break;
         }
     }
-    branches.finish()
+    Ok((branches.finish()?, all_failures))
 }

@@ -9,7 +9,8 @@ use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use super::{
-    Argument, Formula, Junction, Kernel, Output, PaidCall, Program, ShortCircuitExpr, Source, Value,
+    Argument, Catch, Formula, Junction, Kernel, Output, PaidCall, Program, ShortCircuitExpr,
+    Source, Value,
 };
 use crate::learn::Barrier;
 use crate::tree::{Kind, Tree};
@@ -128,6 +129,17 @@ impl Display for Shown<'_, Value> {
                 }
                 f.write_str(" END")
             }
+            Value::Caught { value, catch, .. } => {
+                let name = match catch {
+                    Catch::Null => "try",
+                    Catch::Attempt => "attempt",
+                    Catch::Prefilter => "maybe",
+                    Catch::Verdict => "verdict",
+                    Catch::Value => "value",
+                    Catch::Error => "error",
+                };
+                write!(f, "{name}({})", Shown(value.as_ref(), style))
+            }
             Value::Coalesce { arguments, .. } => {
                 for (i, argument) in arguments.iter().enumerate() {
                     let before = if i == 0 { "coalesce(" } else { ", " };
@@ -193,6 +205,7 @@ impl Display for Shown<'_, Junction> {
             match argument.traits.barrier {
                 Barrier::Volatile => f.write_str(", barrier=volatile")?,
                 Barrier::Pinned => f.write_str(", barrier=pinned")?,
+                Barrier::None if argument.traits.can_panic => f.write_str(", barrier=pinned")?,
                 Barrier::None if argument.traits.can_fail => f.write_str(", barrier=can_fail")?,
                 Barrier::None => {}
             }

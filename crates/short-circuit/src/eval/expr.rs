@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_empty_array};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
@@ -17,7 +18,7 @@ use recursive::recursive;
 
 use super::explain::Style;
 use super::frame::Memo;
-use super::{Answer, Output, Program, Rows, Source, Value};
+use super::{Answer, Failures, Outcome, Output, Program, Rows, Source, Value, by_rows};
 use crate::learn::Traits;
 use crate::tree::{Kind, Tree, join_all};
 
@@ -125,20 +126,39 @@ impl ShortCircuitExpr {
         })
     }
 
+    /// Its value, with the rows that fail in place of an error.
+    pub(super) fn evaluate_by_rows(&self, batch: &RecordBatch) -> Result<Outcome> {
+        self.outcome(batch, true)
+    }
+
+    fn outcome(&self, batch: &RecordBatch, is_by_rows: bool) -> Result<Outcome> {
+        let (Output { value, field, .. }, rows) = (self.output(), Rows::all(batch.num_rows()));
+        if rows.is_empty() {
+            return Ok((new_empty_array(field.data_type()).into(), Failures::default()));
+        }
+        self.program.in_frame(batch, (self.output, &self.inputs), |frame| {
+            match frame.scope(is_by_rows, |frame| value.evaluate(frame, &rows)) {
+                Ok(outcome) if outcome.1.is_empty() => Ok(outcome),
+                _ if frame.memo.has_failed_input => self.evaluate_as_written(batch),
+                result => result,
+            }
+        })
+    }
+
     /// Evaluates the written form, with each input in its place.
     ///
     /// A scan may turn a column into a cast that fails on some rows. The program was compiled
     /// without knowing that, and reads the column ahead of a guard that looked needless.
     #[cold]
-    fn evaluate_as_written(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let tree = self.written()?;
+    fn evaluate_as_written(&self, batch: &RecordBatch) -> Result<Outcome> {
+        let (tree, all) = (self.written()?, Rows::all(batch.num_rows()));
         if let Tree::Leaf(leaf) = &tree {
-            return leaf.evaluate(batch);
+            return by_rows(leaf, batch);
         }
-        let answer = Answer::in_order(&tree, &Rows::all(batch.num_rows()), &mut |leaf, rows| {
-            leaf.evaluate_selection(batch, &rows.to_mask())
+        let (answer, failures) = Answer::in_order(&tree, &all, &mut |leaf, rows| {
+            by_rows(leaf, &filter_record_batch(batch, &rows.to_mask())?)
         })?;
-        Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
+        Ok((ColumnarValue::Array(Arc::new(answer.into_array())), failures))
     }
 
     #[recursive]
@@ -179,16 +199,8 @@ impl PhysicalExpr for ShortCircuitExpr {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let Output { value, field, .. } = self.output();
-        if batch.num_rows() == 0 {
-            return Ok(new_empty_array(field.data_type()).into());
-        }
-        self.program.in_frame(batch, (self.output, &self.inputs), |frame| {
-            match value.evaluate(frame, &Rows::all(batch.num_rows())) {
-                Err(_) if frame.memo.has_failed_input => self.evaluate_as_written(batch),
-                result => result,
-            }
-        })
+        let (value, failures) = self.outcome(batch, false)?;
+        failures.raise().map(|()| value)
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {

@@ -173,6 +173,7 @@ impl<'a> Junctions<'a> {
                 }
                 otherwise.iter().for_each(|value| self.add_value(value));
             }
+            Value::Caught { value, .. } => self.add_value(value),
             Value::Coalesce { arguments, .. } => arguments.iter().for_each(|v| self.add_value(v)),
         }
     }

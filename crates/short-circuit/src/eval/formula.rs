@@ -1,6 +1,6 @@
 //! A part of an expression that DataFusion evaluates.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
@@ -8,8 +8,9 @@ use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExprRef;
 
+use super::failure::Search;
 use super::operands::{bind, without_unused_values};
-use super::{Frame, Rows};
+use super::{Failures, Frame, Rows};
 
 #[derive(Debug)]
 pub(crate) struct Formula {
@@ -20,12 +21,25 @@ pub(crate) struct Formula {
     pub is_expensive: bool,
     /// It reads shared values, and adds nothing to them that is costly or can fail.
     pub only_compares: bool,
+    /// `expr` taken apart, once it has been evaluated by rows.
+    pub search: OnceLock<Search>,
 }
 
 impl Formula {
     /// The value on `rows` alone.
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
-        self.apply(frame.read(&self.slots, rows)?, rows.count())
+        if !frame.is_by_rows() {
+            return self.apply(frame.read(&self.slots, rows)?, rows.count());
+        }
+        let (operands, mut failures) = frame.scope(true, |frame| frame.read(&self.slots, rows))?;
+        let search = match self.search.get() {
+            Some(search) => search,
+            None => Search::of(&self.expr, &self.schema).map(|s| self.search.get_or_init(|| s))?,
+        };
+        let (lost, mut found) = (failures.among(rows).compacted_to(rows), Failures::default());
+        let value = search.run(&self.compacted(operands, rows.count())?, &lost, &mut found)?;
+        failures.add(found.spread_over(rows));
+        frame.fail(failures).map(|()| value)
     }
 
     /// The value on the whole batch, right only on `rows`, if that is the quicker way to have those.
@@ -39,20 +53,25 @@ impl Formula {
     }
 
     /// The value on `len` rows that have been read.
-    pub(super) fn apply(
+    pub(super) fn apply(&self, operands: Vec<ColumnarValue>, len: usize) -> Result<ColumnarValue> {
+        let operands = self.compacted(operands, len)?;
+        let (expr, batch) = bind(&self.expr, Arc::clone(&self.schema), operands, len)?;
+        expr.evaluate(&batch)
+    }
+
+    /// A function may work on all of a dictionary's values, whichever rows are left.
+    fn compacted(
         &self,
         mut operands: Vec<ColumnarValue>,
         len: usize,
-    ) -> Result<ColumnarValue> {
+    ) -> Result<Vec<ColumnarValue>> {
         for operand in operands.iter_mut().filter(|_| self.is_expensive) {
-            // A function may work on all of a dictionary's values, whichever rows are left.
             if let ColumnarValue::Array(column) = operand
                 && column.as_any_dictionary_opt().is_some_and(|d| d.values().len() > len)
             {
                 *column = without_unused_values(column)?;
             }
         }
-        let (expr, batch) = bind(&self.expr, Arc::clone(&self.schema), operands, len)?;
-        expr.evaluate(&batch)
+        Ok(operands)
     }
 }

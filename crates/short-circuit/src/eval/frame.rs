@@ -8,13 +8,13 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, ExpressionPlacement};
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::expressions::Literal;
+use datafusion_physical_expr::expressions::{Column, Literal};
 
 use super::meter::Ledger;
 use super::paid::Journal;
 use super::pattern::Findings;
 use super::pieces::Pieces;
-use super::{Gather, PaidCall, Program, Rows, Slot, Source};
+use super::{Failures, Gather, PaidCall, Program, Rows, Slot, Source, by_rows};
 use crate::config::Clock;
 
 /// An input that takes work is computed for the whole batch if it is needed for one row in this
@@ -24,6 +24,9 @@ const ROWS_PER_NEEDED_ROW: usize = 4;
 pub(super) struct Frame<'a> {
     pub program: &'a Program,
     pub memo: &'a mut Memo,
+    /// While it evaluates by rows, those that have failed. Otherwise an error ends the evaluation,
+    /// which is quicker and all that clean data needs.
+    failures: Option<Failures>,
 }
 
 /// What has been worked out about one batch.
@@ -46,6 +49,7 @@ struct Known {
     input: Option<PhysicalExprRef>,
     pieces: Pieces,
     covered: Option<Rows>,
+    failures: Failures,
 }
 
 /// A pass's strings, each at its row of the batch.
@@ -104,6 +108,43 @@ impl Memo {
 }
 
 impl<'a> Frame<'a> {
+    pub(super) fn new(program: &'a Program, memo: &'a mut Memo) -> Self {
+        Self { program, memo, failures: None }
+    }
+
+    pub(super) fn is_by_rows(&self) -> bool {
+        self.failures.is_some()
+    }
+
+    /// Runs `evaluate`, by rows or not. Its failures are the caller's to clear or to pass on.
+    #[inline]
+    pub(super) fn scope<T>(
+        &mut self,
+        is_by_rows: bool,
+        evaluate: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, Failures)> {
+        let outer = std::mem::replace(&mut self.failures, is_by_rows.then(Failures::default));
+        let result = evaluate(self);
+        let failures = std::mem::replace(&mut self.failures, outer);
+        Ok((result?, failures.unwrap_or_default()))
+    }
+
+    /// Passes `failures` on to the nearest scope that is by rows, or else raises the first.
+    #[inline]
+    pub(super) fn fail(&mut self, failures: Failures) -> Result<()> {
+        match &mut self.failures {
+            _ if failures.is_empty() => {}
+            Some(so_far) => so_far.add(failures),
+            None => failures.raise()?,
+        }
+        Ok(())
+    }
+
+    /// Passes on what is known to have failed of `slot` on `rows`.
+    fn fail_like(&mut self, slot: usize, rows: &Rows) -> Result<()> {
+        self.fail(self.memo.slots[slot].failures.clone().within(rows))
+    }
+
     pub(super) fn clock(&self) -> &'a Clock {
         self.program.options.clock()
     }
@@ -147,24 +188,10 @@ impl<'a> Frame<'a> {
         let covered = self.memo.slots[slot].covered.as_ref();
         if !covered.is_some_and(|covered| rows.is_within(covered)) {
             let missing = covered.map_or_else(|| rows.clone(), |covered| rows.without(covered));
-            let (computed, array) = match source {
-                Source::Shared { value, meter } => {
-                    let (start, before) = (self.clock().now(), self.memo.ledger);
-                    let array = value.evaluate(self, &missing)?.into_array(missing.count())?;
-                    let elapsed = self.memo.ledger.own_time(before, self.clock().since(start));
-                    meter.add(missing.count(), elapsed);
-                    self.memo.ledger.set_aside(elapsed);
-                    (missing, array)
-                }
-                Source::Paid(call) => {
-                    let array = call.evaluate(slot, self, &missing)?;
-                    (missing, array)
-                }
-                _ => {
-                    self.input(slot, missing).inspect_err(|_| self.memo.has_failed_input = true)?
-                }
-            };
+            let ((computed, array), failures) =
+                self.scope(self.is_by_rows(), |frame| frame.compute(slot, missing))?;
             let known = &mut self.memo.slots[slot];
+            known.failures.add(failures);
             known.covered =
                 Some(known.covered.as_ref().map_or(computed.clone(), |c| c.or(&computed)));
             known.pieces.add(computed, array);
@@ -172,30 +199,55 @@ impl<'a> Frame<'a> {
         if let Source::Shared { meter, .. } | Source::Paid(PaidCall { bill: meter, .. }) = source {
             self.memo.ledger.charge(meter, rows.count());
         }
+        self.fail_like(slot, rows)?;
         Ok(&mut self.memo.slots[slot].pieces)
     }
 
-    /// An input's values on `needed` or more rows.
-    fn input(&self, slot: usize, needed: Rows) -> Result<(Rows, ArrayRef)> {
+    /// The values of `slot` on `rows` or more.
+    fn compute(&mut self, slot: usize, rows: Rows) -> Result<(Rows, ArrayRef)> {
+        match &self.program.slots[slot].source {
+            Source::Shared { value, meter } => {
+                let (start, before) = (self.clock().now(), self.memo.ledger);
+                let array = value.evaluate(self, &rows)?.into_array(rows.count())?;
+                let elapsed = self.memo.ledger.own_time(before, self.clock().since(start));
+                meter.add(rows.count(), elapsed);
+                self.memo.ledger.set_aside(elapsed);
+                Ok((rows, array))
+            }
+            Source::Paid(call) => call.evaluate(slot, self, &rows).map(|array| (rows, array)),
+            _ => {
+                let input = self.input(slot, rows);
+                self.memo.has_failed_input |= !matches!(&input, Ok((.., f)) if f.is_empty());
+                let (rows, array, failures) = input?;
+                self.fail(failures.spread_over(&rows)).map(|()| (rows, array))
+            }
+        }
+    }
+
+    /// An input's values on `needed` or more rows, and the failures among those.
+    fn input(&self, slot: usize, needed: Rows) -> Result<(Rows, ArrayRef, Failures)> {
         let (batch, known) = (&self.memo.batch, &self.memo.slots[slot]);
         let Some(input) = &known.input else { return internal_err!("slot {slot} is no input") };
-        let evaluate = |batch: &RecordBatch| {
-            let array = input.evaluate(batch)?.into_array(batch.num_rows())?;
+        let evaluate = |batch: &RecordBatch, rows: Rows| {
+            let (value, failures) = match self.is_by_rows() && !input.is::<Column>() {
+                true => by_rows(input, batch)?,
+                false => (input.evaluate(batch)?, Failures::default()),
+            };
+            let array = value.into_array(batch.num_rows())?;
             // A scan may put a literal of a related type in place of a column.
             let data_type = self.program.slots[slot].field.data_type();
-            Ok(if array.data_type() == data_type { array } else { cast(&array, data_type)? })
+            let is_typed = array.data_type() == data_type;
+            Ok((rows, if is_typed { array } else { cast(&array, data_type)? }, failures))
         };
         let is_free = input.placement() != ExpressionPlacement::KeepInPlace;
         let is_much = needed.count() * ROWS_PER_NEEDED_ROW >= needed.batch_len();
         if known.covered.is_none() && self.program.slots[slot].is_trivial && (is_free || is_much) {
-            match evaluate(batch) {
-                Ok(array) => return Ok((Rows::all(batch.num_rows()), array)),
-                Err(error) if needed.is_all() => return Err(error),
-                Err(_) => {}
+            match evaluate(batch, Rows::all(batch.num_rows())) {
+                Err(_) if !needed.is_all() => {}
+                whole => return whole,
             }
         }
-        let array = evaluate(&filter_record_batch(batch, &needed.to_mask())?)?;
-        Ok((needed, array))
+        evaluate(&filter_record_batch(batch, &needed.to_mask())?, needed)
     }
 
     /// Those of `rows` whose string matches any of the `patterns` of `pass`.
@@ -207,7 +259,7 @@ impl<'a> Frame<'a> {
     ) -> Result<Rows> {
         if self.rules_out(pass, patterns, rows) {
             self.memo.ledger.charge(&self.program.passes[pass].patterns.passes, rows.count());
-            return Ok(rows.none());
+            return self.fail_like(self.program.passes[pass].subject, rows).map(|()| rows.none());
         }
         let strings = self.strings(pass, rows)?;
         let Memo { passes, ledger, .. } = &mut *self.memo;

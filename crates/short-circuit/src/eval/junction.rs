@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::Result;
 use recursive::recursive;
 
 use super::answer::Progress;
@@ -12,9 +13,9 @@ use super::argument::Run;
 use super::audition::Audition;
 use super::meter::Meter;
 use super::probe::Probe;
-use super::{Answer, Argument, Frame, Rows};
-use crate::learn::{Barrier, Traits};
-use crate::learn::{Learner, Observation, Plan, Report, promote};
+use super::recovery::Recovery;
+use super::{Answer, Argument, Failures, Frame, Rows};
+use crate::learn::{Barrier, Learner, Observation, Plan, Report, Traits, promote};
 use crate::tree::Kind;
 
 /// The first order is tried on this many rows. A whole batch in the wrong order can cost as much as
@@ -25,9 +26,9 @@ const PILOT_ROWS: usize = 512;
 pub(crate) struct Junction {
     pub(super) kind: Kind,
     /// In written order.
-    arguments: Vec<Argument>,
+    pub(super) arguments: Vec<Argument>,
     totals: Vec<Totals>,
-    learner: Learner,
+    pub(super) learner: Learner,
     /// Whether nobody could tell if a batch were split: no function of the user's sees the rows,
     /// and no error depends on which rows share a call.
     may_split_a_batch: bool,
@@ -44,14 +45,6 @@ impl Totals {
     pub(super) fn decided(&self) -> u64 {
         self.decided.load(Relaxed)
     }
-}
-
-/// An argument that has yet to answer, after one has failed.
-struct Pending {
-    index: usize,
-    has_failed: bool,
-    /// Its last error, and the number of undecided rows that it was masked to.
-    failure: Option<(DataFusionError, usize)>,
 }
 
 impl Junction {
@@ -89,6 +82,20 @@ impl Junction {
     }
 
     fn follow(&self, plan: &Arc<Plan>, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
+        let is_by_rows = frame.is_by_rows();
+        let ((answer, failures), _) =
+            frame.scope(false, |f| self.run(plan, f, rows, is_by_rows))?;
+        frame.fail(failures).map(|()| answer)
+    }
+
+    /// It starts on whole arrays even if it `is_by_rows`, since a guard usually saves the search.
+    fn run(
+        &self,
+        plan: &Arc<Plan>,
+        frame: &mut Frame,
+        rows: &Rows,
+        is_by_rows: bool,
+    ) -> Result<(Answer, Failures)> {
         let mut progress = Progress::new(self.kind, rows);
         let mut probe = Probe::new(plan, self.kind);
         let mut observations = Vec::with_capacity(plan.order.len());
@@ -115,9 +122,8 @@ impl Junction {
                     let was_exact = shown.count() == undecided && (masked || shown.is_all());
                     let failure = was_exact.then_some((error, undecided));
                     self.learner.record_failure(index);
-                    let (audition, remaining) = (&mut audition, &order[place..]);
-                    let recovery = self.recover(frame, audition, &mut progress, remaining, failure);
-                    observations.extend(recovery?);
+                    let recovery = Recovery::new(self, &order[place..], failure, is_by_rows);
+                    observations.extend(recovery.run(frame, &mut audition, &mut progress)?);
                     // Its contests were cut short.
                     probe = Probe::new(plan, self.kind);
                     break;
@@ -142,81 +148,9 @@ impl Junction {
         self.learner.record(plan, &report);
         Ok(progress.finish())
     }
-
-    /// Finishes a batch on which `remaining[0]` has failed.
-    ///
-    /// A failed argument waits while the others run, in the learned order, and is retried on the
-    /// rows that they leave. The earliest one that remains sees no row that it would not see as
-    /// written, so this fails only if the written order does. Fewer rows never turn a success into
-    /// a failure, so the outcome is the same from every starting order.
-    #[cold]
-    fn recover(
-        &self,
-        frame: &mut Frame,
-        audition: &mut Audition,
-        progress: &mut Progress,
-        remaining: &[usize],
-        mut failure: Option<(DataFusionError, usize)>,
-    ) -> Result<Vec<Observation>> {
-        let mut observations = Vec::new();
-        let pending =
-            |&index: &usize| Pending { index, has_failed: false, failure: failure.take() };
-        let mut pending: Vec<Pending> = remaining.iter().map(pending).collect();
-        pending[0].has_failed = true;
-
-        while !pending.is_empty() && !progress.undecided().is_empty() {
-            let undecided = progress.undecided().count();
-            let Some(next) = self.next_to_try(&pending, undecided) else {
-                break;
-            };
-            let index = pending[next].index;
-            match audition.run(index, frame, progress.undecided(), true) {
-                Ok(run) => {
-                    observations.push(fold(index, run, undecided, progress));
-                    pending.remove(next);
-                }
-                Err(error) if frame.is_waiting() => return Err(error),
-                Err(error) => {
-                    self.learner.record_failure(index);
-                    pending[next] =
-                        Pending { index, has_failed: true, failure: Some((error, undecided)) };
-                }
-            }
-        }
-        pending.sort_by_key(|argument| argument.index);
-        match pending.into_iter().find_map(|argument| Some((argument.index, argument.failure?))) {
-            Some((index, (error, _))) if !progress.undecided().is_empty() => {
-                Err(self.arguments[index].blame(error))
-            }
-            _ => Ok(observations),
-        }
-    }
-
-    /// The first pending argument that may run and has not failed on these very rows.
-    fn next_to_try(&self, pending: &[Pending], undecided: usize) -> Option<usize> {
-        let barrier = |argument: &Pending| self.arguments[argument.index].traits.barrier;
-        let is_stuck = |a: &Pending| a.failure.as_ref().is_some_and(|(_, rows)| *rows == undecided);
-        let earliest_of = |is_wanted: &dyn Fn(&Pending) -> bool| {
-            pending.iter().filter(|a| is_wanted(a)).map(|argument| argument.index).min()
-        };
-        let earliest = earliest_of(&|_| true);
-        let earliest_volatile = earliest_of(&|argument| barrier(argument) == Barrier::Volatile);
-        let may_run = |argument: &Pending| {
-            !is_stuck(argument)
-                && (Some(argument.index) == earliest
-                    || (barrier(argument) == Barrier::None
-                        && earliest_volatile.is_none_or(|volatile| argument.index < volatile)))
-        };
-        // One that has failed is not tried again before those of its guards that can run.
-        let earliest_that_may_run = earliest_of(&may_run);
-        pending.iter().position(|argument| {
-            may_run(argument)
-                && (!argument.has_failed || Some(argument.index) == earliest_that_may_run)
-        })
-    }
 }
 
-fn fold(index: usize, run: Run, asked: usize, progress: &mut Progress) -> Observation {
+pub(super) fn fold(index: usize, run: Run, asked: usize, progress: &mut Progress) -> Observation {
     let Run { answer, rows: evaluated, elapsed, charged, gathering } = run;
     let undecided = progress.undecided().count();
     let decided = progress.fold(answer, asked);

@@ -9,15 +9,14 @@
 
 mod answer;
 mod argument;
-mod as_declared;
 mod audition;
-mod bisect;
-mod blame;
 mod branches;
+mod call;
 mod deposit;
 mod dictionary;
 mod explain;
 mod expr;
+mod failure;
 mod figures;
 mod formula;
 mod frame;
@@ -33,35 +32,41 @@ mod prefetch;
 mod prefilter;
 mod probe;
 mod program;
+mod recovery;
 mod rows;
 mod rule;
-mod tolerance;
-pub(crate) mod tolerant;
 mod value;
+mod values_in_use;
 
 pub(crate) use answer::Answer;
 pub(crate) use argument::{Argument, Kernel};
-pub(crate) use as_declared::AsDeclaredExpr;
-pub(crate) use blame::blame;
 pub(crate) use branches::first_not_null;
+pub(crate) use call::CallExpr;
 pub(crate) use dictionary::ValueCache;
 pub(crate) use expr::ShortCircuitExpr;
+pub(crate) use failure::{
+    Catch, Failures, Outcome, by_halving, by_rows, column, is_strict, try_cast_is_exact,
+    with_their_errors,
+};
 pub(crate) use figures::Junctions;
 pub use figures::{ArgumentFigures, JunctionFigures, KernelKind};
 pub(crate) use formula::Formula;
 use frame::Frame;
 pub(crate) use junction::Junction;
-pub(crate) use operands::without_unused_values;
 pub(crate) use paid::{Cache, Evaluation, Function, Lease, PaidCall};
 pub(crate) use pattern::{Budget, COMPARISONS_PER_PASS, Case, Pattern, PatternSet, Place};
 pub(crate) use pieces::Gather;
-pub(crate) use prefilter::{PrefilterExpr, prefilter, verdict};
+pub(crate) use prefilter::PrefilterExpr;
 pub(crate) use program::{Output, Pass, Program, Slot, Source};
 pub(crate) use rows::Rows;
 pub(crate) use rule::{Rule, Test};
-pub(crate) use tolerance::{Tolerance, attempt_fields};
 pub(crate) use value::Value;
+pub(crate) use values_in_use::values_in_use;
 
 /// The names of the carriers that stand for a [`ShortCircuitExpr`] and a [`PrefilterExpr`].
 pub(crate) const JUNCTION_CARRIER: &str = "short_circuit";
 pub(crate) const PREFILTER_CARRIER: &str = "short_circuit_maybe";
+
+/// The name of the function that raises what error columns hold.
+pub(crate) const CHECKED_MARKER: &str = "short_circuit_checked";
+pub(crate) const UNWRAP_MARKER: &str = "short_circuit_unwrap";

@@ -1,48 +1,17 @@
-//! Evaluation that drops errors, for a copy of a predicate that runs ahead of its guards.
+//! A copy of a filter for a place that cannot carry errors, such as a scan.
 
 use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::Result;
 use datafusion::common::utils::take_function_args;
 use datafusion_expr::ColumnarValue;
+use datafusion_physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::bisect::{EvaluateSlice, bisect};
-use super::{Answer, Rows};
-
-/// Enough to isolate two bad rows in a batch of 8,192. Where there are more, the exact check
-/// is cheaper than the search.
-const PREFILTER_SPLITS: usize = 32;
-
-/// A condition on `len` rows, with TRUE for those that it cannot judge.
-pub(crate) fn prefilter(len: usize, evaluate: EvaluateSlice) -> Result<ArrayRef> {
-    let as_boolean = |offset, len| {
-        let answer = Answer::read(evaluate(offset, len)?, &Rows::all(len))?;
-        Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
-    };
-    search(len, &as_boolean, |len| Arc::new(BooleanArray::from(vec![true; len])))
-}
-
-/// Whether a condition is true on `len` rows, with NULL for those that it cannot judge.
-pub(crate) fn verdict(len: usize, evaluate: EvaluateSlice) -> Result<ArrayRef> {
-    let is_true = |offset, len| {
-        let answer = Answer::read(evaluate(offset, len)?, &Rows::all(len))?;
-        Ok(ColumnarValue::Array(Arc::new(answer.is_true.to_mask())))
-    };
-    search(len, &is_true, |len| Arc::new(BooleanArray::new_null(len)))
-}
-
-/// Gives up on the rows that are left after a few splits, and has `fallback` for those.
-fn search(
-    len: usize,
-    evaluate: EvaluateSlice,
-    fallback: impl Fn(usize) -> ArrayRef,
-) -> Result<ArrayRef> {
-    bisect(len, PREFILTER_SPLITS, evaluate, &mut |_, len, _| Ok(fallback(len)))?.into_array(len)
-}
+use super::{Catch, Failures, Rows, ShortCircuitExpr, by_rows};
 
 /// A filter that keeps the rows on which it fails, for an exact check further up to judge.
 #[derive(Debug, Eq)]
@@ -54,8 +23,17 @@ impl PhysicalExpr for PrefilterExpr {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let evaluate = |offset, len| self.0.evaluate(&batch.slice(offset, len));
-        prefilter(batch.num_rows(), &evaluate).map(ColumnarValue::Array)
+        let condition = match self.0.downcast_ref::<DynamicFilterPhysicalExpr>() {
+            Some(dynamic) => dynamic.current()?,
+            None => Arc::clone(&self.0),
+        };
+        let (rows, field) = (Rows::all(batch.num_rows()), self.return_field(batch.schema_ref())?);
+        // Taking a condition apart is worth the time only once it has failed.
+        let outcome = match condition.is::<ShortCircuitExpr>() {
+            false if let Ok(value) = condition.evaluate(batch) => (value, Failures::default()),
+            _ => by_rows(&condition, batch)?,
+        };
+        Catch::Prefilter.apply(outcome, &rows, &field)
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {

@@ -95,7 +95,7 @@ impl Program {
             .unwrap_or_else(|| Memo::new(self, batch));
         memo.begin(output, inputs());
 
-        let result = evaluate(&mut Frame { program: self, memo: &mut memo });
+        let result = evaluate(&mut Frame::new(self, &mut memo));
         if let Some(thread) = thread.filter(|_| !memo.is_finished()) {
             self.between_outputs.lock().insert(thread, memo);
         }

@@ -80,7 +80,7 @@ impl Rows {
     }
 
     #[inline]
-    pub(super) fn contains(&self, row: usize) -> bool {
+    pub(crate) fn contains(&self, row: usize) -> bool {
         self.words.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
     }
 
@@ -99,7 +99,7 @@ impl Rows {
     }
 
     /// The rows in which `column` has a value.
-    pub(super) fn not_null(&self, column: &dyn Array) -> Self {
+    pub(crate) fn not_null(&self, column: &dyn Array) -> Self {
         column.logical_nulls().map_or_else(|| self.clone(), |nulls| self.and_bits(nulls.inner()))
     }
 
@@ -114,6 +114,19 @@ impl Rows {
     /// The rows whose bit is set in `bits`, which has one bit per row of this set.
     pub(super) fn and_compact_bits(&self, bits: &BooleanBuffer) -> Self {
         self.with_words(deposit(&words_of(bits), &self.words))
+    }
+
+    /// Its rows, which are among `rows`, in the batch that is left when `rows` are gathered.
+    pub(super) fn compacted_to(self, rows: &Self) -> Self {
+        if rows.is_all() {
+            return self;
+        }
+        let mut compact = Self::all(rows.count).none();
+        if !self.is_empty() {
+            let places = rows.iter().zip(0..).filter(|&(row, _)| self.contains(row));
+            places.for_each(|(_, position)| compact.insert(position));
+        }
+        compact
     }
 
     /// The rows for which `keep` is true.
@@ -134,7 +147,7 @@ impl Rows {
     }
 
     #[inline]
-    pub(super) fn iter(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = usize> {
         self.words().flat_map(Word::rows)
     }
 

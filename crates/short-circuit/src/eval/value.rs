@@ -3,20 +3,33 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use recursive::recursive;
 
 use super::branches::Branches;
-use super::{Argument, Formula, Frame, Gather, Rows, first_not_null};
+use super::{Argument, Catch, Formula, Frame, Gather, Rows, first_not_null};
 
 #[derive(Debug)]
 pub(crate) enum Value {
     Formula(Formula),
     Condition(Box<Argument>),
-    Case { branches: Vec<(Argument, Value)>, otherwise: Option<Box<Value>>, data_type: DataType },
-    Coalesce { arguments: Vec<Value>, data_type: DataType },
+    Case {
+        branches: Vec<(Argument, Value)>,
+        otherwise: Option<Box<Value>>,
+        data_type: DataType,
+    },
+    Coalesce {
+        arguments: Vec<Value>,
+        data_type: DataType,
+    },
+    /// A value that is evaluated by rows, and what becomes of those that fail.
+    Caught {
+        value: Box<Value>,
+        catch: Catch,
+        field: FieldRef,
+    },
 }
 
 impl Value {
@@ -37,9 +50,14 @@ impl Value {
                 case(branches, otherwise.as_deref(), Branches::new(rows, data_type), frame)
             }
             Self::Coalesce { arguments, data_type } => {
-                first_not_null(arguments, rows, data_type, |value, rows| {
-                    value.evaluate(frame, rows)
-                })
+                let (value, failures) =
+                    first_not_null(arguments, rows, data_type, |value, rows| {
+                        frame.scope(frame.is_by_rows(), |frame| value.evaluate(frame, rows))
+                    })?;
+                frame.fail(failures).map(|()| value)
+            }
+            Self::Caught { value, catch, field } => {
+                catch.apply(frame.scope(true, |frame| value.evaluate(frame, rows))?, rows, field)
             }
         }
     }
@@ -55,7 +73,14 @@ fn case(
     for (when, then) in branches.chain(otherwise.map(|value| (None, value))) {
         let taken = match when {
             _ if case.remaining().is_empty() => break,
-            Some(when) => when.answer(frame, case.remaining()).map_err(|e| when.blame(e))?.is_true,
+            Some(when) => {
+                let answer = frame.scope(frame.is_by_rows(), |f| when.answer(f, case.remaining()));
+                let (answer, failures) = answer.map_err(|error| when.blame(error))?;
+                let failed = failures.among(case.remaining());
+                let taken = answer.is_true.without(&failed);
+                frame.fail(failures.blaming(|| when.label()))?;
+                case.give_up(failed).map(|()| taken)?
+            }
             None => case.remaining().clone(),
         };
         if !taken.is_empty() {

@@ -13,6 +13,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::execution_plan::{CardinalityEffect, replace_children_if_necessary};
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::metrics::MetricsSet;
@@ -35,6 +36,8 @@ pub(crate) struct CompiledExec {
     is_shown: bool,
     /// The expressions whose figures it reports.
     metered: Vec<PhysicalExprRef>,
+    /// In place of those of `written`.
+    properties: Option<Arc<PlanProperties>>,
 }
 
 impl CompiledExec {
@@ -45,17 +48,29 @@ impl CompiledExec {
         };
         let metered = vec![Arc::clone(&predicate)];
         let compiled = Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?);
-        Ok(Self { written, compiled, is_shown: true, metered })
+        Ok(Self { written, compiled, is_shown: true, metered, properties: None })
     }
 
     /// `compiled` gives the rows that `written` would, and has nothing more to tell a reader.
     pub(super) fn unseen(written: Plan, compiled: Plan) -> Self {
-        Self { written, compiled, is_shown: false, metered: Vec::new() }
+        Self { written, compiled, is_shown: false, metered: Vec::new(), properties: None }
+    }
+
+    /// An operator that only passes the rows of `input` on, and claims `properties` for them.
+    pub(super) fn claiming(input: Plan, properties: Arc<PlanProperties>) -> Self {
+        let operator: Plan = Arc::new(CooperativeExec::new(input));
+        Self { properties: Some(properties), ..Self::unseen(Arc::clone(&operator), operator) }
     }
 
     /// `operator` as it is, with the figures of its expressions `metered`.
     pub(super) fn metering(operator: Plan, metered: Vec<PhysicalExprRef>) -> Self {
-        Self { written: Arc::clone(&operator), compiled: operator, is_shown: true, metered }
+        Self {
+            written: Arc::clone(&operator),
+            compiled: operator,
+            is_shown: true,
+            metered,
+            properties: None,
+        }
     }
 
     /// The one that `plan` is or wraps. A downcast would go right through it.
@@ -74,8 +89,20 @@ impl CompiledExec {
             true => change(&self.written).map(|both| (Arc::clone(&both), both))?,
             false => (change(&self.written)?, change(&self.compiled)?),
         };
-        Ok(Arc::new(Self { written, compiled, metered: self.metered.clone(), ..*self }))
+        Ok(Arc::new(Self {
+            written,
+            compiled,
+            metered: self.metered.clone(),
+            properties: self.properties.clone(),
+            ..*self
+        }))
     }
+}
+
+/// The predicate that `operator` evaluates, if it is a filter.
+pub(crate) fn running_predicate(operator: &Plan) -> Option<PhysicalExprRef> {
+    let running = CompiledExec::of(operator.as_ref()).map_or(operator, |wrapper| &wrapper.compiled);
+    running.downcast_ref::<FilterExec>().map(|filter| Arc::clone(filter.predicate()))
 }
 
 /// What is known of the rows that reach `filter`, for the first order.
@@ -108,7 +135,7 @@ impl ExecutionPlan for CompiledExec {
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.written.properties()
+        self.properties.as_ref().unwrap_or(self.written.properties())
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {

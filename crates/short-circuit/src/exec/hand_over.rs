@@ -15,7 +15,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::Field;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
@@ -34,17 +34,24 @@ use datafusion_physical_expr::expressions::{
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr, conjunction};
 use log::debug;
 
+use super::columns::column;
 use super::compiled_exec::input_statistics;
-use super::projection::{has_lambda_variables, with_items};
+use super::projection::with_items;
 use super::scan::without_page_filters;
 use crate::classify::Classifier;
 use crate::compile::{Compiler, Root};
-use crate::functions::Marker;
-use crate::rewrite::physical::{contains, replace_columns};
-use crate::rewrite::plan::COLUMN_PREFIX;
+use crate::functions::{Carrier, Marker};
+use crate::rewrite::physical::{contains, has_lambda_variables, replace_columns};
 use crate::tree::{Context, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+const HANDED_PREFIX: &str = "__short_circuit_handed_";
+
+/// Whether `column` is a filter's condition, or a value that it hands over.
+pub(crate) fn is_handed_over(column: &Field) -> bool {
+    column.name().starts_with(HANDED_PREFIX)
+}
 
 /// `plan` with every filter handing over what it can.
 pub(super) fn hand_over(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
@@ -169,7 +176,11 @@ fn widen(
     let compiler = Compiler { statistics: statistics.as_deref(), ..Compiler::new(config, &schema) };
 
     // In a node, the condition keeps its guards wherever it is copied.
-    let condition = Compiler::new(config, &schema).node(predicate.tree.clone())?;
+    let mut condition = Compiler::new(config, &schema).node(predicate.tree.clone())?;
+    // A row on which it fails goes on, marked, and its values may be what decides it further up.
+    if compiler.traits(&predicate.tree).can_fail {
+        condition = Carrier::Prefilter.around(Tree::Leaf(condition), &schema)?;
+    }
     let mut roots = vec![predicate];
     for value in values {
         let masked =
@@ -179,7 +190,7 @@ fn widen(
     let names = std::iter::once("passes".to_owned()).chain((1..).map(|i| format!("value_{i}")));
     let added = compiler.compile_roots(roots)?.into_iter().zip(names);
     let added =
-        added.map(|(expr, name)| ProjectionExpr::new(expr, format!("{COLUMN_PREFIX}_{name}")));
+        added.map(|(expr, name)| ProjectionExpr::new(expr, format!("{HANDED_PREFIX}{name}")));
     let columns =
         (0..width).map(|i| ProjectionExpr::new(column(&schema, i), schema.field(i).name()));
     let lower =
@@ -236,8 +247,4 @@ fn is_as_well_known(new: &Plan, old: &ProjectionExec) -> bool {
         && (!is_hashed(old.properties().output_partitioning())
             || new.output_partitioning().to_string()
                 == old.properties().output_partitioning().to_string())
-}
-
-pub(super) fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
-    Arc::new(Column::new(schema.field(index).name(), index))
 }

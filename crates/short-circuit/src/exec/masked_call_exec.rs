@@ -21,7 +21,7 @@ use datafusion_physical_expr::equivalence::ProjectionMapping;
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 
 use super::call_stream::CallStream;
-use super::hand_over::column;
+use super::columns::column;
 use crate::compile::{Compiler, Root};
 use crate::config::ShortCircuitOptions;
 use crate::eval::{Cache, ShortCircuitExpr};
@@ -102,7 +102,7 @@ impl MaskedCallExec {
         &self.outputs[self.outputs.len() - self.added.len()..]
     }
 
-    pub(super) fn exprs(&self) -> Vec<PhysicalExprRef> {
+    pub(crate) fn exprs(&self) -> Vec<PhysicalExprRef> {
         self.outputs.iter().map(|output| Arc::clone(output) as _).collect()
     }
 

@@ -28,15 +28,16 @@ use datafusion_physical_expr::expressions::{Column, Literal};
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr, conjunction};
 use recursive::recursive;
 
-use super::hand_over::{column, kept_columns};
+use super::columns::column;
+use super::hand_over::kept_columns;
 use super::masked_call_exec::MaskedCallExec;
-use super::projection::{MAX_GROWTH, has_lambda_variables, is_added, size};
+use super::projection::{MAX_GROWTH, is_added, size};
 use crate::compile::{Compiler, Root};
 use crate::config::{Reorder, ShortCircuitOptions};
 use crate::eval::{Cache, PrefilterExpr};
 use crate::functions::Carrier;
 use crate::learn::Barrier;
-use crate::rewrite::physical::{contains, replace_columns};
+use crate::rewrite::physical::{contains, has_lambda_variables, replace_columns};
 use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::tree::{Context, Kind, Tree};
 

@@ -10,7 +10,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::expressions::{CaseExpr, Column, LambdaVariable};
+use datafusion_physical_expr::expressions::{CaseExpr, Column};
 use log::debug;
 
 use crate::classify::Classifier;
@@ -18,7 +18,7 @@ use crate::compile::Compiler;
 use crate::compile::spellings::PatternMatch;
 use crate::config::ShortCircuitOptions;
 use crate::eval::ShortCircuitExpr;
-use crate::rewrite::physical::{contains, is_junction, replace_columns};
+use crate::rewrite::physical::{contains, has_lambda_variables, is_junction, replace_columns};
 use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::tree::{Context, Tree};
 
@@ -135,11 +135,6 @@ pub(super) fn is_added(item: &ProjectionExpr) -> bool {
     [COMMON_EXPR_PREFIX, COLUMN_PREFIX].iter().any(|prefix| item.alias.starts_with(prefix))
 }
 
-/// They are numbered after the columns, so an expression that has some cannot change its input.
-pub(super) fn has_lambda_variables(expr: &PhysicalExprRef) -> bool {
-    contains(expr, |node| node.is::<LambdaVariable>())
-}
-
 /// The nodes of `expr`, if each column stood for as many as `column_sizes` says.
 pub(super) fn size(expr: &PhysicalExprRef, column_sizes: &[usize]) -> usize {
     let mut size = 0_usize;
@@ -166,7 +161,7 @@ pub(crate) fn is_limit(plan: &Plan) -> bool {
 pub(crate) fn is_risky(projection: &ProjectionExec, options: &ShortCircuitOptions) -> bool {
     let schema = projection.input().schema();
     projection.expr().iter().any(|item| {
-        let traits = Classifier { options }.physical(&item.expr, &schema);
+        let traits = Classifier::new(options).physical(&item.expr, &schema);
         !traits.is_safe() || traits.expensive
     })
 }

@@ -15,7 +15,6 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{HashSet, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
@@ -25,7 +24,7 @@ use datafusion_physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use recursive::recursive;
 
-use super::scan::{file_scan, filters_rows, is_sealed, stages};
+use super::scan::{file_scan, filters_rows, is_sealed, stages, with_file_source};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
@@ -97,11 +96,8 @@ fn predicate_of(plan: &Plan) -> Option<(&FileScanConfig, PhysicalExprRef)> {
 }
 
 fn with_predicate(plan: &Plan, predicate: PhysicalExprRef) -> Option<Plan> {
-    let mut scan = file_scan(plan.as_ref())?.clone();
-    let source = scan.file_source().downcast_ref::<ParquetSource>()?;
-    scan.file_source = Arc::new(source.with_predicate(predicate));
-    let operator = plan.downcast_ref::<DataSourceExec>()?.clone();
-    Some(Arc::new(operator.with_data_source(Arc::new(scan))))
+    let source = file_scan(plan.as_ref())?.file_source().downcast_ref::<ParquetSource>()?;
+    with_file_source(plan, Arc::new(source.with_predicate(predicate)))
 }
 
 fn keeps_rows_and_names(plan: &Plan) -> bool {

@@ -21,12 +21,11 @@ use datafusion_physical_expr::utils::collect_columns;
 use log::debug;
 
 use super::compiled_exec::{CompiledExec, input_statistics};
+use super::errors::{self, Stage};
 use super::figures::metered;
 use super::hand_over::hand_over;
-use super::projection::{has_risky_projection, is_limit};
-use super::{
-    KeyCheckExec, filtered_aggregates, paid_calls, projection, scan, spreading, verdict_filter,
-};
+use super::projection::{self, has_risky_projection, is_limit};
+use super::{filtered_aggregates, paid_calls, scan, spreading};
 use crate::compat::lambdas;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
@@ -37,7 +36,7 @@ use crate::tree::{Context, Tree};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// The first rule. It compiles in projections and joins, before a scan absorbs the former and
-/// DataFusion lifts subexpressions out of the latter, and lays out filters for a Parquet scan.
+/// DataFusion lifts subexpressions out of the latter.
 #[derive(Debug)]
 pub(crate) struct CompileOperators;
 
@@ -56,16 +55,7 @@ impl CompileFilters {
 
 impl PhysicalOptimizerRule for CompileOperators {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if ShortCircuitOptions::of(config).is_disabled() {
-            return Ok(plan);
-        }
-        #[cfg(feature = "parquet")]
-        let plan = super::provider_scan::guard_predicates(plan, config)?;
-        let plan = paid_calls::place(plan, config)?;
-        let plan = rewrite(plan, config, |plan| {
-            plan.downcast_ref().map_or(Ok(None), |upper| projection::rejoin(upper, config))
-        })?;
-        rewrite(plan, config, |plan| compile_operator(plan, config))
+        compile_operators(plan, Stage::of(config), config)
     }
 
     fn name(&self) -> &str {
@@ -79,7 +69,7 @@ impl PhysicalOptimizerRule for CompileOperators {
 
 impl PhysicalOptimizerRule for CompileFilters {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        compile_filters(plan, config)
+        compile_filters(plan, Some(Stage::of(config)).filter(|&stage| stage == Stage::Last), config)
     }
 
     fn name(&self) -> &str {
@@ -114,24 +104,51 @@ pub fn fuse_filters(
         let is_compiled_early = plan.is::<ProjectionExec>()
             || plan.is::<HashJoinExec>()
             || plan.is::<SortMergeJoinExec>();
-        if is_compiled_early { compile_operator(plan, config) } else { Ok(None) }
+        if is_compiled_early { compile_operator(plan, Stage::Last, config) } else { Ok(None) }
     })?;
-    compile_filters(plan, config)
+    compile_filters(plan, None, config)
 }
 
-fn compile_filters(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+fn compile_operators(plan: Plan, stage: Stage, config: &ConfigOptions) -> Result<Plan> {
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
-    let plan = paid_calls::share_cache(plan)?;
+    #[cfg(feature = "parquet")]
+    let plan = super::provider_scan::guard_predicates(plan, config)?;
+    let plan = paid_calls::place(plan, config)?;
+    let mut plan = rewrite(plan, config, |plan| {
+        plan.downcast_ref().map_or(Ok(None), |upper| projection::rejoin(upper, config))
+    })?;
+    if stage == Stage::First {
+        plan = scan::lay_out_filters(errors::carry(plan, stage, config)?, false, config)?;
+    }
+    rewrite(plan, config, |plan| compile_operator(plan, stage, config))
+}
+
+/// Lays out the filters that DataFusion is about to push into Parquet scans. Any earlier, it would
+/// estimate their selectivity otherwise than on stock, and choose other sides for its joins.
+pub(crate) fn before_filter_pushdown(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    match Stage::of(config) {
+        Stage::First => Ok(plan),
+        Stage::Last => scan::lay_out_filters(plan, false, config),
+    }
+}
+
+/// Carries the errors too, if it is given the `stage` for that.
+fn compile_filters(plan: Plan, stage: Option<Stage>, config: &ConfigOptions) -> Result<Plan> {
+    if ShortCircuitOptions::of(config).is_disabled() {
+        return Ok(plan);
+    }
     let plan =
         rewrite(plan, config, |plan| plan.downcast_ref().map_or(Ok(None), lambdas::renumbered))?;
     let plan = rewrite(plan, config, |plan| {
         plan.downcast_ref().map_or(Ok(None), |merge| spreading::undone(merge, config))
     })?;
-    let plan = rewrite(hand_over(plan, config)?, config, |plan| {
-        plan.downcast_ref().map_or(Ok(None), |filter| verdict_filter::merged(filter, config))
-    })?;
+    let mut plan = hand_over(plan, config)?;
+    if let Some(stage) = stage {
+        plan = errors::carry(plan, stage, config)?;
+    }
+    let plan = paid_calls::share_cache(plan)?;
     rewrite(plan, config, |plan| {
         let compiled = if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             compile_filter(plan, filter, config)
@@ -161,7 +178,7 @@ pub fn shield(
     plan: Arc<dyn ExecutionPlan>,
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let plan = CompileOperators.optimize(plan, config)?;
+    let plan = compile_operators(plan, Stage::First, config)?;
     let has_risk = has_risky_projection(&plan, ShortCircuitOptions::of(config))?;
     // No projection is swapped with an operator of ours.
     rewrite(plan, config, |plan| {
@@ -192,18 +209,16 @@ fn rewrite(
         .data()
 }
 
-fn compile_operator(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+fn compile_operator(plan: &Plan, stage: Stage, config: &ConfigOptions) -> Result<Option<Plan>> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         projection::compile(projection, config)
-    } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
-        scan::lay_out(filter, config)
     } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-        if let Some(check) = KeyCheckExec::replacing(join, config)? {
-            return Ok(Some(Arc::new(check)));
-        }
         with_nested_loop_filter(
             join,
-            join.filter().map(|filter| hide_risky_parts(filter, config)).transpose()?.flatten(),
+            join.filter()
+                .map(|filter| hide_risky_parts(filter, stage, config))
+                .transpose()?
+                .flatten(),
         )
     } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
         if plan.boundedness().is_unbounded() {
@@ -274,13 +289,22 @@ fn with_nested_loop_filter(
 }
 
 /// DataFusion computes each one-sided part of a nested-loop filter for every input row, even from
-/// within a CASE or a lambda. This hides all but the safe parts, which do gain by it.
-fn hide_risky_parts(filter: &JoinFilter, config: &ConfigOptions) -> Result<Option<JoinFilter>> {
+/// within a CASE or a lambda. This hides the parts that must not be: a call that leaves a trace, an AND
+/// that a NULL would no longer decide, and what can fail once it is too late to carry its errors.
+fn hide_risky_parts(
+    filter: &JoinFilter,
+    stage: Stage,
+    config: &ConfigOptions,
+) -> Result<Option<JoinFilter>> {
     let compiler = Compiler::new(config, filter.schema());
-    let is_safe =
-        |expr: &PhysicalExprRef| compiler.classifier().physical(expr, compiler.schema).is_safe();
+    let is_safe = |expr: &PhysicalExprRef| {
+        let traits = compiler.classifier().physical(expr, compiler.schema);
+        traits.is_safe()
+            || (traits.is_traceless() && stage == Stage::Last && !contains(expr, is_junction))
+    };
     let has_guard = |node: &PhysicalExprRef| {
-        node.is::<LambdaExpr>() || ((node.is::<CaseExpr>() || is_junction(node)) && !is_safe(node))
+        let is_lazy = stage == Stage::First || node.is::<CaseExpr>() || is_junction(node);
+        node.is::<LambdaExpr>() || (is_lazy && !is_safe(node))
     };
     if !contains(filter.expression(), has_guard) {
         return Ok(None);

@@ -7,21 +7,26 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::stats::Precision;
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::execution_plan::{CardinalityEffect, replace_children_if_necessary};
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::filter_pushdown::{
     FilterDescription, FilterPushdownPhase, PushedDown,
 };
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal, lit};
 use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
+use recursive::recursive;
 
+use super::MaskedCallExec;
 use super::compiled_exec::input_statistics;
+use super::join_parts::JoinParts;
 use crate::compile::Compiler;
 use crate::compile::spellings::PatternMatch;
 use crate::config::Reorder;
@@ -30,6 +35,8 @@ use crate::functions::Carrier;
 use crate::learn::{Barrier, Traits};
 use crate::rewrite::physical::contains;
 use crate::tree::{Context, Kind, Tree};
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 /// An estimate of the size at which decoding a value costs as much as a call such as `md5`.
 const WIDE_BYTES: usize = 256;
@@ -44,8 +51,54 @@ pub(crate) fn filters_rows(scan: &FileScanConfig, config: &ConfigOptions) -> boo
     answer.is_ok_and(|answer| matches!(answer.filters[..], [PushedDown::Yes]))
 }
 
-pub(crate) fn lay_out(
+/// `plan` with another `source` for its files, if it is a scan.
+pub(super) fn with_file_source(plan: &Plan, source: Arc<dyn FileSource>) -> Option<Plan> {
+    let mut scan = file_scan(plan.as_ref())?.clone();
+    scan.file_source = source;
+    let operator = plan.downcast_ref::<DataSourceExec>()?.clone();
+    Some(Arc::new(operator.with_data_source(Arc::new(scan))))
+}
+
+/// The table's columns that some Parquet file has in another type, and that the scan has to cast.
+///
+/// No plan has a file's own schema. But DataFusion gives up on a column's statistics at the first value
+/// of another type, and so lacks even its size.
+pub(crate) fn converted_columns(scan: &FileScanConfig) -> Vec<usize> {
+    let source = scan.file_source();
+    let files = scan.file_groups.iter().flat_map(|group| group.iter());
+    let statistics = Vec::from_iter(files.filter_map(|file| file.statistics.as_deref()));
+    let is_converted = |&i: &usize| {
+        let mut columns = statistics.iter().filter_map(|file| file.column_statistics.get(i));
+        columns.any(|c| c.byte_size == Precision::Absent && c.null_count == Precision::Absent)
+    };
+    let columns = 0..source.table_schema().file_schema().fields().len();
+    columns.filter(|_| source.file_type() == "parquet").filter(is_converted).collect()
+}
+
+/// Lays out each filter of `plan`. Its rows `may_be_dropped` by an operator above.
+#[recursive]
+pub(super) fn lay_out_filters(
+    plan: Plan,
+    may_be_dropped: bool,
+    config: &ConfigOptions,
+) -> Result<Plan> {
+    let drops_rows = JoinParts::of(&plan).is_some()
+        || plan.is::<FilterExec>()
+        || plan.is::<MaskedCallExec>()
+        || plan.is::<UnnestExec>();
+    let inputs = plan
+        .children()
+        .into_iter()
+        .map(|input| lay_out_filters(Arc::clone(input), may_be_dropped || drops_rows, config));
+    let plan = replace_children_if_necessary(Arc::clone(&plan), inputs.collect::<Result<_>>()?)?;
+    let laid_out =
+        plan.downcast_ref().map_or(Ok(None), |filter| lay_out(filter, may_be_dropped, config))?;
+    Ok(laid_out.unwrap_or(plan))
+}
+
+fn lay_out(
     filter: &FilterExec,
+    may_be_dropped: bool,
     config: &ConfigOptions,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     let mut source = filter.input();
@@ -62,6 +115,15 @@ pub(crate) fn lay_out(
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
     let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
+    let is_converted = !converted_columns(scan).is_empty();
+    let can_fail =
+        is_converted || conjuncts.iter().any(|conjunct| compiler.traits(conjunct).can_fail);
+    if may_be_dropped && can_fail && filters_rows(scan, config) {
+        let predicate = with_prefilters(conjuncts, is_converted, compiler)?;
+        return Ok(Some(Arc::new(
+            FilterExecBuilder::from(filter).with_predicate(predicate).build()?,
+        )));
+    }
     if !is_sealed(filter.predicate())
         && conjuncts.iter().all(|conjunct| compiler.traits(conjunct).is_trivial())
     {
@@ -91,6 +153,33 @@ pub(crate) fn lay_out(
     let parts = parts.into_iter().map(open).collect::<Result<Vec<_>>>()?;
     let predicate = conjunction(page_filters.into_iter().chain(parts));
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+}
+
+/// A scan cannot mark a row. So it gets a prefilter of what can fail, and that stays in the filter too.
+/// If a file's column `is_converted`, anything can fail.
+fn with_prefilters(
+    conjuncts: Vec<Tree<PhysicalExprRef>>,
+    is_converted: bool,
+    compiler: Compiler,
+) -> Result<PhysicalExprRef> {
+    let may_be_copied = |conjunct: &&Tree<PhysicalExprRef>| {
+        let traits = compiler.traits(conjunct);
+        traits.is_safe() || (traits.is_traceless() && !traits.user_defined)
+    };
+    let before_volatile = conjuncts.iter().take_while(|conjunct| !conjunct.is_volatile());
+    let ahead: Vec<_> = before_volatile.filter(may_be_copied).cloned().collect();
+    let is_exact = |traits: Traits| traits.is_safe() && !is_converted;
+    let mut rest = conjuncts;
+    rest.retain(|conjunct| !(ahead.contains(conjunct) && is_exact(compiler.traits(conjunct))));
+    let ahead = if ahead.is_empty() { Vec::new() } else { stages(ahead, compiler)? };
+    let ahead = ahead.into_iter().map(|stage| {
+        match is_exact(compiler.classifier().physical(&stage, compiler.schema)) {
+            true => stage,
+            false => Arc::new(PrefilterExpr(stage)) as _,
+        }
+    });
+    let rest = compiler.node_with_inputs(Tree::Junction(Kind::Where, rest), &|_| false)?.held();
+    Ok(conjunction(ahead.chain([Arc::new(rest) as _])))
 }
 
 /// Whether `operator` is such as a table format puts above its scan: it keeps every row, and hands a

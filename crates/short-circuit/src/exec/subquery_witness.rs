@@ -35,8 +35,17 @@ pub(super) fn encode(operator: impl ExecutionPlan, ctx: &Encoder) -> Encoded {
     let Some(subquery) = subquery else { return Ok(None) };
     let no_rows = Arc::new(EmptyExec::new(Arc::new(Schema::empty())));
     let witness = ProjectionExec::try_new([ProjectionExpr::new(subquery, "subquery")], no_rows)?;
-    let witnessed = Witnessed { operator: Arc::new(operator), witness: Arc::new(witness) };
-    ctx.encode_child(&(Arc::new(witnessed) as _)).map(Some)
+    let inputs = operator.children().into_iter().cloned().chain([Arc::new(witness) as _]).collect();
+    encode_over(operator, inputs, ctx)
+}
+
+/// Writes `operator` as if it had these `inputs`.
+pub(super) fn encode_over(
+    operator: impl ExecutionPlan,
+    inputs: Vec<Plan>,
+    ctx: &Encoder,
+) -> Encoded {
+    ctx.encode_child(&(Arc::new(Witnessed { operator: Arc::new(operator), inputs }) as _)).map(Some)
 }
 
 fn find_subquery(
@@ -59,11 +68,11 @@ pub(crate) fn results_in(witness: &Plan) -> Option<ScalarSubqueryResults> {
     Some(item.expr.downcast_ref::<ScalarSubqueryExpr>()?.results().clone())
 }
 
-/// An operator with the witness as its last input. It exists only while a plan is written.
+/// An operator with other inputs than its own, such as a witness. It exists only while a plan is written.
 #[derive(Debug)]
 pub(crate) struct Witnessed {
     pub operator: Plan,
-    witness: Plan,
+    inputs: Vec<Plan>,
 }
 
 impl DisplayAs for Witnessed {
@@ -82,7 +91,7 @@ impl ExecutionPlan for Witnessed {
     }
 
     fn children(&self) -> Vec<&Plan> {
-        [self.operator.children(), vec![&self.witness]].concat()
+        self.inputs.iter().collect()
     }
 
     fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {

@@ -9,6 +9,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::optimizer::{OptimizerConfig, OptimizerContext};
 use datafusion_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion_expr::{Case, Expr, LogicalPlan, lit};
 use recursive::recursive;
 
@@ -16,9 +17,10 @@ use self::total::total;
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Conditional, Marker, Try};
 use crate::guard::in_place;
-use crate::guard::key_check::is_key_check;
+use crate::guard::subqueries::without_outcome;
 use crate::rewrite::logical::{contains, is_junction, is_ours};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
+use crate::rewrite::repeatable::can_be_repeated;
 use crate::rewrite::unseal::first_not_null;
 use crate::tree::Context;
 
@@ -39,38 +41,44 @@ pub fn export_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// The same, without sealing anything anew.
 pub(crate) fn without_our_functions(plan: LogicalPlan) -> Result<LogicalPlan> {
-    // Top-down, since what a key check's side plan holds cannot be exported.
-    let exported = plan.transform_down_with_subqueries(|mut node| {
-        loop {
-            node = match node {
-                LogicalPlan::Join(join) if is_key_check(&join) => Arc::unwrap_or_clone(join.left),
-                _ if !any_expression(&node, |expr| contains(expr, is_foreign)) => break,
-                _ => {
-                    let schema = input_schema(&node);
-                    let is_filter = matches!(node, LogicalPlan::Filter(_));
-                    let context = if is_filter { Context::Truth } else { Context::Value };
-                    match map_keeping_names(node, |expr| Exporter(&schema).expr(expr, context))? {
-                        LogicalPlan::Filter(filter) if filter.predicate == lit(true) => {
-                            Arc::unwrap_or_clone(filter.input)
-                        }
-                        other => return Ok(Transformed::yes(other)),
-                    }
-                }
-            };
+    let exported = plan.transform_up_with_subqueries(|node| {
+        if !any_expression(&node, |expr| contains(expr, is_foreign)) {
+            return Ok(Transformed::no(node));
         }
-        Ok(Transformed::yes(node))
+        let schema = input_schema(&node);
+        let is_filter = matches!(node, LogicalPlan::Filter(_));
+        let context = if is_filter { Context::Truth } else { Context::Value };
+        Ok(Transformed::yes(
+            match map_keeping_names(node, |e| Exporter(&schema).expr(e, context))? {
+                LogicalPlan::Filter(f) if f.predicate == lit(true) => Arc::unwrap_or_clone(f.input),
+                other => other,
+            },
+        ))
     });
     exported.data()
 }
 
-/// `expr` over `schema` in DataFusion's own terms, with a CASE for each guard that was sealed.
+/// `expr` over `schema` in DataFusion's own terms, with a CASE for each guard.
 /// The plans of its subqueries are left to [`export_plan`].
 ///
 /// # Errors
 ///
 /// As for [`export_plan`].
 pub fn export_expr(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    Exporter(schema).expr(expr, Context::Value)
+    let config = OptimizerContext::new().without_query_execution_start_time();
+    let options = config.options();
+    let classifier = Classifier::of(&options);
+    let sealed = in_place::sealed_value(expr.clone(), schema, classifier, &config)?;
+    if sealed == expr {
+        return Exporter(schema).expr(expr, Context::Value);
+    }
+    // What cannot fail stays in sight, for the receiver's indexes.
+    let mut conjuncts = split_conjunction_owned(expr);
+    conjuncts.retain(|c| classifier.logical(c, schema).is_safe() && can_be_repeated(c));
+    Exporter(schema).expr(
+        conjunction(conjuncts.into_iter().chain([sealed])).unwrap_or_default(),
+        Context::Value,
+    )
 }
 
 /// Whether another system would not know `node`.
@@ -95,6 +103,9 @@ impl Exporter<'_> {
             return self.junction(expr, context);
         }
         let value = |expr| self.expr(expr, Context::Value);
+        if let Some(subquery) = without_outcome(&expr) {
+            return Ok(subquery);
+        }
         if let Some((kind, argument)) = Try::of(&expr) {
             return self.attempt(kind, value(argument.clone())?);
         }

@@ -17,7 +17,8 @@ use crate::rewrite::logical::has_exact_try_cast;
 /// on may stand above the one that fails.
 #[recursive]
 pub(super) fn total(value: &Expr, schema: &DFSchema) -> Option<Expr> {
-    let classifier = Classifier { options: &ShortCircuitOptions::default() };
+    let options = ShortCircuitOptions::default();
+    let classifier = Classifier::new(&options);
     if classifier.logical(value, schema).is_safe() {
         return Some(value.clone());
     }

@@ -8,17 +8,18 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion_expr::expr::{HigherOrderFunction, Lambda};
 use datafusion_expr::{
     ColumnarValue, Expr, HigherOrderFunctionArgs, HigherOrderReturnFieldArgs, HigherOrderSignature,
     HigherOrderUDF, HigherOrderUDFImpl, LambdaParametersProgress, ValueOrLambda, Volatility, lit,
 };
+use datafusion_physical_expr::expressions::{LambdaExpr, Literal};
 use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef};
 
-use super::in_order;
-use crate::eval::{JUNCTION_CARRIER, PREFILTER_CARRIER, Tolerance, attempt_fields};
+use super::{in_order, no_settings};
+use crate::eval::{Catch, JUNCTION_CARRIER, PREFILTER_CARRIER};
 use crate::tree::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -30,20 +31,24 @@ pub(crate) enum Carrier {
     Held,
     /// A condition that is TRUE on the rows that it fails on.
     Prefilter,
-    /// A value that is NULL on the rows that it fails on.
+    /// `Try` under the name that stored plans have for a key.
     OrNull,
     /// COALESCE that evaluates each argument once.
     Coalesce,
-    /// Whether a condition is true, or NULL on rows that it may fail on.
+    /// Whether a condition is true, or NULL on the rows that it fails on.
     Verdict,
-    /// Like `OrNull`, but it hides only the errors that a row can cause.
+    /// A value that is NULL on the rows that it fails on.
     Try,
     /// The same as a struct: the `value`, and the message of its `error`.
     Attempt,
+    /// A value whose errors are in a column beside it.
+    Value,
+    /// That column.
+    Error,
 }
 
 impl Carrier {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Junction,
         Self::Held,
         Self::Prefilter,
@@ -52,6 +57,8 @@ impl Carrier {
         Self::Verdict,
         Self::Try,
         Self::Attempt,
+        Self::Value,
+        Self::Error,
     ];
 
     pub(crate) fn of(expr: &Expr) -> Option<Self> {
@@ -77,6 +84,8 @@ impl Carrier {
             Self::Verdict => "short_circuit_verdict",
             Self::Try => "short_circuit_try",
             Self::Attempt => "short_circuit_attempt",
+            Self::Value => "short_circuit_value",
+            Self::Error => "short_circuit_error",
         }
     }
 
@@ -85,17 +94,20 @@ impl Carrier {
     }
 
     pub(crate) fn drops_errors(self) -> bool {
-        matches!(self, Self::Prefilter | Self::OrNull | Self::Verdict | Self::Try | Self::Attempt)
+        self.catch().is_some()
     }
 
-    /// What it makes of its argument's errors, if it gives NULL for exactly those.
-    pub(crate) fn tolerance(self) -> Option<Tolerance> {
-        match self {
-            Self::OrNull => Some(Tolerance::AnyError),
-            Self::Try => Some(Tolerance::DataErrors),
-            Self::Attempt => Some(Tolerance::DataErrorsWithMessages),
-            _ => None,
-        }
+    /// What it makes of the rows on which its argument fails.
+    pub(crate) fn catch(self) -> Option<Catch> {
+        Some(match self {
+            Self::Junction | Self::Held | Self::Coalesce => return None,
+            Self::Try | Self::OrNull => Catch::Null,
+            Self::Attempt => Catch::Attempt,
+            Self::Prefilter => Catch::Prefilter,
+            Self::Verdict => Catch::Verdict,
+            Self::Value => Catch::Value,
+            Self::Error => Catch::Error,
+        })
     }
 
     pub(crate) fn function(self) -> Arc<HigherOrderUDF> {
@@ -132,6 +144,33 @@ impl Carrier {
             self.function(),
             shape.into_iter().chain(lambdas).collect(),
         ))
+    }
+
+    /// A physical call with `tree` as its lazy argument. A junction goes into a carrier of its own.
+    pub(crate) fn around(
+        self,
+        tree: Tree<PhysicalExprRef>,
+        schema: &Schema,
+    ) -> Result<PhysicalExprRef> {
+        let (shape, bodies) = match tree {
+            Tree::Leaf(body) => (None, vec![body]),
+            tree if self.is_junction() => {
+                let (shape, leaves) = tree.into_shape();
+                (Some(Arc::new(Literal::new(shape.into())) as _), leaves)
+            }
+            tree => (None, vec![Self::Junction.around(tree, schema)?]),
+        };
+        let mut args = Vec::from_iter(shape);
+        for body in bodies {
+            args.push(Arc::new(LambdaExpr::try_new(Vec::new(), body)?) as _);
+        }
+        let call = HigherOrderFunctionExpr::try_new_with_schema(
+            self.function(),
+            args,
+            schema,
+            no_settings(),
+        );
+        Ok(Arc::new(call?))
     }
 
     /// The lazy arguments of a call.
@@ -192,11 +231,7 @@ impl HigherOrderUDFImpl for CarrierFunction {
                 Tree::from_shape(Carrier::shape(args.scalar_arguments[0]), &bodies)?;
                 (DataType::Boolean, bodies.iter().any(|body| body.is_nullable()))
             }
-            (Carrier::Prefilter | Carrier::Verdict, 0, [_]) => (DataType::Boolean, true),
-            (Carrier::OrNull | Carrier::Try, 0, [body]) => (body.data_type().clone(), true),
-            (Carrier::Attempt, 0, [body]) => {
-                (DataType::Struct(attempt_fields(body.data_type())), false)
-            }
+            (carrier, 0, [body]) if let Some(catch) = carrier.catch() => catch.result(body),
             (Carrier::Coalesce, 0, [first, ..]) => {
                 let typed = bodies.iter().find(|body| !body.data_type().is_null()).unwrap_or(first);
                 (typed.data_type().clone(), bodies.iter().all(|body| body.is_nullable()))
@@ -205,7 +240,12 @@ impl HigherOrderUDFImpl for CarrierFunction {
                 return plan_err!("{} is internal, and does not take these arguments", self.name());
             }
         };
-        Ok(Arc::new(Field::new(self.name(), data_type, is_nullable)))
+        let field = Field::new(self.name(), data_type, is_nullable);
+        Ok(Arc::new(match self.carrier {
+            // It stands in for its argument, whose metadata may be an extension type.
+            Carrier::Value => field.with_metadata(bodies[0].metadata().clone()),
+            _ => field,
+        }))
     }
 
     fn invoke_with_args(&self, args: HigherOrderFunctionArgs) -> Result<ColumnarValue> {

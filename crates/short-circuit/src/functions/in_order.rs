@@ -3,14 +3,16 @@
 //! This is what runs where no physical rule reaches: DELETE and UPDATE, partition pruning,
 //! join keys, a user's lambda. It shares its masks with the learning evaluator.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, new_empty_array};
+use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, HigherOrderFunctionArgs, LambdaArgument, ValueOrLambda};
 
 use super::Carrier;
-use crate::eval::{Answer, Gather, Rows, blame, first_not_null, prefilter, verdict};
+use crate::eval::{Answer, Failures, Gather, Outcome, Rows, by_halving, first_not_null};
 use crate::tree::Tree;
 
 pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result<ColumnarValue> {
@@ -23,45 +25,49 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
         }
     }
     let (len, data_type) = (call.number_rows, call.return_type());
-    match (carrier, &lambdas[..]) {
-        _ if len == 0 => Ok(new_empty_array(data_type).into()),
+    let all = Rows::all(len);
+    let (value, failures) = match (carrier, &lambdas[..]) {
+        _ if len == 0 => return Ok(new_empty_array(data_type).into()),
         (Carrier::Junction | Carrier::Held, _) => {
             let shape = Carrier::shape(shape);
             let tree = Tree::from_shape(shape, lambdas.into_iter().zip(1_usize..))?;
-            // A lambda does not show its body, so an error can only give its place.
-            let answer = Answer::in_order(&tree, &Rows::all(len), &mut |(body, place), rows| {
-                on_rows(body, rows)
-                    .map_err(|error| blame(format_args!("at place {place} of `{shape}`"), error))
+            let (answer, failures) = Answer::in_order(&tree, &all, &mut |(body, place), rows| {
+                let (value, failures) = by_rows(body, rows, &DataType::Boolean)?;
+                // A lambda does not show its body, so an error can only give its place.
+                Ok((value, failures.blaming(|| format!("at place {place} of `{shape}`"))))
             })?;
-            Ok(ColumnarValue::Array(Arc::new(answer.into_array())))
+            (ColumnarValue::Array(Arc::new(answer.into_array())), failures)
         }
-        (Carrier::Prefilter, [body]) => {
-            prefilter(len, &|offset, len| on_slice(body, offset, len)).map(Into::into)
+        (Carrier::Coalesce, _) => first_not_null(&lambdas, &all, data_type, |body, rows| {
+            Ok((evaluate(body, rows.count(), |all| gather(all, rows))?, Failures::default()))
+        })?,
+        (_, [body])
+            if let (Some(catch), [ValueOrLambda::Lambda(field)]) =
+                (carrier.catch(), &call.arg_fields[..]) =>
+        {
+            return catch.apply(by_rows(body, &all, field.data_type())?, &all, &call.return_field);
         }
-        (Carrier::Verdict, [body]) => {
-            verdict(len, &|offset, len| on_slice(body, offset, len)).map(Into::into)
-        }
-        (_, [body]) if let Some(tolerance) = carrier.tolerance() => {
-            tolerance.by_halving(len, data_type, &|offset, len| on_slice(body, offset, len))
-        }
-        (Carrier::Coalesce, _) => {
-            first_not_null(&lambdas, &Rows::all(len), data_type, |body, rows| on_rows(body, rows))
-        }
-        _ => internal_err!("{carrier:?} does not take {} arguments", lambdas.len()),
-    }
+        _ => return internal_err!("{carrier:?} does not take {} arguments", lambdas.len()),
+    };
+    failures.raise().map(|()| value)
 }
 
-fn on_rows(body: &LambdaArgument, rows: &Rows) -> Result<ColumnarValue> {
-    evaluate(body, rows.count(), |captures| {
-        let mut gather = Gather::new(rows, captures.len());
-        captures.iter().map(|column| gather.of(column)).collect()
+fn by_rows(body: &LambdaArgument, rows: &Rows, data_type: &DataType) -> Result<Outcome> {
+    // The search is in slices of the gathered columns, which are gathered only once.
+    let gathered = OnceCell::new();
+    by_halving(rows.count(), data_type, &|offset, len| {
+        evaluate(body, len, |captures| {
+            if gathered.get().is_none() {
+                let _was_empty = gathered.set(gather(captures, rows)?);
+            }
+            Ok(gathered.get().into_iter().flatten().map(|c| c.slice(offset, len)).collect())
+        })
     })
 }
 
-fn on_slice(body: &LambdaArgument, offset: usize, len: usize) -> Result<ColumnarValue> {
-    evaluate(body, len, |captures| {
-        Ok(captures.iter().map(|column| column.slice(offset, len)).collect())
-    })
+fn gather(columns: &[ArrayRef], rows: &Rows) -> Result<Vec<ArrayRef>> {
+    let mut gather = Gather::new(rows, columns.len());
+    columns.iter().map(|column| gather.of(column)).collect()
 }
 
 fn evaluate(

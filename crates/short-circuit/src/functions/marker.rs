@@ -1,10 +1,10 @@
-//! Small scalar functions that the rules put into plans. Each has the value of its last argument.
+//! Small scalar functions that the rules put into plans. Each passes on the value of its last argument.
 //!
 //! Serialised plans name these functions, so a name and its meaning never change.
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::sort_properties::{ExprProperties, SortProperties};
 use datafusion_expr::{
@@ -14,7 +14,8 @@ use datafusion_expr::{
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::calendar::check_times;
-use super::values_in_use::values_in_use;
+use super::no_settings;
+use crate::eval::{CHECKED_MARKER, UNWRAP_MARKER, values_in_use, with_their_errors};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Marker {
@@ -24,31 +25,43 @@ pub(crate) enum Marker {
     /// Declared not nullable. DataFusion infers that of some CASEs from their
     /// conditions, which it cannot read once they are sealed.
     NotNull,
-    /// Its first argument is there to raise its errors.
+    /// Its other arguments are there to raise their errors.
     After,
+    /// Hides its argument from a rewrite that would change its meaning.
+    Opaque,
+    /// Its first argument is a column of the outer query, which takes a subquery's conjunct up to the join.
+    Tether,
     /// Volatile, which makes some stock rules leave a filter's order alone.
     /// It is in a plan only while they run.
     KeepOrder,
-    /// The condition of a key check. Volatile, so that it stays whole.
+    /// Only in [stored plans](crate::migrate): the condition of a key check.
     KeyCheck,
-    /// Volatile, so that a filter is not pushed through a projection, with a copy of its column.
+    /// Volatile, so that DataFusion neither moves nor copies it.
     Stay,
     /// A constant as a column. Volatile, so that what fails on it does so only for a row that gets there.
     Late,
     /// Raises an error for a time so near the end of the calendar that a time zone could take it past.
     InCalendar,
+    /// The arguments before the last are error columns. It fails on the rows that have an error there.
+    Checked,
+    /// Its argument is a struct of a value and an error. It is that value, or fails with that error.
+    Unwrap,
 }
 
 impl Marker {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::ValuesInUse,
         Self::NotNull,
         Self::After,
+        Self::Opaque,
+        Self::Tether,
         Self::KeepOrder,
         Self::KeyCheck,
         Self::Stay,
         Self::Late,
         Self::InCalendar,
+        Self::Checked,
+        Self::Unwrap,
     ];
 
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
@@ -87,6 +100,14 @@ impl Marker {
     pub(crate) fn call(self, argument: Expr) -> Expr {
         self.function().call(vec![argument])
     }
+
+    pub(crate) fn physical(
+        self,
+        args: Vec<PhysicalExprRef>,
+        schema: &Schema,
+    ) -> Result<PhysicalExprRef> {
+        Ok(Arc::new(ScalarFunctionExpr::try_new(self.function(), args, schema, no_settings())?))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -101,11 +122,15 @@ impl ScalarUDFImpl for MarkerFunction {
             Marker::ValuesInUse => "short_circuit_values_in_use",
             Marker::NotNull => "short_circuit_not_null",
             Marker::After => "short_circuit_after",
+            Marker::Opaque => "short_circuit_opaque",
+            Marker::Tether => "short_circuit_tether",
             Marker::KeepOrder => "short_circuit_keep_order",
             Marker::KeyCheck => "short_circuit_key_check",
             Marker::Stay => "short_circuit_stay",
             Marker::Late => "short_circuit_late",
             Marker::InCalendar => "short_circuit_in_calendar",
+            Marker::Checked => CHECKED_MARKER,
+            Marker::Unwrap => UNWRAP_MARKER,
         }
     }
 
@@ -120,6 +145,10 @@ impl ScalarUDFImpl for MarkerFunction {
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
         let [.., value] = args.arg_fields else {
             return internal_err!("{} has no argument", self.name());
+        };
+        let value = match (self.marker, value.data_type()) {
+            (Marker::Unwrap, DataType::Struct(parts)) => parts.first().unwrap_or(value),
+            _ => value,
         };
         let is_nullable = value.is_nullable() && self.marker != Marker::NotNull;
         Ok(Arc::new(value.as_ref().clone().with_nullable(is_nullable)))
@@ -139,6 +168,11 @@ impl ScalarUDFImpl for MarkerFunction {
             }
             (Marker::Late, _) => value.to_array(args.number_rows).map(Into::into),
             (Marker::InCalendar, _) => check_times(&value.to_array(1)?).map(|()| value.clone()),
+            (Marker::Checked | Marker::Unwrap, _) => {
+                let (value, failures) =
+                    with_their_errors(self.name(), &args.args, args.number_rows)?;
+                failures.raise().map(|()| value)
+            }
             _ => Ok(value.clone()),
         }
     }

@@ -7,9 +7,18 @@ mod conditional;
 mod in_order;
 mod marker;
 mod tries;
-mod values_in_use;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::config::ConfigOptions;
 
 pub(crate) use carrier::Carrier;
 pub(crate) use conditional::Conditional;
 pub(crate) use marker::Marker;
 pub(crate) use tries::Try;
+
+/// For a physical call of one of our functions, none of which reads a setting.
+fn no_settings() -> Arc<ConfigOptions> {
+    static DEFAULTS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
+    Arc::clone(&DEFAULTS)
+}

@@ -111,7 +111,7 @@ impl Mover<'_> {
         let (rows, partners) = (Arc::clone(&inputs[side]), &inputs[1 - side]);
         let keys = extracted_keys(self.join).map(|key| filters.conjunct(key));
         let on = keys.chain(guards.iter().copied().cloned());
-        let on = on.filter(|guard| guard.traits.is_safe() && !guard.expr.contains_outer());
+        let on = on.filter(|guard| guard.traits.is_traceless() && !guard.expr.contains_outer());
         let on: Vec<Expr> = on.map(|guard| guard.expr).collect();
         let reads_both = |expr: &Expr| !inputs.iter().any(|input| reads_only(expr, input.schema()));
         // For a NOT IN, a NULL key counts though it has no partner.

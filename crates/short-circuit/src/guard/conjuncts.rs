@@ -1,7 +1,7 @@
 //! A filter as a list of conjuncts in written order.
 //!
-//! In a plan, `g AND f AND h`, where `f` can fail, stands as `g AND short_circuit(g, f) AND h`.
-//! The carrier contains its own guards, so it is right wherever DataFusion moves it. The safe
+//! In a plan, `g AND f AND h`, where `f` leaves a trace, stands as `g AND short_circuit(g, f) AND h`.
+//! The carrier contains its own guards, so it is right wherever DataFusion moves it. The other
 //! conjuncts stay in sight, for pushdown and pruning.
 
 use std::sync::Arc;
@@ -19,11 +19,11 @@ use crate::tree::{Context, Kind, Tree};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Safe, and copied into the carrier of the risky conjuncts after it.
+    /// Leaves no trace, and is copied into the carrier of those after it that do.
     Guard,
     /// Must not run ahead of the conjuncts before it.
     Risky,
-    /// Risky, and its guards are in the operators below, so it stays where it is.
+    /// Relies on the operators below it, so it stays where it is.
     Held,
     /// Goes where DataFusion takes it and guards nothing: a join key, or a
     /// [prefilter](Conjuncts::prefilter).
@@ -42,7 +42,14 @@ pub(crate) struct Conjunct {
 
 impl Conjunct {
     pub(crate) fn is_risky(&self) -> bool {
-        self.role != Role::Free && !self.traits.is_safe()
+        self.role == Role::Held || (self.role != Role::Free && self.traits.leaves_a_trace())
+    }
+
+    /// Keeps it where it is, unless it may run anywhere.
+    pub(crate) fn hold(&mut self) {
+        if matches!(self.role, Role::Guard | Role::Risky) && !self.traits.is_safe() {
+            self.role = Role::Held;
+        }
     }
 
     /// Whether it stands alone for an async call, and for no other reason.
@@ -71,11 +78,7 @@ impl Conjuncts<'_> {
 
         let mut conjuncts: Vec<Conjunct> =
             parts(predicate).map(|expr| self.conjunct(expr)).collect();
-        for conjunct in &mut conjuncts {
-            if conjunct.role == Role::Risky && held.contains(&conjunct.expr) {
-                conjunct.role = Role::Held;
-            }
-        }
+        conjuncts.iter_mut().filter(|c| held.contains(&c.expr)).for_each(Conjunct::hold);
         conjuncts
     }
 
@@ -88,7 +91,7 @@ impl Conjuncts<'_> {
             Role::Alone
         } else if is_correlated_key(&expr) {
             Role::Free
-        } else if traits.is_safe() {
+        } else if traits.is_traceless() {
             Role::Guard
         } else {
             Role::Risky
@@ -149,7 +152,8 @@ impl Conjuncts<'_> {
         let (mut outside, mut inside) = (Vec::new(), Vec::new());
         let mut conjuncts = conjuncts.into_iter();
         for Conjunct { expr, role, traits } in conjuncts.by_ref().take(last + 1) {
-            let keeps_its_place = is_correlated && !traits.is_safe() && is_correlated_key(&expr);
+            let keeps_its_place =
+                is_correlated && traits.leaves_a_trace() && is_correlated_key(&expr);
             match if role == Role::Free && keeps_its_place { Role::Guard } else { role } {
                 Role::Guard => {
                     inside.push(Tree::Leaf(expr.clone()));
@@ -169,7 +173,9 @@ impl Conjuncts<'_> {
     /// last subquery, so that DataFusion can copy a condition into each subquery's side of its join.
     pub(crate) fn levels(self, conjuncts: Vec<Conjunct>) -> Vec<Vec<Conjunct>> {
         let is_guarded_key = |c: &Conjunct| {
-            !c.traits.is_safe() && !is_prefilter(&c.expr) && !c.expr.contains_outer()
+            c.traits.leaves_a_trace()
+                && (c.traits.can_fail || !is_prefilter(&c.expr))
+                && !c.expr.contains_outer()
         };
         if !conjuncts.iter().any(|c| c.is_risky() || is_guarded_key(c))
             || conjuncts.iter().all(|c| c.role != Role::Alone)
@@ -234,7 +240,7 @@ pub(crate) fn later_guards(
     position: usize,
 ) -> impl Iterator<Item = &Conjunct> {
     let later = conjuncts[position..].iter().take_while(|c| !c.traits.is_volatile());
-    later.skip(1).filter(|conjunct| conjunct.traits.is_safe())
+    later.skip(1).filter(|conjunct| conjunct.traits.is_traceless())
 }
 
 pub(crate) fn is_prefilter(expr: &Expr) -> bool {

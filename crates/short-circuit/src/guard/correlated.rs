@@ -40,7 +40,7 @@ pub(super) fn is_risky_lateral(plan: &LogicalPlan, classifier: Classifier) -> bo
         LogicalPlan::SubqueryAlias(alias) => &alias.input,
         _ => &join.right,
     };
-    matches!(right.as_ref(), LogicalPlan::Subquery(lateral) if classifier.subquery(&lateral.subquery).can_fail)
+    matches!(right.as_ref(), LogicalPlan::Subquery(lateral) if classifier.subquery(&lateral.subquery).leaves_a_trace())
 }
 
 /// `plan` with guards in its own subqueries.
@@ -115,9 +115,10 @@ struct Above {
 impl Sealer<'_> {
     fn needs_its_guards(&self, node: &Expr) -> bool {
         let is_risky_comparison =
-            matches!(node, Expr::SetComparison(test) if !self.traits(&test.expr).is_safe());
+            matches!(node, Expr::SetComparison(test) if self.traits(&test.expr).leaves_a_trace());
         is_risky_comparison
-            || (is_subquery(node) && self.classifier.logical_node(node, self.schema()).can_fail)
+            || (is_subquery(node)
+                && self.classifier.logical_node(node, self.schema()).leaves_a_trace())
     }
 
     fn with_guarded_subqueries(
@@ -141,7 +142,7 @@ impl Sealer<'_> {
                 Expr::SetComparison(SetComparison { subquery, expr, .. }) => {
                     *subquery = guarded;
                     // The operand ends up in the subquery's WHERE.
-                    if !self.traits(expr).is_safe() {
+                    if self.traits(expr).leaves_a_trace() {
                         **expr = only_when(
                             conjunction(self.repeatable(&guards).cloned()),
                             std::mem::take(expr),
@@ -178,7 +179,8 @@ impl Sealer<'_> {
     fn repeatable<'g>(&self, guards: &'g [Expr]) -> impl Iterator<Item = &'g Expr> {
         let mut is_complete = true;
         guards.iter().filter(move |guard| {
-            let is_kept = can_be_copied(guard) && (is_complete || self.traits(guard).is_safe());
+            let is_kept =
+                can_be_copied(guard) && (is_complete || self.traits(guard).is_traceless());
             is_complete &= is_kept;
             is_kept
         })
@@ -226,7 +228,7 @@ impl Sealer<'_> {
         above.has_more_than_columns |= !is_selection;
         above.needs_values |= !is_selection;
         above.has_risk |= above.needs_values
-            && any_expression(&plan, |e| !self.classifier.logical(e, &schema).is_safe());
+            && any_expression(&plan, |e| self.classifier.logical(e, &schema).leaves_a_trace());
         match plan
             .map_children(|input| self.descend(input, above, guards, outer).map(Transformed::yes))?
             .data
@@ -247,7 +249,7 @@ impl Sealer<'_> {
     ) -> Result<LogicalPlan> {
         let Filter { predicate, mut input, .. } = filter;
         let schema = Arc::clone(input.schema());
-        let is_safe = |expr: &Expr| self.classifier.logical(expr, &schema).is_safe();
+        let is_traceless = |expr: &Expr| self.classifier.logical(expr, &schema).is_traceless();
         let mut conjuncts = split_conjunction_owned(predicate);
         if is_restricted(&input) || conjuncts.iter().any(is_tether) {
             return Ok(LogicalPlan::Filter(Filter::new(
@@ -256,9 +258,9 @@ impl Sealer<'_> {
             )));
         }
         let has_inner_risk =
-            conjuncts.iter().any(|conjunct| !conjunct.contains_outer() && !is_safe(conjunct));
+            conjuncts.iter().any(|conjunct| !conjunct.contains_outer() && !is_traceless(conjunct));
         let has_outer_risk =
-            conjuncts.iter().any(|conjunct| conjunct.contains_outer() && !is_safe(conjunct));
+            conjuncts.iter().any(|conjunct| conjunct.contains_outer() && !is_traceless(conjunct));
         let stays_inside = |c: &Expr| {
             contains(c, is_subquery) || (!c.contains_outer() && contains(c, is_async_call))
         };
@@ -272,7 +274,9 @@ impl Sealer<'_> {
             self.repeatable(guards).map_while(|guard| self.seen_from(&schema, guard)).collect();
         if above.has_aggregate {
             for key in conjuncts.iter_mut().filter(|conjunct| is_correlated_key(conjunct)) {
-                let guard = |operand: Expr| match operand.contains_outer() && !is_safe(&operand) {
+                let guard = |operand: Expr| match operand.contains_outer()
+                    && !is_traceless(&operand)
+                {
                     true => Ok(Transformed::yes(only_when(conjunction(copies.clone()), operand))),
                     false => Ok(Transformed::no(operand)),
                 };
@@ -316,7 +320,7 @@ impl Sealer<'_> {
         let inner = filter.input.schema();
         let traits = self.classifier.logical(value, inner);
         let runs_in_join = |guard: &Expr| guard.contains_outer() && !is_correlated_key(guard);
-        if traits.is_safe()
+        if traits.is_traceless()
             || test.negated
             || !can_be_copied(value)
             || !split_conjunction(&filter.predicate).into_iter().any(runs_in_join)
@@ -356,11 +360,11 @@ fn tether_for(conjunct: &Expr) -> Option<Expr> {
         outer = matches!(node, Expr::OuterReferenceColumn(..)).then(|| node.clone());
         Ok(outer.is_some())
     });
-    Some(Marker::After.function().call(vec![outer?, lit(true)]))
+    Some(Marker::Tether.function().call(vec![outer?, lit(true)]))
 }
 
 pub(super) fn is_tether(conjunct: &Expr) -> bool {
-    matches!(conjunct, Expr::ScalarFunction(call) if Marker::of(&call.func) == Some(Marker::After)
+    matches!(conjunct, Expr::ScalarFunction(call) if Marker::of(&call.func) == Some(Marker::Tether)
         && matches!(&call.args[..], [Expr::OuterReferenceColumn(..) | Expr::Column(_), last] if *last == lit(true)))
 }
 

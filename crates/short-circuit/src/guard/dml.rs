@@ -12,16 +12,18 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TransformedResult, TreeNode};
 use datafusion::common::{Result, not_impl_err};
-use datafusion_expr::utils::conjunction;
-use datafusion_expr::{Filter, LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
+use datafusion::optimizer::OptimizerConfig;
+use datafusion_expr::{LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
 use log::debug;
 
-use super::conjuncts::{Conjuncts, is_subquery, safe_first};
+use super::conjuncts::is_subquery;
+use super::in_place;
+use super::rule::needs_guards;
 use crate::classify::Classifier;
 use crate::rewrite::logical::contains;
-use crate::rewrite::plan::{any_expression, filter, is_in_memory};
+use crate::rewrite::plan::{any_expression, is_in_memory, where_needed};
 
 /// Whether `plan` is a statement that must reach its table exactly as stock would send it.
 ///
@@ -56,12 +58,18 @@ pub(crate) fn changes_rows(plan: &LogicalPlan) -> bool {
     }
 }
 
-/// The table evaluates its conditions from left to right, so all guards have to come first.
-pub(crate) fn with_guards_first(plan: LogicalPlan, classifier: Classifier) -> LogicalPlan {
-    let LogicalPlan::Filter(Filter { predicate, input, .. }) = plan else { return plan };
-    let conjuncts = Conjuncts { classifier, schema: input.schema() }.open(predicate);
-    let predicate = conjunction(safe_first(conjuncts).into_iter().map(|conjunct| conjunct.expr));
-    Arc::unwrap_or_clone(filter(predicate, input))
+/// The table evaluates each condition by itself, with no help from a physical rule.
+pub(crate) fn sealed(
+    plan: LogicalPlan,
+    classifier: Classifier,
+    config: &dyn OptimizerConfig,
+) -> Result<LogicalPlan> {
+    if is_off_limits(&plan) {
+        return Ok(plan);
+    }
+    let classifier = classifier.pinning_errors();
+    let is_needed = |node: &LogicalPlan| needs_guards(node, classifier);
+    where_needed(plan, &is_needed, &|node| in_place::seal(node, classifier, config)).data()
 }
 
 /// The optimized statement in a form that gives the table its whole condition, or an error.

@@ -74,14 +74,14 @@ fn take(
     if !is_below_outer {
         taken.extend(take_risky_keys(join, filters.classifier));
     }
-    let is_safe = |part: &Expr| filters.conjunct(part.clone()).role == Role::Guard;
+    let is_traceless = |part: &Expr| filters.conjunct(part.clone()).role == Role::Guard;
     let may_be_key = |node: &Expr| {
         matches!(node, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq)
             && inputs.is_key(&e.left.as_ref().clone().eq(e.right.as_ref().clone())))
     };
     // The simplifier would find the key in `NOT (a.k <> b.k)` only after it has been taken away.
     let with_keys_out_of_not = |part: Expr| match part {
-        Expr::Not(inner) if is_safe(&inner) && contains(&inner, may_be_key) => {
+        Expr::Not(inner) if is_traceless(&inner) && contains(&inner, may_be_key) => {
             negated(Tree::open(*inner, Context::Value)).into_plain()
         }
         other => other,
@@ -91,9 +91,9 @@ fn take(
         conditions.map(with_keys_out_of_not).flat_map(split_conjunction_owned).collect();
     // A risky key has to stay, however it is written, and so have its guards.
     let all_stay = is_below_outer
-        && conditions.iter().any(|part| !is_safe(part) && contains(part, may_be_key));
+        && conditions.iter().any(|part| !is_traceless(part) && contains(part, may_be_key));
     let stays =
-        |part: &Expr| all_stay || (is_safe(part) && (is_below_outer || inputs.is_key(part)));
+        |part: &Expr| all_stay || (is_traceless(part) && (is_below_outer || inputs.is_key(part)));
     let (kept, others): (Vec<_>, Vec<_>) = conditions.into_iter().partition(stays);
     join.filter = conjunction(kept);
     taken.extend(others);
@@ -107,7 +107,9 @@ fn open_sides(join: &Join, classifier: Classifier) -> [bool; 2] {
 }
 
 fn has_risky_filter(join: &Join, classifier: Classifier) -> bool {
-    join.filter.as_ref().is_some_and(|on| !classifier.logical(on, &join_scope(join)).is_safe())
+    join.filter
+        .as_ref()
+        .is_some_and(|on| classifier.logical(on, &join_scope(join)).leaves_a_trace())
 }
 
 /// USING and the DataFrame API put keys straight into the join. One alone has no other to guard it.
@@ -117,8 +119,8 @@ fn has_risky_keys(join: &Join, classifier: Classifier) -> bool {
 
 fn is_risky_key((left, right): &(Expr, Expr), join: &Join, classifier: Classifier) -> bool {
     join.null_equality == NullEquality::NullEqualsNothing
-        && (classifier.logical(left, join.left.schema()).can_fail
-            || classifier.logical(right, join.right.schema()).can_fail)
+        && (classifier.logical(left, join.left.schema()).leaves_a_trace()
+            || classifier.logical(right, join.right.schema()).leaves_a_trace())
 }
 
 pub(super) fn take_risky_keys(join: &mut Join, classifier: Classifier) -> Vec<Expr> {

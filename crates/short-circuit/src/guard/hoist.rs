@@ -15,7 +15,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchemaRef, HashMap, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr::AggregateFunctionParams;
-use datafusion_expr::{Expr, LogicalPlan, Operator, Projection};
+use datafusion_expr::utils::{disjunction, split_binary};
+use datafusion_expr::{Case, Expr, LogicalPlan, Operator, Projection};
 
 use super::conjuncts::is_subquery;
 use super::in_common::{has_work, has_work_in_common};
@@ -57,6 +58,8 @@ impl<'a> Operands<'a> {
                 true
             }
             Expr::Like(like) => like.case_insensitive,
+            // The evaluator makes an error of its panic.
+            Expr::Cast(_) => self.classifier.logical_node(node, &self.schema).can_panic,
             Expr::ScalarFunction(_) if self.classifier.logical_node(node, &self.schema).is_paid => {
                 true
             }
@@ -91,10 +94,15 @@ impl<'a> Operands<'a> {
             // Some aggregates insist on a constant, such as a percentile.
             (argument.any_column_refs() || traits.is_volatile())
                 && (!traits.is_safe() || self.is_worth_hoisting(argument))
-                && only_when(Some(filter.clone()), argument.clone()) != *argument
+                && !is_masked_by(&filter, argument)
         });
         guarded
     }
+}
+
+fn is_masked_by(filter: &Expr, argument: &Expr) -> bool {
+    matches!(argument, Expr::Case(Case { expr: None, when_then_expr, else_expr: None })
+        if matches!(&when_then_expr[..], [(when, _)] if **when == *filter || split_binary(when, Operator::Or).contains(&filter)))
 }
 
 fn has_masked_keys(call: &AggregateFunctionParams) -> bool {
@@ -189,19 +197,50 @@ pub(crate) fn mask_filtered_arguments(
     let Some(operands) = is_needed.then(|| Operands::of(&plan, classifier)).flatten() else {
         return Ok(plan);
     };
+    let readers = filters_by_sort_key(&plan);
     hoist(plan, config, |mut expr, below| {
         let to_mask = operands.arguments_to_mask(&expr);
+        let mut as_column = |filter: Expr| match filter {
+            Expr::Column(_) => filter,
+            _ => below.column_for(filter),
+        };
         if let Some((filter, mut arguments)) = filtered_arguments(&mut expr) {
             arguments.retain(|argument| to_mask.contains(argument));
-            if !arguments.is_empty() && !matches!(filter, Expr::Column(_)) {
-                *filter = below.column_for(std::mem::take(filter));
+            if !arguments.is_empty() {
+                *filter = as_column(std::mem::take(filter));
             }
             for argument in arguments {
-                *argument = only_when(Some(filter.clone()), std::mem::take(argument));
+                let condition = match readers.get(argument) {
+                    Some(filters) => filters
+                        .clone()
+                        .and_then(|all| disjunction(all.into_iter().map(&mut as_column))),
+                    None => Some(filter.clone()),
+                };
+                *argument = only_when(condition, std::mem::take(argument));
             }
         }
         Ok(expr)
     })
+}
+
+/// For each key that aggregates are ordered by, their FILTERs, unless one has none. They share a sort,
+/// so the key has to be the same for all.
+fn filters_by_sort_key(plan: &LogicalPlan) -> HashMap<Expr, Option<Vec<Expr>>> {
+    let mut readers = HashMap::new();
+    any_expression(plan, |expr| {
+        if let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data {
+            for key in call.params.order_by {
+                let all: &mut Option<Vec<Expr>> =
+                    readers.entry(key.expr).or_insert(Some(Vec::new()));
+                *all = all.take().zip(call.params.filter.clone()).map(|(mut all, filter)| {
+                    all.extend((!all.contains(&filter)).then_some(*filter));
+                    all
+                });
+            }
+        }
+        false
+    });
+    readers
 }
 
 /// The projection that is being built under a node.

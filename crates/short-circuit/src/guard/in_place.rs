@@ -1,16 +1,19 @@
-//! Seals each operator's expressions where they stand, for a plan that another system will optimize.
+//! Seals each operator's expressions where they stand, for a plan that another system or a table will run.
 
-use datafusion::common::Result;
+use std::sync::Arc;
+
 use datafusion::common::tree_node::TransformedResult;
+use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Expr, LogicalPlan, Operator, lit};
 
-use super::conjuncts::Role;
+use super::conjuncts::{Role, safe_first};
 use super::rule::{needs_guards, sealed_conjuncts};
 use super::sealer::Sealer;
 use super::simplify;
 use crate::classify::Classifier;
-use crate::rewrite::logical::{contains, is_junction, is_ours};
+use crate::functions::Carrier;
+use crate::rewrite::logical::{contains, is_junction};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, where_needed};
 use crate::tree::Context;
 
@@ -20,13 +23,33 @@ pub(crate) fn sealed(
     classifier: Classifier,
     config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
+    let classifier = classifier.pinning_errors();
     let is_needed = |node: &LogicalPlan| {
-        needs_guards(node, classifier) && !any_expression(node, |expr| contains(expr, is_ours))
+        needs_guards(node, classifier) && !any_expression(node, |expr| contains(expr, is_sealed))
     };
     where_needed(plan, &is_needed, &|node| seal(node, classifier, config)).data()
 }
 
-fn seal(
+/// The same for an expression of any type over `schema`.
+pub(crate) fn sealed_value(
+    expr: Expr,
+    schema: &DFSchema,
+    classifier: Classifier,
+    config: &dyn OptimizerConfig,
+) -> Result<Expr> {
+    if contains(&expr, is_sealed) {
+        return Ok(expr);
+    }
+    let context = simplify::context(Arc::new(schema.clone()), config);
+    Sealer { classifier: classifier.pinning_errors(), context: &context, is_in_memory: false }
+        .seal(expr, Context::Value)
+}
+
+fn is_sealed(node: &Expr) -> bool {
+    Carrier::of(node).is_some_and(Carrier::is_junction)
+}
+
+pub(super) fn seal(
     plan: LogicalPlan,
     classifier: Classifier,
     config: &dyn OptimizerConfig,
@@ -43,7 +66,7 @@ fn seal(
         for key in conjuncts.iter_mut().filter(|c| c.is_risky() && compares_two_tables(&c.expr)) {
             key.role = Role::Free;
         }
-        Ok(sealer.filters().close(conjuncts).unwrap_or(lit(true)))
+        Ok(sealer.filters().close(safe_first(conjuncts)).unwrap_or(lit(true)))
     })
 }
 

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, NullEquality, Result};
+use datafusion::common::{Column, NullEquality};
 use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{BinaryExpr, Expr, Join, JoinType, LogicalPlan, Operator, binary_expr};
 use recursive::recursive;
 
 use crate::rewrite::logical::subquery_of;
-use crate::rewrite::plan::refresh_schema;
 
 /// The inputs of a join, or of a tree of inner joins that DataFusion may rearrange.
 pub(super) struct JoinInputs {
@@ -49,24 +48,6 @@ impl JoinInputs {
         }
         self.conditions.extend(extracted_keys(join));
         self.conditions.extend(join.filter.iter().flat_map(split_conjunction).cloned());
-    }
-
-    /// Gives `join` other inputs in place of those that [`Self::of`] lists.
-    #[recursive]
-    pub(super) fn replace(
-        join: &mut Join,
-        plans: &mut dyn Iterator<Item = Arc<LogicalPlan>>,
-    ) -> Result<()> {
-        for side in [&mut join.left, &mut join.right] {
-            if continues(join.join_type, side)
-                && let LogicalPlan::Join(lower) = Arc::make_mut(side)
-            {
-                Self::replace(lower, plans)?;
-            } else if let Some(plan) = plans.next() {
-                *side = plan;
-            }
-        }
-        refresh_schema(join)
     }
 
     /// The inputs that `expr` and its subqueries read, ascending.

@@ -1,44 +1,33 @@
-//! Equalities between a join's inputs, where one can fail.
+//! Equalities between a join's inputs, where one has a call that leaves a trace.
 //!
-//! They must stay in sight to become hash keys, and a key is computed for every input row. So a
-//! guard on the same input goes inside the key, and one on another input into a
-//! [key check](super::key_check). For `a LEFT JOIN b ON a.kind = 1 AND CAST(a.s AS INT) = b.id`:
+//! They must stay in sight to become hash keys, and a key is computed for every input row. So the
+//! guards on the same input go inside the key. For `a LEFT JOIN b ON a.kind = 1 AND f(a.s) = b.id`:
 //!
 //! ```text
-//! Stock: Left Join: CAST(a.s AS INT) = b.id, Filter: a.kind = 1
-//! Ours:  Left Join: CASE WHEN a.kind = 1 THEN CAST(a.s AS INT) END = b.id, Filter: a.kind = 1
+//! Stock: Left Join: f(a.s) = b.id, Filter: a.kind = 1
+//! Ours:  Left Join: CASE WHEN a.kind = 1 THEN f(a.s) END = b.id, Filter: a.kind = 1
 //! ```
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-use datafusion_expr::{BinaryExpr, Case, Expr, Join, JoinType, LogicalPlan, TryCast};
-use log::debug;
-use recursive::recursive;
+use datafusion_expr::{Case, Expr, Join, JoinType, LogicalPlan};
 
 use super::async_in_joins::move_async_calls_below;
-use super::calendar::without_panics_on_times;
 use super::conjuncts::{Conjunct, Conjuncts, Role, later_guards, safe_first};
 use super::correlated::is_tether;
 use super::join_inputs::JoinInputs;
-use super::key_check::{KeyChecks, is_key_check};
 use super::{normal_form, unused_values};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
-use crate::rewrite::logical::{contains, has_exact_try_cast, is_async_call, is_junction};
+use crate::rewrite::logical::is_junction;
 use crate::rewrite::plan::{join_scope, narrowed};
 use crate::tree::{Context, Tree};
 
-/// Frees those of `conjuncts` that can be keys of `join`, with their guards built in. That may add
-/// columns to the join.
-pub(crate) fn free_keys(
-    join: &mut Join,
-    conjuncts: &mut Vec<Conjunct>,
-    filters: Conjuncts,
-    config: &dyn OptimizerConfig,
-) -> Result<()> {
+/// Frees those of `conjuncts` that can be keys of `join`, with their guards built in.
+pub(crate) fn free_keys(join: &Join, conjuncts: &mut Vec<Conjunct>, filters: Conjuncts) {
     let inputs = JoinInputs::of(join);
     let opened = conjuncts.drain(..).flat_map(|c| inputs.with_keys_out_of_not(c, filters));
     *conjuncts = opened.collect();
@@ -51,36 +40,23 @@ pub(crate) fn free_keys(
         }
     }
 
-    let mut checks = KeyChecks::new(&inputs, conjuncts.clone(), filters, config);
     for position in 0..conjuncts.len() {
         let conjunct = &conjuncts[position];
-        let is_async = conjunct.is_async();
-        if (conjunct.role != Role::Risky && !is_async) || conjunct.traits.is_volatile() {
+        if (conjunct.role != Role::Risky && !conjunct.is_async()) || conjunct.traits.is_volatile() {
             continue;
         }
-        let Some(operand_inputs) = inputs.key_inputs(&conjunct.expr) else { continue };
         let pair = inputs.read_by(&conjunct.expr);
+        // After the join, a paid call has fewer rows to see.
+        if conjunct.traits.is_paid && keyed.contains(&pair) {
+            continue;
+        }
         // Later guards on the same input go below an inner join by themselves.
         let end = if join.join_type == JoinType::Inner { position + 1 } else { conjuncts.len() };
-        let needs_key = !keyed.contains(&pair);
-        // After the join, an async call has fewer rows to see. Its errors cannot be set aside.
-        if is_async && !needs_key {
-            continue;
-        }
-        let checked = if is_async { None } else { checks.checked_key(position, needs_key)? };
-        // The other key is a guard. Without a key check, that holds only after the join.
-        if checked.is_none() && !needs_key && !checks.are_possible() {
-            continue;
-        }
-        let key = checked.or_else(|| {
-            inputs.guarded_key(&conjuncts[..end], position, operand_inputs, needs_key, filters)
-        });
-        if let Some(key) = key {
+        if let Some(key) = inputs.guarded_key(&conjuncts[..end], position, filters) {
             conjuncts[position] = Conjunct { role: Role::Free, ..filters.conjunct(key) };
             keyed.push(pair);
         }
     }
-    checks.install(join)
 }
 
 impl JoinInputs {
@@ -103,45 +79,27 @@ impl JoinInputs {
         vec![conjunct]
     }
 
-    /// `None` if the equality is better left as an exact check after the join.
+    /// `None` if the conjunct at `position` is no key.
     fn guarded_key(
         &self,
         conjuncts: &[Conjunct],
         position: usize,
-        operand_inputs: [Vec<usize>; 2],
-        needs_key: bool,
         filters: Conjuncts,
     ) -> Option<Expr> {
-        let equality = &conjuncts[position].expr;
-        let Expr::BinaryExpr(mut key) = equality.clone() else { return None };
+        let operand_inputs = self.key_inputs(&conjuncts[position].expr)?;
+        let Expr::BinaryExpr(mut key) = conjuncts[position].expr.clone() else { return None };
         for (operand, inputs) in [&mut key.left, &mut key.right].into_iter().zip(operand_inputs) {
-            if filters.classifier.logical(operand, filters.schema).is_safe() {
+            if filters.classifier.logical(operand, filters.schema).is_traceless() {
                 continue;
             }
             let is_local = |guard: &&Conjunct| {
-                guard.role != Role::Alone
+                !matches!(guard.role, Role::Alone | Role::Free)
                     && !guard.traits.is_volatile()
                     && self.read_by(&guard.expr).iter().all(|input| inputs.contains(input))
             };
-            let later = later_guards(conjuncts, position).filter(is_local);
-            let guards =
-                later.chain(&conjuncts[..position]).filter(|conjunct| conjunct.role != Role::Free);
-            let (local, remote): (Vec<_>, Vec<_>) = guards.partition(is_local);
-            if !remote.is_empty() && !needs_key {
-                debug!("declined to make a join key of {equality}: its guard reads another table");
-                return None;
-            }
-            // A guard on the other input alone says nothing about this one's rows. A guard on
-            // both does, and cannot run before the key, so the key has to drop its errors.
-            let is_opaque =
-                |guard: &&Conjunct| self.read_by(&guard.expr).iter().any(|i| inputs.contains(i));
-            let value = std::mem::take(operand.as_mut());
-            let may_drop_errors = !contains(&value, is_async_call);
-            let guarded = only_when(passing_where_it_fails(local.into_iter(), filters), value);
-            **operand = match may_drop_errors && remote.iter().any(is_opaque) {
-                true => or_null(guarded, filters),
-                false => guarded,
-            };
+            let guards = later_guards(conjuncts, position).chain(&conjuncts[..position]);
+            let condition = passing_where_it_fails(guards.filter(is_local), filters);
+            **operand = only_when(condition, std::mem::take(operand.as_mut()));
         }
         Some(Expr::BinaryExpr(key))
     }
@@ -155,8 +113,8 @@ pub(super) fn passing_where_it_fails<'c>(
 ) -> Option<Expr> {
     let guards = guards.map(|guard| filters.conjunct(guard.expr.clone()));
     let all = filters.close(safe_first(guards.collect()))?;
-    let traits = filters.classifier.logical(&all, filters.schema);
-    Some(if traits.can_fail && !traits.can_panic { Carrier::Prefilter.call([all]) } else { all })
+    let can_fail = filters.classifier.logical(&all, filters.schema).can_fail;
+    Some(if can_fail { Carrier::Prefilter.call([all]) } else { all })
 }
 
 /// Guards the keys of a join that was a subquery until now, and lets `stock` extract them.
@@ -170,18 +128,21 @@ pub(crate) fn extract_keys(
     move_async_calls_below(&mut plan, classifier, config)?;
     if let LogicalPlan::Join(join) = &mut plan
         && join.filter.is_some()
-        && !is_key_check(join)
     {
         let schema = join_scope(join);
         if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_safe()) {
             let on = unused_values::compact_within(on, classifier, &schema)?;
             let filters = Conjuncts { classifier, schema: &schema };
-            let mut conjuncts = filters.open(on);
-            conjuncts.retain(|conjunct| !is_tether(&conjunct.expr));
-            if join.join_type != JoinType::Inner {
-                free_keys(join, &mut conjuncts, filters, config)?;
-            }
-            join.filter = filters.close(conjuncts);
+            join.filter = if classifier.logical(&on, &schema).is_traceless() {
+                Some(on)
+            } else {
+                let mut conjuncts = filters.open(on);
+                conjuncts.retain(|conjunct| !is_tether(&conjunct.expr));
+                if join.join_type != JoinType::Inner {
+                    free_keys(join, &mut conjuncts, filters);
+                }
+                filters.close(conjuncts)
+            };
         }
     }
     let extracted = stock.rewrite(plan, config)?;
@@ -196,39 +157,5 @@ pub(crate) fn only_when(condition: Option<Expr>, value: Expr) -> Expr {
             value
         }
         _ => Expr::Case(Case::new(None, vec![(Box::new(condition), Box::new(value))], None)),
-    }
-}
-
-/// `value`, or NULL on the rows where it fails.
-pub(crate) fn or_null(value: Expr, filters: Conjuncts) -> Expr {
-    let value = with_try_casts(
-        without_panics_on_times(value, filters.classifier, filters.schema),
-        filters.schema,
-    );
-    match filters.classifier.logical(&value, filters.schema).is_safe() {
-        true => value,
-        false => Carrier::OrNull.call([value]),
-    }
-}
-
-/// `value` with TRY_CAST for each cast whose NULL would make the whole NULL. That finds the bad rows
-/// in one pass, where the carrier takes several calls for each.
-#[recursive]
-fn with_try_casts(value: Expr, schema: &DFSchema) -> Expr {
-    let within = |operand: Box<Expr>| Box::new(with_try_casts(*operand, schema));
-    match value {
-        Expr::Cast(cast) if has_exact_try_cast(&cast, schema) => {
-            Expr::TryCast(TryCast::new_from_field(within(cast.expr), cast.field))
-        }
-        Expr::Negative(operand) => Expr::Negative(within(operand)),
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
-            Expr::BinaryExpr(BinaryExpr::new(within(left), op, within(right)))
-        }
-        Expr::Case(mut case) if case.else_expr.is_none() => {
-            let branches = case.when_then_expr.into_iter();
-            case.when_then_expr = branches.map(|(when, then)| (when, within(then))).collect();
-            Expr::Case(case)
-        }
-        other => other,
     }
 }

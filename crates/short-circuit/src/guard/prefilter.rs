@@ -1,55 +1,52 @@
-//! The copy of a risky conjunct that runs ahead of its guards.
+//! The copy of a conjunct that goes where its errors could not be carried, or its calls must not be made.
 //!
 //! A prefilter cannot fail, since it keeps the rows that it cannot judge. It cuts rows where
-//! DataFusion would have, and the original judges what is left. All that is safe in it stays in
+//! DataFusion would have, and the original judges what is left. All that is infallible in it stays in
 //! sight, for pushdown and pruning:
 //!
 //! ```text
 //! NOT (day <> 1 OR 10 / x = 1)   ->   day = 1 AND maybe(NOT 10 / x = 1)
-//! CAST(zoned AS DATE) = d        ->   maybe(zoned < min OR zoned > max OR CAST(zoned AS DATE) = d)
-//! array_length(m, 2) = 3         ->   true
+//! day = 1 AND is_spam(body)      ->   day = 1
 //! ```
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion_expr::{Expr, ExprSchemable, lit};
+use datafusion_expr::Expr;
 use recursive::recursive;
 
 use super::conjuncts::{Conjunct, Conjuncts, Role};
 use super::normal_form::{junction, negated};
-use crate::classify::harmless_times;
 use crate::functions::Carrier;
+use crate::learn::Traits;
 use crate::tree::{Context, Kind, Tree};
 
 impl Conjuncts<'_> {
-    /// `None` if the conjunct needs none, or can have none.
+    /// `None` if the conjunct needs none, or can have none. A call that leaves a trace is left out.
     pub(crate) fn prefilter(self, conjunct: &Conjunct) -> Option<Expr> {
-        self.weakened_by(conjunct, &|leaf| self.dropping_errors(leaf))
+        self.prefilter_of(conjunct, Traits::is_traceless)
     }
 
-    /// The same without the risky parts, for a conjunct whose calls must not be made twice.
-    pub(crate) fn safe_part(self, conjunct: &Conjunct) -> Option<Expr> {
-        self.weakened_by(conjunct, &|_| None)
-    }
-
-    fn weakened_by(
+    /// The same with only the parts that it `may_copy`.
+    pub(crate) fn prefilter_of(
         self,
         conjunct: &Conjunct,
-        weaken: &dyn Fn(Expr) -> Option<Expr>,
+        may_copy: fn(Traits) -> bool,
     ) -> Option<Expr> {
-        if conjunct.role != Role::Risky || conjunct.traits.is_volatile() {
+        let Conjunct { expr, traits, role } = conjunct;
+        if !matches!(role, Role::Guard | Role::Risky) || traits.is_safe() || traits.is_volatile() {
             return None;
         }
-        self.weakened(Tree::open(conjunct.expr.clone(), Context::Truth), weaken)
+        self.weakened(Tree::open(expr.clone(), Context::Truth), may_copy)
     }
 
     /// `None` stands for TRUE.
     #[recursive]
-    fn weakened(self, tree: Tree<Expr>, weaken: &dyn Fn(Expr) -> Option<Expr>) -> Option<Expr> {
-        let is_safe = |leaf| self.classifier.logical(leaf, self.schema).is_safe();
+    fn weakened(self, tree: Tree<Expr>, may_copy: fn(Traits) -> bool) -> Option<Expr> {
+        let traits: Traits =
+            tree.leaves().map(|e| self.classifier.logical(e, self.schema)).collect();
         match tree {
-            _ if tree.leaves().all(is_safe) => Some(tree.into_plain()),
+            _ if traits.is_safe() => Some(tree.into_plain()),
             Tree::Junction(kind, arguments) => {
-                let parts = arguments.into_iter().map(|a| self.weakened(a, weaken).map(Tree::Leaf));
+                let parts =
+                    arguments.into_iter().map(|a| self.weakened(a, may_copy).map(Tree::Leaf));
                 let parts: Vec<_> = match kind {
                     Kind::Or => parts.collect::<Option<_>>()?,
                     _ => parts.flatten().collect(),
@@ -57,42 +54,10 @@ impl Conjuncts<'_> {
                 (!parts.is_empty()).then(|| junction(kind, parts).into_plain())
             }
             Tree::Not(inner) if !matches!(*inner, Tree::Junction(Kind::Where, _)) => {
-                self.weakened(negated(*inner), weaken)
+                self.weakened(negated(*inner), may_copy)
             }
-            leaf => weaken(leaf.close(self.classifier, self.schema)),
+            leaf => may_copy(traits)
+                .then(|| Carrier::Prefilter.call([leaf.close(self.classifier, self.schema)])),
         }
-    }
-
-    fn dropping_errors(self, condition: Expr) -> Option<Expr> {
-        let mut tests = Vec::new();
-        if self.classifier.logical(&condition, self.schema).can_panic {
-            self.add_tests_for_panics(&condition, &mut tests)?;
-        }
-        let either = tests.into_iter().chain([condition]).map(Tree::Leaf).collect();
-        Some(
-            Carrier::Prefilter
-                .call([junction(Kind::Or, either).close(self.classifier, self.schema)]),
-        )
-    }
-
-    /// Adds conditions of which one is true wherever `expr` might panic, innermost first. `None` if
-    /// there is no telling where it might.
-    #[recursive]
-    fn add_tests_for_panics(self, expr: &Expr, tests: &mut Vec<Expr>) -> Option<()> {
-        let mut operands = Vec::new();
-        let _infallible = expr.apply_children(|operand| {
-            operands.push(operand);
-            Ok(TreeNodeRecursion::Continue)
-        });
-        operands.iter().try_for_each(|operand| self.add_tests_for_panics(operand, tests))?;
-        if !self.classifier.logical_node(expr, self.schema).can_panic {
-            return Some(());
-        }
-        let time = operands
-            .pop()
-            .filter(|time| !self.classifier.logical(time, self.schema).user_defined)?;
-        let [least, greatest] = harmless_times(&time.get_type(self.schema).ok()?)?;
-        tests.extend([time.clone().lt(lit(least)), time.clone().gt(lit(greatest))]);
-        Some(())
     }
 }

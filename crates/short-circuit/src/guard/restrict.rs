@@ -55,17 +55,20 @@ impl OuterRows<'_> {
         conjuncts: &[Expr],
         sealer: &Sealer,
     ) -> Result<Arc<LogicalPlan>> {
-        let is_safe = |expr: &Expr| sealer.classifier.logical(expr, inner.schema()).is_safe();
+        let is_traceless =
+            |expr: &Expr| sealer.classifier.logical(expr, inner.schema()).is_traceless();
         // An async call is not made twice, and what can fail after it would lack that guard.
         let call = conjuncts.iter().position(|conjunct| contains(conjunct, is_async_call));
         let (before, after) = conjuncts.split_at(call.unwrap_or(conjuncts.len()));
         let conjuncts: Vec<&Expr> =
-            before.iter().chain(after.iter().filter(|c| is_safe(c))).collect();
+            before.iter().chain(after.iter().filter(|c| is_traceless(c))).collect();
         // A correlated conjunct that is risky needs its guards.
-        let end =
-            conjuncts.iter().rposition(|c| c.contains_outer() && !is_safe(c)).map(|last| last + 1);
+        let end = conjuncts
+            .iter()
+            .rposition(|c| c.contains_outer() && !is_traceless(c))
+            .map(|last| last + 1);
         let is_needed = |&(position, c): &(usize, &Expr)| {
-            c.contains_outer() || end.is_some_and(|end| position < end || is_safe(c))
+            c.contains_outer() || end.is_some_and(|end| position < end || is_traceless(c))
         };
         let on: Vec<&Expr> = conjuncts
             .into_iter()
@@ -112,10 +115,10 @@ impl OuterRows<'_> {
     fn condition(&self, sealer: &Sealer) -> Option<Expr> {
         let (mut is_complete, mut risky_subqueries) = (true, 0);
         let kept = self.conditions.iter().filter(|condition| {
-            let is_safe = sealer.traits(condition).is_safe();
-            risky_subqueries += usize::from(!is_safe && contains(condition, is_subquery));
+            let is_traceless = sealer.traits(condition).is_traceless();
+            risky_subqueries += usize::from(!is_traceless && contains(condition, is_subquery));
             let is_kept = can_be_repeated(condition)
-                && (is_safe || (is_complete && risky_subqueries <= MAX_RISKY_SUBQUERIES));
+                && (is_traceless || (is_complete && risky_subqueries <= MAX_RISKY_SUBQUERIES));
             is_complete &= is_kept;
             is_kept
         });

@@ -1,7 +1,7 @@
-//! The first rule: records the written order of whatever needs a guard.
+//! The first rule: records the written order of each call that leaves a trace.
 //!
 //! ```text
-//! Filter: x <> 0 AND 10 / x > 1   ->   Filter: x <> 0 AND short_circuit(x <> 0, 10 / x > 1)
+//! Filter: x <> 0 AND f(x)   ->   Filter: x <> 0 AND short_circuit(x <> 0, f(x))
 //! ```
 //!
 //! It is an optimizer rule because PREPARE skips the analyzer.
@@ -21,13 +21,13 @@ use super::conjuncts::{Conjunct, Role};
 use super::gather::{has_risky_conditions, take_conditions, take_risky_keys};
 use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
 use super::join_keys::free_keys;
-use super::key_check::is_key_check;
 use super::remote::Federation;
 use super::seal::is_concerned;
 use super::sealer::Sealer;
 use super::{correlated, dml, simplify, tries};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
+use crate::migrate;
 use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::{
     any_expression, input_schema, is_in_memory, map_keeping_names, narrowed, where_needed,
@@ -59,7 +59,7 @@ impl OptimizerRule for Guard {
         if classifier.options.is_disabled() || dml::is_off_limits(&plan.data) {
             return Ok(plan);
         }
-        let is_in_order = dml::changes_rows(&plan.data);
+        let plan = plan.transform_data(migrate::key_checks)?;
         let is_remote =
             |node: &LogicalPlan| self.federation.as_ref().is_some_and(|f| f.takes(node, config));
         let plan = match &self.federation {
@@ -73,22 +73,14 @@ impl OptimizerRule for Guard {
             where_needed(
                 plan,
                 &|node| needs_guards(node, classifier) && !is_remote(node),
-                &|node| {
-                    guard(
-                        if is_in_order { dml::with_guards_first(node, classifier) } else { node },
-                        classifier,
-                        config,
-                    )
-                },
+                &|node| guard(node, classifier, config),
             )
         })
     }
 }
 
 pub(super) fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
-    if matches!(plan, LogicalPlan::TableScan(_) | LogicalPlan::Dml(_))
-        || matches!(plan, LogicalPlan::Join(join) if is_key_check(join))
-    {
+    if matches!(plan, LogicalPlan::TableScan(_) | LogicalPlan::Dml(_)) {
         return false;
     }
     if has_risky_conditions_below(plan, classifier)
@@ -138,25 +130,27 @@ fn guard(
     };
     let sealer = Sealer { classifier, context: &context, is_in_memory: !plan.exists(is_stored)? };
     let plan = correlated::guard_subqueries(plan, &sealer, config)?;
+    let has_an_order = has_risky_conditions_below(&plan, classifier)
+        || any_expression(&plan, |expr| sealer.traits(expr).leaves_a_trace());
     let guarded = match plan {
-        LogicalPlan::Filter(Filter { predicate, input, .. }) => {
-            guard_filter(Some(predicate), input, &sealer, config)?
+        LogicalPlan::Filter(Filter { predicate, input, .. }) if has_an_order => {
+            guard_filter(Some(predicate), input, &sealer)?
         }
         // A filter between two joins would keep DataFusion from reordering them. If the lower has
         // something risky, the upper has already taken it.
-        LogicalPlan::Join(mut join) => {
+        LogicalPlan::Join(mut join) if has_an_order => {
             match (has_risky_conditions(&join, classifier), join.filter.take()) {
                 (true, on)
                     if join.join_type == JoinType::Inner
                         && !on.as_ref().is_some_and(is_null_safe_equality) =>
                 {
-                    guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer, config)?
+                    guard_filter(on, Arc::new(LogicalPlan::Join(join)), &sealer)?
                 }
                 (_, on) => {
                     let on =
                         conjunction(take_risky_keys(&mut join, classifier).into_iter().chain(on));
                     let mut conjuncts = sealed_conjuncts(on, &sealer)?;
-                    free_keys(&mut join, &mut conjuncts, sealer.filters(), config)?;
+                    free_keys(&join, &mut conjuncts, sealer.filters());
                     join.filter = sealer.filters().close(conjuncts);
                     LogicalPlan::Join(join)
                 }
@@ -198,7 +192,6 @@ fn guard_filter(
     predicate: Option<Expr>,
     mut input: Arc<LogicalPlan>,
     sealer: &Sealer,
-    config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
     let mut conjuncts = sealed_conjuncts(predicate, sealer)?;
     let is_moving =
@@ -209,7 +202,7 @@ fn guard_filter(
         let conditions = conjunction(take_conditions(join, sealer.filters()));
         conjuncts.splice(0..0, sealed_conjuncts(conditions, sealer)?);
         if join.join_type == JoinType::Inner {
-            free_keys(join, &mut conjuncts, sealer.filters(), config)?;
+            free_keys(join, &mut conjuncts, sealer.filters());
         }
     }
     Ok(Arc::unwrap_or_clone(sealer.filters().filter(conjuncts, input)))

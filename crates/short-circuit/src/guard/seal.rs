@@ -1,16 +1,16 @@
 //! Puts the guards within one expression beyond the optimizer's reach.
 //!
 //! ```text
-//! x = 0 OR 10 / x > 1          ->   short_circuit('or(_, _)', () -> x = 0, () -> 10 / x > 1)
+//! x = 0 OR f(x)                ->   short_circuit('or(_, _)', () -> x = 0, () -> f(x))
 //! coalesce(f(a), 10 / x)       ->   short_circuit_coalesce(() -> f(a), () -> 10 / x)
 //! ```
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::simplify::ExprSimplifyResult;
-use datafusion_expr::{Case, Expr, ExprSchemable, Operator};
+use datafusion_expr::{Case, Expr, ExprSchemable, Operator, lit};
 use recursive::recursive;
 
 use super::conditions::with_common_guards_first;
@@ -27,8 +27,13 @@ use crate::tree::{Context, Tree};
 
 /// Whether sealing could change `expr`. Most expressions stop here.
 pub(crate) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
-    contains(expr, |node| is_ours(node) || is_coalesce(node))
-        || !classifier.logical(expr, schema).is_safe()
+    if contains(expr, |node| is_ours(node) || is_coalesce(node)) {
+        return true;
+    }
+    let traits = classifier.logical(expr, schema);
+    let has_lambda = || contains(expr, |node| matches!(node, Expr::Lambda(_)));
+    traits.leaves_a_trace()
+        || (traits.can_fail && (unused_values::may_have_some(expr, schema) || has_lambda()))
 }
 
 /// Whether `expr` is operators alone and divides by a column, which no simplifying makes safe.
@@ -47,7 +52,10 @@ impl Sealer<'_> {
     #[recursive]
     pub(crate) fn seal(&self, expr: Expr, context: Context) -> Result<Expr> {
         if is_junction(&expr) {
-            return Ok(self.tree(expr, context)?.close(self.classifier, self.schema()));
+            if self.traits(&expr).leaves_a_trace() {
+                return Ok(self.tree(expr, context)?.close(self.classifier, self.schema()));
+            }
+            return self.leaves(expr);
         }
         match expr {
             Expr::Case(case) if case.expr.is_none() => self.case(case),
@@ -68,8 +76,25 @@ impl Sealer<'_> {
                 }
                 Ok(sealed)
             }
+            // No physical rule reaches into a lambda of the user's.
+            Expr::Lambda(ref lambda) if !lambda.params.is_empty() => {
+                Sealer { classifier: self.classifier.pinning_errors(), ..*self }.children(expr)
+            }
+            other if is_correlated_key(&other) => {
+                unused_values::with_bare_casts(self.children(other)?)
+            }
             other => self.children(other),
         }
+    }
+
+    /// Seals within the arguments of a `junction` that keeps its own shape.
+    #[recursive]
+    fn leaves(&self, junction: Expr) -> Result<Expr> {
+        let part = |part: Expr| match is_junction(&part) {
+            true => self.leaves(part),
+            false => self.seal(part, Context::Value),
+        };
+        junction.map_children(|child| part(child).map(Transformed::yes)).data()
     }
 
     /// Opens `expr` and seals each of its leaves.
@@ -82,7 +107,7 @@ impl Sealer<'_> {
         let is_new = !contains(&expr, is_from_a_pass) && !is_prefilter(&expr);
         let tree = Tree::open(expr, context).try_map(&mut |leaf| {
             let leaf = self.seal(leaf, Context::Value)?;
-            let is_settled = || is_plain_division(&leaf) || self.traits(&leaf).is_safe();
+            let is_settled = || is_plain_division(&leaf) || self.traits(&leaf).is_traceless();
             if leaf.as_literal().is_some() || (!is_constant(&leaf) && (!is_new || is_settled())) {
                 return Ok(leaf);
             }
@@ -102,7 +127,7 @@ impl Sealer<'_> {
         if context == Context::Truth && tree.leaves().any(|leaf| leaf.as_literal().is_some()) {
             tree = without_constants(tree, context).flatten(context);
         }
-        let tree = self.with_lazy_conditions(tree, context, false)?.flatten(context);
+        let tree = self.with_lazy_conditions(tree, context)?.flatten(context);
         Ok(if context == Context::Truth { with_common_guards_first(tree, self) } else { tree })
     }
 
@@ -134,13 +159,19 @@ impl Sealer<'_> {
         let is_never_null =
             gets_our_calls && Expr::Case(case.clone()).nullable(self.schema()).is_ok_and(|is| !is);
 
+        let is_boolean_and_fallible =
+            case.when_then_expr.iter().any(|(_, then)| {
+                then.get_type(self.schema()).is_ok_and(|t| t == DataType::Boolean)
+            }) && self.traits(&Expr::Case(case.clone())).can_fail;
         let value = |value: Box<Expr>| self.seal(*value, Context::Value).map(Box::new);
         let branches = case
             .when_then_expr
             .into_iter()
             .map(|(when, then)| Ok((Box::new(self.seal(*when, Context::Truth)?), value(then)?)));
+        // DataFusion 55 takes a Boolean CASE apart, unless it has an operand.
+        let must_stay_whole = self.classifier.pins_errors() && is_boolean_and_fallible;
         let sealed = Expr::Case(Case::new(
-            None,
+            must_stay_whole.then(|| Box::new(lit(true))),
             branches.collect::<Result<_>>()?,
             case.else_expr.map(value).transpose()?,
         ));
@@ -158,7 +189,7 @@ impl Sealer<'_> {
         if is_coalesce(&expr) {
             return self.coalesce(call);
         }
-        if !self.traits(&expr).is_safe()
+        if self.traits(&expr).leaves_a_trace()
             && let Ok(ExprSimplifyResult::Simplified(case @ Expr::Case(_))) =
                 call.func.simplify(call.args, self.context)
         {
@@ -186,7 +217,7 @@ impl Sealer<'_> {
         }
 
         let is_worth_it = others.iter().any(|argument| !self.traits(argument).is_trivial())
-            || (data_type == DataType::Boolean && !self.traits(last).is_safe());
+            || (data_type == DataType::Boolean && self.traits(last).leaves_a_trace());
         // DataFusion takes time exponential in the depth of nested lambdas to find their types.
         let is_carrier = |node: &Expr| Carrier::of(node) == Some(Carrier::Coalesce);
         let would_nest = data_type != DataType::Boolean

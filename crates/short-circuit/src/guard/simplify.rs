@@ -12,14 +12,17 @@ use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 
+use super::conditions::is_guarded_condition;
 use super::{constants, try_casts};
 use crate::classify::Classifier;
-#[cfg(feature = "datafusion-55")]
-use crate::compat::zone_casts;
 use crate::rewrite::logical::contains;
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
+
+#[cfg(feature = "datafusion-55")]
+use crate::compat::zone_casts;
 
 pub(crate) fn context(schema: DFSchemaRef, config: &dyn OptimizerConfig) -> SimplifyContext {
     SimplifyContext::builder()
@@ -79,7 +82,12 @@ pub(crate) fn node(
         let hide = if is_filter { try_casts::hidden_in_condition } else { try_casts::hidden };
         plan = map_keeping_names(plan, |expr| hide(expr, &schema))?;
     }
-    if !has(&plan, &|node| is_at_risk(node, classifier, &schema)) {
+    // The usual way to write a guard by hand means an AND, and keeps its pushdown.
+    let is_an_and = |node: &Expr| {
+        matches!((&plan, node), (LogicalPlan::Filter(filter), Expr::Case(case))
+            if is_guarded_condition(case) && split_conjunction(&filter.predicate).contains(&node))
+    };
+    if !has(&plan, &|node| is_at_risk(node, classifier, &schema) && !is_an_and(node)) {
         return simplify(plan);
     }
     let plan = map_keeping_names(plan, |expr| protect(expr, classifier, &schema))?;
@@ -96,7 +104,11 @@ fn is_at_risk(node: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
     let is_constant = |value: &Expr| !value.any_column_refs();
     let may_turn_boolean = when_then_expr.iter().all(|(_, value)| is_constant(value))
         || when_then_expr.iter().any(|(_, value)| is_boolean(value, schema));
-    may_turn_boolean && !classifier.logical(node, schema).is_safe()
+    // As a conjunct, a branch that is false would hide the error of its condition.
+    let can_fail = |(when, _): &(Box<Expr>, Box<Expr>)| classifier.logical(when, schema).can_fail;
+    may_turn_boolean
+        && (when_then_expr.iter().any(can_fail)
+            || classifier.logical(node, schema).leaves_a_trace())
 }
 
 fn protect(expr: Expr, classifier: Classifier, schema: &DFSchema) -> Result<Expr> {

@@ -59,7 +59,7 @@ pub(super) fn hidden(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         };
         node.transform_up(|part| {
             Ok(if part == cast {
-                Transformed::yes(Marker::After.call(part))
+                Transformed::yes(Marker::Opaque.call(part))
             } else {
                 Transformed::no(part)
             })

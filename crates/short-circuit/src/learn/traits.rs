@@ -18,8 +18,11 @@ pub(crate) enum Barrier {
 pub(crate) struct Traits {
     pub expensive: bool,
     pub can_fail: bool,
-    /// It has a built-in that panics on some values, which no prefilter can take back.
+    /// It has a built-in that panics on some values.
     pub can_panic: bool,
+    /// It has a built-in whose time may go with the product of two values' sizes, so that no timing says
+    /// what the next row will cost.
+    pub is_quadratic: bool,
     pub barrier: Barrier,
     /// It calls a user's function, so the rest may rest on a wrong hint.
     pub user_defined: bool,
@@ -32,20 +35,29 @@ impl Traits {
         expensive: false,
         can_fail: false,
         can_panic: false,
+        is_quadratic: false,
         barrier: Barrier::None,
         user_defined: false,
         is_paid: false,
     };
     pub(crate) const EXPENSIVE: Self = Self { expensive: true, ..Self::CHEAP };
+    pub(crate) const PINNED: Self = Self { barrier: Barrier::Pinned, ..Self::CHEAP };
     pub(crate) const UNKNOWN: Self =
         Self { can_fail: true, barrier: Barrier::Pinned, user_defined: true, ..Self::EXPENSIVE };
     pub(crate) const PAID: Self = Self { is_paid: true, user_defined: true, ..Self::EXPENSIVE };
 
     pub(crate) fn panicking_if(self, can_panic: bool) -> Self {
-        match can_panic {
-            true => Self { can_fail: true, can_panic, barrier: Barrier::Pinned, ..self },
-            false => self,
-        }
+        Self { can_fail: self.can_fail || can_panic, can_panic, ..self }
+    }
+
+    pub(crate) fn quadratic_if(self, is_quadratic: bool) -> Self {
+        Self { is_quadratic, ..self }
+    }
+
+    /// Whether showing it a row that an earlier argument has decided could cost more than a better
+    /// order would ever save. A panic is caught, but prints a message.
+    pub(crate) fn is_too_costly_to_try(self) -> bool {
+        self.can_panic || self.is_quadratic
     }
 
     pub(crate) fn failing_if(self, can_fail: bool) -> Self {
@@ -55,6 +67,16 @@ impl Traits {
     /// Whether it may run on any row, in any order.
     pub(crate) fn is_safe(self) -> bool {
         !self.can_fail && self.barrier == Barrier::None
+    }
+
+    /// Whether somebody could tell which rows it has run on, so that its written place matters. An
+    /// error alone leaves no trace, since it waits with its row.
+    pub(crate) fn leaves_a_trace(self) -> bool {
+        self.barrier != Barrier::None
+    }
+
+    pub(crate) fn is_traceless(self) -> bool {
+        !self.leaves_a_trace()
     }
 
     pub(crate) fn is_volatile(self) -> bool {
@@ -75,6 +97,7 @@ impl BitOr for Traits {
             expensive: self.expensive || other.expensive,
             can_fail: self.can_fail || other.can_fail,
             can_panic: self.can_panic || other.can_panic,
+            is_quadratic: self.is_quadratic || other.is_quadratic,
             barrier: self.barrier.max(other.barrier),
             user_defined: self.user_defined || other.user_defined,
             is_paid: self.is_paid || other.is_paid,

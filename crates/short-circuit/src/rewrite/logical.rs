@@ -7,7 +7,8 @@ use datafusion_expr::{
 };
 use recursive::recursive;
 
-use crate::classify::{Classifier, is_built_in, try_cast_is_exact};
+use crate::classify::{Classifier, is_built_in};
+use crate::eval::try_cast_is_exact;
 use crate::functions::{Carrier, Marker};
 use crate::tree::{Kind, Leaf, Top, Tree, join_all};
 
@@ -150,8 +151,8 @@ impl Tree<Expr> {
 
     /// The tree as one expression, in a carrier if any of it needs a guard.
     pub(crate) fn close(self, classifier: Classifier, schema: &DFSchema) -> Expr {
-        let (tree, is_safe) = self.with_safe_runs_plain(classifier, schema);
-        if is_safe
+        let (tree, is_traceless) = self.with_safe_runs_plain(classifier, schema);
+        if is_traceless
             || matches!(tree, Tree::Leaf(_))
             || tree.leaves().any(|leaf| contains(leaf, is_async_call))
         {
@@ -166,15 +167,15 @@ impl Tree<Expr> {
     fn with_safe_runs_plain(self, classifier: Classifier, schema: &DFSchema) -> (Self, bool) {
         match self {
             Tree::Leaf(leaf) => {
-                let is_safe = classifier.logical(&leaf, schema).is_safe();
-                (Tree::Leaf(leaf), is_safe)
+                let is_traceless = classifier.logical(&leaf, schema).is_traceless();
+                (Tree::Leaf(leaf), is_traceless)
             }
             Tree::Not(inner) => {
-                let (inner, is_safe) = inner.with_safe_runs_plain(classifier, schema);
-                (Tree::Not(Box::new(inner)), is_safe)
+                let (inner, is_traceless) = inner.with_safe_runs_plain(classifier, schema);
+                (Tree::Not(Box::new(inner)), is_traceless)
             }
             Tree::Junction(kind, arguments) => {
-                let (mut closed, mut run, mut is_safe) = (Vec::new(), Vec::new(), true);
+                let (mut closed, mut run, mut is_traceless) = (Vec::new(), Vec::new(), true);
                 let plain = |run: Vec<Self>| {
                     (!run.is_empty()).then(|| Tree::Leaf(Tree::Junction(kind, run).into_plain()))
                 };
@@ -184,12 +185,12 @@ impl Tree<Expr> {
                         (risky, false) => {
                             closed.extend(plain(std::mem::take(&mut run)));
                             closed.push(risky);
-                            is_safe = false;
+                            is_traceless = false;
                         }
                     }
                 }
                 closed.extend(plain(run));
-                (Tree::Junction(kind, closed), is_safe)
+                (Tree::Junction(kind, closed), is_traceless)
             }
         }
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_expr::Operator;
-use datafusion_physical_expr::expressions::{BinaryExpr, Column, LambdaExpr, Literal, NotExpr};
+use datafusion_physical_expr::expressions::{
+    BinaryExpr, Column, LambdaExpr, LambdaVariable, Literal, NotExpr,
+};
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::eval::ShortCircuitExpr;
@@ -90,4 +92,24 @@ pub(crate) fn replace_columns(
         Ok(node.downcast_ref().map(&replacement).map_or(Transformed::no(node), Transformed::yes))
     });
     replaced.data()
+}
+
+/// They are numbered after the columns, so an expression that has some cannot simply change its input.
+pub(crate) fn has_lambda_variables(expr: &PhysicalExprRef) -> bool {
+    contains(expr, |node| node.is::<LambdaVariable>())
+}
+
+/// `expr` for an input that has `more` columns than the one that it was written for.
+pub(crate) fn shift_lambda_variables(
+    expr: PhysicalExprRef,
+    more: usize,
+) -> Result<PhysicalExprRef> {
+    let shifted = expr.transform_up(|node| {
+        let Some(variable) = node.downcast_ref::<LambdaVariable>() else {
+            return Ok(Transformed::no(node));
+        };
+        let variable = LambdaVariable::new(variable.index() + more, Arc::clone(variable.field()));
+        Ok(Transformed::yes(Arc::new(variable) as _))
+    });
+    shifted.data()
 }

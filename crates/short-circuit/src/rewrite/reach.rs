@@ -151,18 +151,6 @@ impl Step<Expr> {
     }
 }
 
-impl<L> Step<L> {
-    /// What it evaluates.
-    pub(crate) fn leaves(&self) -> Vec<&L> {
-        match self {
-            Self::IsTrue(tree) | Self::IsNotTrue(tree) | Self::IsNotFalse(tree) => {
-                tree.leaves().collect()
-            }
-            Self::IsNull(value) => vec![value],
-        }
-    }
-}
-
 impl Lazy for Expr {
     fn operands(&self) -> Operands<Self> {
         let mut all = Vec::new();

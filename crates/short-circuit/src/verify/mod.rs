@@ -1,31 +1,25 @@
-//! Checks the invariant on finished plans, without any data: whatever can raise an error still runs
-//! behind the conditions that guard it as written.
+//! Checks a finished physical plan, without any data, for the two ways in which a guard can go wrong:
 //!
-//! The optimizer respells conditions beyond recognition, but not the table columns that they come
-//! from. So each plan is reduced to its *risks*: for each operation that can raise, the columns that
-//! it reads and those that are tested on the way to it. A risk has *escaped* if a column that its
-//! guards test as written is now tested only elsewhere. Two guards on one column look alike.
+//! - an error is *hidden*: its column is dropped while its value or its row goes on ([`hidden`]);
+//! - an error is *early*: it is raised where an operator above might still drop the row ([`early`]).
+//!
+//! Both go by what the operators compute, and by nothing that the rules have recorded.
 
-mod logical;
-mod physical;
-mod risks;
-
-use std::sync::Arc;
+mod early;
+mod hidden;
 
 use datafusion::common::{DFSchema, Result, not_impl_err};
 use datafusion::dataframe::DataFrame;
-use datafusion::optimizer::OptimizerRule;
 use datafusion_expr::LogicalPlan;
 
-use self::logical::Reading;
 use crate::classify::Classifier;
 use crate::guard::dml;
 use crate::rewrite::plan::{any_node, is_listing};
 
 const UNCHECKED: &str = "the guards cannot be checked";
 
-/// Plans `query`, and describes each expression that can fail and has left one of its guards, in
-/// the optimized logical plan or in the physical one. Nothing is executed.
+/// Plans `query`, and describes each place where an error could be raised ahead of its guards, or could
+/// be lost. Nothing is executed.
 ///
 /// An empty list means that the plan was checked and is clean. Run this in your tests if your engine
 /// has optimizer rules of its own, or wraps DataFusion's.
@@ -38,16 +32,12 @@ const UNCHECKED: &str = "the guards cannot be checked";
 /// DELETE or UPDATE, in an order that no plan shows.
 pub async fn verify_guards(query: DataFrame) -> Result<Vec<String>> {
     let (state, plan) = query.into_parts();
-    let config = Arc::clone(state.config_options());
-    let classifier = Classifier::of(&config);
+    let classifier = Classifier::of(state.config_options());
     if dml::changes_rows(&plan) {
         return not_impl_err!("{UNCHECKED}: a table evaluates those of a DELETE or UPDATE");
     }
-    let written = state.analyzer().execute_and_check(plan, &config, |_, _| {})?;
-    let optimized =
-        state.optimizer().optimize(written.clone(), &state, |_, _: &dyn OptimizerRule| {})?;
+    let optimized = state.optimize(&plan)?;
     let physical = state.query_planner().create_physical_plan(&optimized, &state).await?;
-
     // Such a table is not promised the guards that it cannot see.
     let is_handed_a_risk = |node: &LogicalPlan| {
         let LogicalPlan::TableScan(scan) = node else { return false };
@@ -59,14 +49,5 @@ pub async fn verify_guards(query: DataFrame) -> Result<Vec<String>> {
     if any_node(&optimized, is_handed_a_risk) {
         return not_impl_err!("{UNCHECKED}: a table evaluates a condition that can fail");
     }
-
-    let written = logical::risks(&written, Reading::AsWritten, classifier);
-    let logical = logical::risks(&optimized, Reading::AsItRuns, classifier);
-    let physical = physical::risks(&physical, &config);
-    let escapes =
-        [("logical", logical), ("physical", physical)].into_iter().flat_map(|(name, risks)| {
-            let escapes = risks.escapes_from(&written);
-            escapes.into_iter().map(move |escape| format!("in the {name} plan, {escape}"))
-        });
-    Ok(escapes.collect())
+    Ok([early::errors(&physical, state.config_options())?, hidden::errors(&physical)?].concat())
 }

@@ -1,31 +1,31 @@
-//! Pushdown through a join, which is a guard itself, and where others may read either table.
+//! Pushdown through a join.
 //!
-//! For `FROM a JOIN b ON a.k = b.k WHERE b.is_number AND CAST(a.s AS INT) > 5`:
+//! A call that leaves a trace goes to its input together with the guards on that input, and is copied
+//! nowhere. A paid one stays above, where it has fewer values to see. For
+//! `FROM a JOIN b ON a.k = b.k WHERE a.x > 0 AND b.y > 0 AND f(a.k) AND paid(b.s)`:
 //!
 //! ```text
-//! Stock                               Ours
-//!                                     Filter: held(CAST(a.s AS INT) > 5)
-//! Join: a.k = b.k                       Join: a.k = b.k
-//!   Filter: CAST(a.s AS INT) > 5          Filter: maybe(CAST(a.s AS INT) > 5)
-//!   Filter: b.is_number                   Filter: b.is_number
+//! Filter: held(paid(b.s))
+//!   Join: a.k = b.k
+//!     Filter: a.x > 0 AND short_circuit(a.x > 0, f(a.k))
+//!     Filter: b.y > 0
 //! ```
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::{NullEquality, Result, internal_err};
-use datafusion_expr::utils::{
-    can_hash, conjunction, find_valid_equijoin_key_pair, split_conjunction_owned,
-};
-use datafusion_expr::{EmptyRelation, Expr, ExprSchemable, Join, JoinType, LogicalPlan, Operator};
-use log::debug;
+use datafusion::common::{HashSet, JoinType, Result, internal_err};
+use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
+use datafusion_expr::{EmptyRelation, Expr, Join, LogicalPlan, Operator};
 
-use super::sink::{Place, sides_of};
-use super::{PushDown, Pushed, hold, remaining_of};
+use super::scan::{is_for_a_provider, prunes_partitions};
+use super::{PushDown, Pushed, hold};
+use crate::config::Providers;
 use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::guard::join_keys::free_keys;
+use crate::learn::Traits;
+use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::{contains, is_ours};
-use crate::rewrite::plan::{has_guard, join_scope, narrowed};
+use crate::rewrite::plan::{filter, join_scope, reads_only};
 
 impl PushDown<'_> {
     pub(super) fn through_join(
@@ -34,69 +34,49 @@ impl PushDown<'_> {
         mut join: Join,
     ) -> Result<Arc<LogicalPlan>> {
         let (output, schema) = (Arc::clone(&join.schema), join_scope(&join));
-        let filters = self.filters(&schema);
-        let is_inner = join.join_type == JoinType::Inner;
-
+        let (filters, is_inner) = (self.filters(&schema), join.join_type == JoinType::Inner);
         let mut on = join.filter.take().map(|on| filters.open(on)).unwrap_or_default();
-        if is_inner {
+        if is_inner && on.iter().any(Conjunct::is_risky) {
             on.append(&mut above);
             above = filters.deduplicated(std::mem::take(&mut on));
         }
-        free_keys(&mut join, if is_inner { &mut above } else { &mut on }, filters, self.config)?;
-        if is_inner && above.iter().any(Conjunct::is_risky) {
-            take_column_keys(&mut join, &mut above);
+        let conditions = if is_inner { &mut above } else { &mut on };
+        if conditions.iter().any(Conjunct::is_risky) {
+            free_keys(&join, conditions, filters);
         }
-        let schema = join_scope(&join);
-        let filters = self.filters(&schema);
+        let open = join.join_type.on_lr_is_preserved().into();
+        let on_ahead = sink(&mut on, open, Place::On, &mut join, filters);
+        let open = filterable_sides(join.join_type);
+        let ahead = sink(&mut above, open, Place::Above, &mut join, filters);
 
-        // An equality would become a key, and be computed ahead of the keys that guard it.
-        let is_second_key = |c: &Conjunct| c.is_risky() && is_key(&c.expr, &join);
-        let is_alone = !has_guard(&join.left)
-            && !has_guard(&join.right)
-            && !above.iter().any(is_second_key)
-            && above.iter().filter(|c| c.role != Role::Free).count() == 1;
-        let on_ahead = self.sink(&mut on, Place::On, &mut join, filters)?;
-        let above_ahead = self.sink(&mut above, Place::Above, &mut join, filters)?;
-        let schema = join_scope(&join);
-        let filters = self.filters(&schema);
-
-        let prefilters: HashSet<Expr> =
-            on.iter().chain(&above).filter_map(|conjunct| filters.prefilter(conjunct)).collect();
-        let prefilters: HashSet<Expr> =
-            prefilters.into_iter().flat_map(split_conjunction_owned).collect();
+        let inputs = [&join.left, &join.right].map(Arc::clone);
         join.filter = conjunction(on_ahead.iter().cloned());
-        let Some((kept, mut join)) = self.push_into(above_ahead.clone(), join)? else {
+        let Some((kept, mut join)) = self.push_into(ahead.clone(), join)? else {
             let empty = EmptyRelation { produce_one_row: false, schema: output };
             return Ok(Arc::new(LogicalPlan::EmptyRelation(empty)));
         };
+        let offered: HashSet<&Expr> = ahead.iter().chain(&on_ahead).collect();
+        for (input, before) in [&mut join.left, &mut join.right].into_iter().zip(&inputs) {
+            if !Arc::ptr_eq(input, before) {
+                *input = with_copies_as_prefilters(input, &offered, filters);
+            }
+        }
 
-        let mut above = remaining_of(above, &above_ahead, &kept.into_iter().collect());
         let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
-        if is_inner {
-            // A prefilter that got no further than its original is of no use.
-            let mut in_join: Vec<Expr> =
-                in_join.filter(|expr| !prefilters.contains(expr)).collect();
-            if let [only] = &above[..]
-                && only.role == Role::Risky
-                && can_stay_plain(&only.expr, is_alone, &join, filters)
-            {
-                in_join.extend(above.drain(..).map(|conjunct| conjunct.expr));
-            }
-            join.filter = conjunction(in_join);
-        } else {
-            let mut on = remaining_of(on, &on_ahead, &in_join.collect());
-            if !matches!(&on[..], [only] if can_stay_plain(&only.expr, false, &join, filters)) {
-                hold(&mut on);
-            }
-            join.filter = filters.close(on);
+        let mut on = with_what_stayed(on, in_join.collect(), filters);
+        let mut above = with_what_stayed(above, kept, filters);
+        // Alone it can stand in the join, where other rules can see it.
+        let mut risky = on.iter().chain(&above).filter(|conjunct| conjunct.is_risky());
+        let is_alone =
+            risky.next().is_some_and(|only| can_stay_plain(only, &join)) && risky.next().is_none();
+        if !is_alone {
+            hold(&mut on);
+        } else if is_inner {
+            on.extend(above.extract_if(.., |conjunct| conjunct.is_risky()));
         }
-
-        for conjunct in above.iter().filter(|conjunct| conjunct.role == Role::Risky) {
-            debug!("declined to push {} below a join: a guard would stay behind", conjunct.expr);
-        }
+        join.filter = filters.close(on);
         hold(&mut above);
-        let plan = filters.filter(above, Arc::new(LogicalPlan::Join(join)));
-        Ok(Arc::new(narrowed(Arc::unwrap_or_clone(plan), output)))
+        Ok(filters.filter(above, Arc::new(LogicalPlan::Join(join))))
     }
 
     /// Lets the stock rule push `conjuncts` and the join's own filter. Gives back those that
@@ -118,47 +98,108 @@ impl PushDown<'_> {
     }
 }
 
-/// Makes keys of the equalities of two columns, as DataFusion's next pass would. A prefilter is copied
-/// only across a key, and is offered only once.
-fn take_column_keys(join: &mut Join, conjuncts: &mut Vec<Conjunct>) {
-    if join.null_equality != NullEquality::NullEqualsNothing {
-        return;
-    }
-    conjuncts.retain(|conjunct| {
-        let (Role::Free, Expr::BinaryExpr(e)) = (conjunct.role, &conjunct.expr) else {
-            return true;
+/// Where a join's conjuncts stand.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    On,
+    Above,
+}
+
+/// Moves the conjuncts that leave a trace to the inputs that are `open` to them, and leaves only those
+/// that have to stay. Returns what DataFusion may push.
+fn sink(
+    conjuncts: &mut Vec<Conjunct>,
+    open: [bool; 2],
+    place: Place,
+    join: &mut Join,
+    filters: Conjuncts,
+) -> Vec<Expr> {
+    let (mut ahead, inputs) = (Vec::new(), [&join.left, &join.right]);
+    // Whether every guard so far reads that input alone.
+    let mut has_its_guards = [true; 2];
+    for conjunct in conjuncts.iter_mut() {
+        let is_local = inputs.map(|input| reads_only(&conjunct.expr, input.schema()));
+        let goes_to = |is_taken: &dyn Fn(usize) -> bool| {
+            !conjunct.traits.is_safe()
+                && conjunct.role != Role::Free
+                && (0..2).any(|i| is_local[i] && is_taken(i))
         };
-        let (Expr::Column(_), Operator::Eq, Expr::Column(_)) = (&*e.left, e.op, &*e.right) else {
-            return true;
-        };
-        let (left, right) = (join.left.schema(), join.right.schema());
-        let key = find_valid_equijoin_key_pair(&e.left, &e.right, left, right).ok().flatten();
-        let Some(key) = key.filter(|key| key.0.get_type(left).is_ok_and(|t| can_hash(&t))) else {
-            return true;
-        };
-        if !join.on.contains(&key) {
-            join.on.push(key);
+        // A table's errors cannot wait: it prunes partitions or runs a condition all by itself.
+        let prunes = goes_to(&|i| prunes_partitions(&conjunct.expr, inputs[i]));
+        let is_unguarded = filters.classifier.options.providers == Providers::Guarded
+            && goes_to(&|i| !has_its_guards[i] && is_for_a_provider(&conjunct.expr, inputs[i]));
+        if conjunct.role != Role::Free && !(is_local == [false; 2] && is_equality(&conjunct.expr)) {
+            has_its_guards = [0, 1].map(|i| has_its_guards[i] && is_local[i]);
         }
-        false
+        if prunes || is_unguarded {
+            ahead.extend(
+                filters
+                    .prefilter_of(conjunct, if prunes { |_| true } else { Traits::is_traceless }),
+            );
+            conjunct.hold();
+        } else if conjunct.is_risky() {
+            ahead.extend(filters.prefilter(conjunct));
+        } else {
+            ahead.push(conjunct.expr.clone());
+        }
+    }
+    for (input, _) in [&mut join.left, &mut join.right].into_iter().zip(open).filter(|s| s.1) {
+        let is_local = |conjunct: &Conjunct| reads_only(&conjunct.expr, input.schema());
+        let moves = |c: &Conjunct| {
+            c.role == Role::Risky
+                && !c.traits.is_volatile()
+                && is_local(c)
+                && (!c.traits.is_paid || place == Place::On || is_for_a_provider(&c.expr, input))
+        };
+        if conjuncts.iter().any(moves) {
+            let local =
+                conjuncts.iter().filter(|c| moves(c) || (c.role == Role::Guard && is_local(c)));
+            let predicate = filters.close(local.cloned().collect());
+            conjuncts.retain(|conjunct| !moves(conjunct));
+            *input = filter(predicate, Arc::clone(input));
+        }
+    }
+    conjuncts.retain(Conjunct::is_risky);
+    ahead
+}
+
+/// What DataFusion has `kept`, and behind those guards the conjuncts that it was not offered. A
+/// prefilter that got no further than its original is of no use.
+fn with_what_stayed(stayed: Vec<Conjunct>, kept: Vec<Expr>, filters: Conjuncts) -> Vec<Conjunct> {
+    let prefilters = stayed.iter().filter_map(|conjunct| filters.prefilter(conjunct));
+    let prefilters: HashSet<Expr> = prefilters.flat_map(split_conjunction_owned).collect();
+    let kept = kept.into_iter().filter(|conjunct| !prefilters.contains(conjunct));
+    kept.map(|conjunct| filters.conjunct(conjunct)).chain(stayed).collect()
+}
+
+/// DataFusion copies conditions across a key, and derives others from an OR. The original has the last
+/// word on each row, so such a copy has no errors of its own to report.
+fn with_copies_as_prefilters(
+    input: &Arc<LogicalPlan>,
+    offered: &HashSet<&Expr>,
+    filters: Conjuncts,
+) -> Arc<LogicalPlan> {
+    let LogicalPlan::Filter(pushed) = input.as_ref() else { return Arc::clone(input) };
+    let conjuncts = split_conjunction(&pushed.predicate).into_iter().filter_map(|expr| {
+        let copy = (!offered.contains(expr)).then(|| filters.conjunct(expr.clone()));
+        match copy.filter(|copy| copy.role == Role::Guard && copy.traits.can_fail) {
+            Some(copy) => filters.prefilter(&copy),
+            None => Some(expr.clone()),
+        }
     });
+    filter(conjunction(conjuncts), Arc::clone(&pushed.input))
 }
 
-fn is_key(expr: &Expr, join: &Join) -> bool {
-    let Expr::BinaryExpr(e) = expr else { return false };
-    let pair =
-        find_valid_equijoin_key_pair(&e.left, &e.right, join.left.schema(), join.right.schema());
-    e.op == Operator::Eq && matches!(pair, Ok(Some(_)))
-}
-
-/// Whether a join's only risky condition can stand in its filter as written, where other rules
-/// can see it. It must read both sides, or it would be pushed. DataFusion also computes its
-/// one-sided parts for every input row, so those must be safe, or have no guard to lose.
-fn can_stay_plain(expr: &Expr, has_no_guard: bool, join: &Join, filters: Conjuncts) -> bool {
-    let is_one_sided = |expr: &Expr| sides_of(expr, join) != [false; 2];
-    let is_risky = |node: &Expr| !filters.classifier.logical_node(node, filters.schema).is_safe();
-    let has_risky_side = contains(expr, |node| is_risky(node) && is_one_sided(node));
-    !is_one_sided(expr)
+/// Whether DataFusion would leave `conjunct` whole, in the join's filter.
+fn can_stay_plain(conjunct: &Conjunct, join: &Join) -> bool {
+    let Conjunct { expr, traits, role } = conjunct;
+    let is_one_sided = [&join.left, &join.right].iter().any(|side| reads_only(expr, side.schema()));
+    *role == Role::Risky
+        && !(is_one_sided || is_equality(expr) || traits.is_paid || expr.contains_outer())
         && !contains(expr, |node| is_ours(node) || matches!(node, Expr::ScalarSubquery(_)))
-        && !expr.contains_outer()
-        && (has_no_guard || !has_risky_side)
+}
+
+/// If it reads both inputs, DataFusion makes a key of it.
+fn is_equality(expr: &Expr) -> bool {
+    matches!(expr, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::IsNotDistinctFrom))
 }

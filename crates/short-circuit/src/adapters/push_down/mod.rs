@@ -1,8 +1,11 @@
-//! One step of filter pushdown that keeps each risky conjunct behind its guards.
+//! One step of filter pushdown.
 //!
-//! Safe conjuncts go wherever DataFusion takes them. A risky one goes only as far as all its
-//! guards do. There it is *held*, and a [prefilter](Conjuncts::prefilter) goes on in its place.
-//! For `WHERE n > 1 AND 10 / k > 1` over `SELECT k, count(*) AS n ... GROUP BY k`:
+//! A conjunct goes wherever DataFusion takes it, and its errors travel back up with its rows. Two kinds
+//! are *held* on the way, while a [prefilter](Conjuncts::prefilter) goes on in their place:
+//!
+//! - one that leaves a trace, where it would part from its guards;
+//! - one that can fail, above an aggregate or a window. A row in doubt puts its group's values in doubt,
+//!   and those may be what guards it. For `WHERE n > 1 AND 10 / k > 1` over a count for each `k`:
 //!
 //! ```text
 //! Stock                          Ours
@@ -13,26 +16,24 @@
 
 mod join;
 mod scan;
-mod sink;
-mod verdict;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion::optimizer::simplify_expressions::simplify_predicates;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion_expr::{Expr, Filter, Join, LogicalPlan, Projection};
+use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
 
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
 use crate::config::Reorder;
-use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, safe_first};
-use crate::guard::key_check::is_key_check;
+use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::rewrite::logical::{contains, is_junction, is_ours};
-use crate::rewrite::plan::{COLUMN_PREFIX, has_guard, input_schema, is_in_memory};
+use crate::rewrite::plan::{has_guard, input_schema, is_in_memory};
 
 #[derive(Clone, Copy)]
 pub(super) struct PushDown<'a> {
@@ -69,7 +70,8 @@ impl<'a> PushDown<'a> {
         let conjuncts = predicates.into_iter().rev().flat_map(|predicate| filters.open(predicate));
 
         // The optimizer descends, so the lowest of several filters comes by here again.
-        let mut levels = filters.levels(filters.deduplicated(conjuncts.collect()));
+        let mut levels =
+            filters.levels(tightened(filters.deduplicated(conjuncts.collect()), filters)?);
         let plan = if levels.len() > 1 {
             if input.exists(gains_from_a_prefilter)? {
                 let ahead = ahead_of_async_calls(&levels, filters);
@@ -80,9 +82,6 @@ impl<'a> PushDown<'a> {
         } else {
             let conjuncts = levels.pop().unwrap_or_default();
             match input {
-                LogicalPlan::Join(join) if is_key_check(&join) => {
-                    through_key_check(conjuncts, join, filters)
-                }
                 LogicalPlan::Join(join) => self.through_join(conjuncts, join)?,
                 LogicalPlan::TableScan(scan) => self.into_scan(conjuncts, scan, filters)?,
                 node => self.through(conjuncts, Arc::new(node), filters)?,
@@ -143,56 +142,82 @@ impl<'a> PushDown<'a> {
         mut node: Arc<LogicalPlan>,
         filters: Conjuncts,
     ) -> Result<Arc<LogicalPlan>> {
-        // With a column's definition in its place, a later guard may no longer look like one.
-        if let LogicalPlan::Projection(Projection { expr, input, .. }) = node.as_ref()
-            && expr.iter().any(|item| !self.classifier.logical(item, input.schema()).is_safe())
-        {
-            conjuncts = safe_first(conjuncts);
-        }
-        let is_guard = stops_risks(&node)
-            || (merges_rows(&node) && conjuncts.iter().any(|c| c.traits.is_paid));
-        if !is_guard && conjuncts.iter().all(|conjunct| conjunct.role != Role::Held) {
-            let pushed = self.push(filters.close_with_all_guards(conjuncts), node)?;
+        let is_a_guard = mixes_rows(&node) || matches!(node.as_ref(), LogicalPlan::Unnest(_));
+        let waits = |conjunct: &Conjunct| {
+            is_a_guard
+                && (conjunct.is_risky()
+                    || (conjunct.traits.can_fail && needs_prefilter(conjunct, &node)))
+        };
+        if !conjuncts.iter().any(|conjunct| conjunct.role == Role::Held || waits(conjunct)) {
+            let has_carrier = conjuncts.iter().any(Conjunct::is_risky);
+            let predicate = filters.close_with_all_guards(conjuncts);
+            let pushed = self.push(predicate, node)?;
             let kept: HashSet<Expr> = pushed.kept.iter().cloned().collect();
             let all = conjunction(pushed.kept).map(|predicate| filters.open(predicate));
             (conjuncts, node) = (remaining(all.unwrap_or_default(), &kept), pushed.node);
-            if !conjuncts.iter().any(Conjunct::is_risky) {
-                return Ok(filters.filter(conjuncts, node));
-            }
-        }
-
-        // Physical pushdown goes through a projection where logical pushdown does not.
-        let is_passable =
-            is_guard || (matches!(node.as_ref(), LogicalPlan::Projection(_)) && has_guard(&node));
-        let mut ahead = Vec::new();
-        for conjunct in &mut conjuncts {
-            if verdict::must_run_once(conjunct)
-                && !scan::is_for_a_table(&conjunct.expr, &node, self.classifier)
+            // Physical pushdown goes through a projection where logical pushdown does not.
+            if has_carrier
+                && matches!(node.as_ref(), LogicalPlan::Projection(_))
+                && has_guard(&node)
             {
-                ahead.extend(filters.safe_part(conjunct));
-                conjunct.role = Role::Held;
+                hold(&mut conjuncts);
+            }
+            return Ok(filters.filter(conjuncts, node));
+        }
+        let ahead: Vec<Option<Expr>> =
+            (conjuncts.iter())
+                .map(|c| {
+                    if c.is_risky() || waits(c) {
+                        filters.prefilter(c)
+                    } else {
+                        Some(c.expr.clone())
+                    }
+                })
+                .collect();
+        let offered: Vec<Expr> = ahead.iter().flatten().cloned().collect();
+        let pushed = self.push(conjunction(offered.iter().cloned()), Arc::clone(&node))?;
+        let mut kept: HashSet<Expr> = pushed.kept.into_iter().collect();
+        let is_as_offered = is_within(&kept, &offered);
+        for (conjunct, ahead) in conjuncts.iter_mut().zip(&ahead) {
+            let has_stayed = |e: &Expr| split_conjunction(e).into_iter().all(|e| kept.contains(e));
+            if waits(conjunct)
+                && conjunct.role == Role::Guard
+                && ahead.as_ref().is_some_and(has_stayed)
+            {
+                kept.insert(conjunct.expr.clone());
+            } else if waits(conjunct) || conjunct.is_risky() {
+                conjunct.hold();
+                kept.insert(conjunct.expr.clone());
             }
         }
-        let ahead = [safe_and_prefilters(&conjuncts, filters), ahead].concat();
-        let pushed = self.push(conjunction(ahead.iter().cloned()), node)?;
-        let kept: HashSet<Expr> = pushed.kept.into_iter().collect();
-        let has_prefilter_ahead = conjuncts
-            .iter()
-            .filter_map(|c| filters.prefilter(c))
-            .any(|prefilter| !kept.contains(&prefilter));
-
-        let mut conjuncts = remaining_of(conjuncts, &ahead, &kept);
-        if is_passable || has_prefilter_ahead {
-            hold(&mut conjuncts);
-        }
+        let conjuncts = if is_as_offered { remaining(conjuncts, &kept) } else { conjuncts };
         Ok(filters.filter(conjuncts, pushed.node))
     }
+}
+
+/// Keeps the tightest of a column's bounds, as the stock rule does before it rearranges a filter.
+/// Beside a call that leaves a trace, a looser bound may be that call's guard.
+fn tightened(mut conjuncts: Vec<Conjunct>, filters: Conjuncts) -> Result<Vec<Conjunct>> {
+    let is_bound = |expr: &Expr| matches!(expr, Expr::BinaryExpr(e) if e.left.try_as_col().is_some() && e.right.as_literal().is_some());
+    let bounds = Vec::from_iter(conjuncts.iter().map(|c| &c.expr).filter(|e| is_bound(e)).cloned());
+    if bounds.len() > 1 && conjuncts.iter().all(|conjunct| conjunct.traits.is_traceless()) {
+        let tightest: HashSet<Expr> = simplify_predicates(bounds)?.into_iter().collect();
+        conjuncts.retain(|conjunct| !is_bound(&conjunct.expr) || tightest.contains(&conjunct.expr));
+        conjuncts.extend(tightest.get(&lit(false)).map(|never| filters.conjunct(never.clone())));
+    }
+    Ok(conjuncts)
+}
+
+/// Whether the errors of `conjunct` could not come back up from where `plan` would take it.
+fn needs_prefilter(conjunct: &Conjunct, plan: &LogicalPlan) -> bool {
+    conjunct.role == Role::Guard
+        && (mixes_rows(plan) || scan::prunes_partitions(&conjunct.expr, plan))
 }
 
 fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {
     Ok(match plan {
         LogicalPlan::TableScan(scan) => !is_in_memory(&scan.source),
-        _ => plan.inputs().len() > 1 || merges_rows(plan),
+        _ => plan.inputs().len() > 1 || mixes_rows(plan),
     })
 }
 
@@ -204,11 +229,7 @@ fn ahead_of_async_calls(levels: &[Vec<Conjunct>], filters: Conjuncts) -> Vec<Exp
     {
         return Vec::new();
     }
-    let ahead = |conjunct: &Conjunct| match verdict::must_run_once(conjunct) {
-        true => filters.safe_part(conjunct),
-        false => filters.prefilter(conjunct),
-    };
-    levels[1..].iter().flatten().filter_map(ahead).collect()
+    levels[1..].iter().flatten().filter_map(|conjunct| filters.prefilter(conjunct)).collect()
 }
 
 /// Whether `plan` filters an aggregate without GROUP BY. DataFusion would push a condition that reads
@@ -223,38 +244,13 @@ fn is_above_a_total(mut plan: &LogicalPlan) -> bool {
         && matches!(plan, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty())
 }
 
-/// Unnesting drops the rows whose list is empty. An ASOF join copies a condition to its other side.
-fn stops_risks(plan: &LogicalPlan) -> bool {
+/// Whether one row of its input has a say in the values of others.
+fn mixes_rows(plan: &LogicalPlan) -> bool {
     #[cfg(feature = "datafusion-56")]
     if matches!(plan, LogicalPlan::AsOfJoin(_)) {
         return true;
     }
-    matches!(plan, LogicalPlan::Unnest(_))
-}
-
-/// Above these, a paid call has fewer rows to see.
-fn merges_rows(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_))
-}
-
-/// A condition on the key, which DataFusion may have inferred, would drop the failed rows unseen.
-fn through_key_check(
-    mut conjuncts: Vec<Conjunct>,
-    mut check: Join,
-    filters: Conjuncts,
-) -> Arc<LogicalPlan> {
-    let reads_a_key =
-        |c: &Conjunct| c.expr.column_refs().iter().any(|c| c.name.starts_with(COLUMN_PREFIX));
-    let mut is_open = !conjuncts.iter().any(|c| c.role == Role::Guard && reads_a_key(c));
-    let below = conjuncts.extract_if(.., |conjunct| {
-        let goes = !reads_a_key(conjunct)
-            && conjunct.role != Role::Held
-            && (is_open || !conjunct.is_risky());
-        is_open &= goes;
-        goes
-    });
-    check.left = filters.filter(below.collect(), check.left);
-    filters.filter(conjuncts, Arc::new(LogicalPlan::Join(check)))
+    matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_))
 }
 
 /// Whether `plan` is a filter that had reached its table when DataFusion slid a projection of struct
@@ -266,13 +262,6 @@ fn has_arrived(plan: &LogicalPlan) -> bool {
         && predicate.column_refs().iter().any(|c| c.name.starts_with("__datafusion_extracted"))
 }
 
-/// What may go ahead of the guards, in written order.
-fn safe_and_prefilters(conjuncts: &[Conjunct], filters: Conjuncts) -> Vec<Expr> {
-    let ahead =
-        |c: &Conjunct| if c.is_risky() { filters.prefilter(c) } else { Some(c.expr.clone()) };
-    conjuncts.iter().filter_map(ahead).collect()
-}
-
 /// The risky conjuncts, and the safe ones that were `kept`. A guard that was pushed has done its
 /// work by the time that the rows get here.
 fn remaining(mut conjuncts: Vec<Conjunct>, kept: &HashSet<Expr>) -> Vec<Conjunct> {
@@ -280,18 +269,13 @@ fn remaining(mut conjuncts: Vec<Conjunct>, kept: &HashSet<Expr>) -> Vec<Conjunct
     conjuncts
 }
 
-/// The same, when DataFusion was `offered` parts of the conjuncts. It may keep one in a simplified
+/// Whether DataFusion has `kept` only what it was `offered`. It may keep a conjunct in a simplified
 /// form, and then there is no telling which were pushed.
-fn remaining_of(conjuncts: Vec<Conjunct>, offered: &[Expr], kept: &HashSet<Expr>) -> Vec<Conjunct> {
+fn is_within(kept: &HashSet<Expr>, offered: &[Expr]) -> bool {
     let offered: HashSet<&Expr> = offered.iter().flat_map(split_conjunction).collect();
-    match kept.iter().all(|conjunct| offered.contains(conjunct)) {
-        true => remaining(conjuncts, kept),
-        false => conjuncts,
-    }
+    kept.iter().all(|conjunct| offered.contains(conjunct))
 }
 
 fn hold(conjuncts: &mut [Conjunct]) {
-    for conjunct in conjuncts.iter_mut().filter(|conjunct| conjunct.role == Role::Risky) {
-        conjunct.role = Role::Held;
-    }
+    conjuncts.iter_mut().filter(|conjunct| conjunct.is_risky()).for_each(Conjunct::hold);
 }

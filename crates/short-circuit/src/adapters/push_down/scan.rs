@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! Stock                                         Ours
-//! Filter: s LIKE '1%'                           Filter: short_circuit(s LIKE '1%', CAST(s AS INT) > 5)
+//! Filter: s LIKE '1%'                           Filter: s LIKE '1%' AND CAST(s AS INT) > 5
 //!   TableScan: [CAST(s AS INT) > 5, x > 1]        TableScan: [x > 1]
 //! ```
 
@@ -14,14 +14,14 @@ use datafusion::common::Result;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion_expr::TableProviderFilterPushDown::{self as Support, Exact, Inexact, Unsupported};
+use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use log::debug;
 
 use super::PushDown;
-use crate::classify::Classifier;
 use crate::config::Providers;
 use crate::functions::{Carrier, Marker};
-use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_subquery, safe_first};
+use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_prefilter, is_subquery, safe_first};
 use crate::guard::constants::may_be_refused;
 use crate::rewrite::descent::reaches_table;
 use crate::rewrite::logical::{contains, is_async_call};
@@ -46,20 +46,17 @@ impl PushDown<'_> {
         };
         let provider = source_as_provider(&scan.source).ok();
         let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
-        // It prunes partitions with DataFusion's own evaluator, so it can run carriers and prefilters.
+        let gets_all = self.classifier.options.providers == Providers::All && listing.is_none();
         let is_partitioned =
             listing.is_some_and(|table| !table.options().table_partition_cols.is_empty());
+        let (mut conjuncts, mut pruning) = (conjuncts, Vec::new());
         if is_partitioned && !conjuncts.iter().any(has_bad_constant) {
-            return self.through(
-                safe_first(conjuncts),
-                Arc::new(LogicalPlan::TableScan(scan)),
-                filters,
-            );
+            pruning = for_partitions(&mut conjuncts, &scan, filters);
         }
-
-        let gets_all = self.classifier.options.providers == Providers::All && listing.is_none();
         let offers = conjuncts.iter().map(|conjunct| match conjunct {
-            _ if has_bad_constant(conjunct) || (is_partitioned && conjunct.is_risky()) => Ok(None),
+            _ if has_bad_constant(conjunct) || (is_partitioned && !conjunct.traits.is_safe()) => {
+                Ok(None)
+            }
             _ => offer(conjunct, gets_all),
         });
         let offers = offers.collect::<Result<Vec<_>>>()?;
@@ -72,7 +69,10 @@ impl PushDown<'_> {
             let mut support = offer.as_ref().and_then(|_| answers.next()).unwrap_or(Unsupported);
             // The order in which the table applies what it accepts is its own affair. But it
             // gets nothing risky without the guards.
-            if conjunct.is_risky() && !gets_all && strength(&support) > strength(&weakest_guard) {
+            if !conjunct.traits.is_safe()
+                && !gets_all
+                && strength(&support) > strength(&weakest_guard)
+            {
                 debug!(
                     "declined to push {} into {}: the table does not take its guards",
                     conjunct.expr, scan.table_name
@@ -91,16 +91,49 @@ impl PushDown<'_> {
                 kept.push(conjunct);
             }
         }
+        pruning.retain(|condition| !scan.filters.contains(condition));
+        scan.filters.extend(pruning);
         Ok(filters.filter(kept, Arc::new(LogicalPlan::TableScan(scan))))
     }
 }
 
-/// Whether a table in `plan` would make better use of a prefilter than a filter on its rows does.
-pub(super) fn is_for_a_table(condition: &Expr, plan: &LogicalPlan, classifier: Classifier) -> bool {
-    (classifier.options.providers == Providers::All && is_for_a_provider(condition, plan))
-        || reaches_table(condition, plan, &|scan, condition| {
-            is_listing(scan) && support_for(scan, condition) == Exact
-        })
+/// The conditions with our functions in them that a listing may prune its partitions by. It does that
+/// with DataFusion's own evaluator, ahead of all else, so what can fail goes either with all its guards
+/// or as a prefilter. Takes those out of `conjuncts` that need no second look.
+fn for_partitions(
+    conjuncts: &mut Vec<Conjunct>,
+    scan: &TableScan,
+    filters: Conjuncts,
+) -> Vec<Expr> {
+    let is_exact = |c: &Conjunct| {
+        !c.traits.is_volatile()
+            && c.role != Role::Alone
+            && !contains(&c.expr, is_subquery)
+            && matches!(scan.source.supports_filters_pushdown(&[&c.expr]).as_deref(), Ok([Exact]))
+    };
+    let mut pruning = Vec::from_iter(
+        conjuncts
+            .extract_if(.., |c| is_prefilter(&c.expr) && c.role == Role::Free && is_exact(c))
+            .map(|c| c.expr),
+    );
+    if conjuncts.iter().all(is_exact) {
+        let filters = Conjuncts { classifier: filters.classifier.pinning_errors(), ..filters };
+        let all = conjuncts.drain(..).flat_map(|conjunct| filters.open(conjunct.expr));
+        let all = filters.close(safe_first(all.collect()));
+        pruning.extend(all.into_iter().flat_map(split_conjunction_owned));
+    } else {
+        let prefilters = conjuncts.iter().filter_map(|c| filters.prefilter_of(c, |_| true));
+        let prefilters = prefilters.flat_map(split_conjunction_owned).map(|e| filters.conjunct(e));
+        pruning.extend(prefilters.filter(is_exact).map(|prefilter| prefilter.expr));
+    }
+    pruning
+}
+
+/// Whether a listing in `plan` would choose its files by `condition`.
+pub(super) fn prunes_partitions(condition: &Expr, plan: &LogicalPlan) -> bool {
+    reaches_table(condition, plan, &|scan, condition| {
+        is_listing(scan) && support_for(scan, condition) == Exact
+    })
 }
 
 /// Whether a table in `plan` that knows no prefilter accepts `condition`.

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::common::Result;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::Distinct;
-use crate::eval::as_declared::as_declared;
+use crate::eval::call::as_declared;
+use crate::eval::failure::locate;
+use crate::eval::{CallExpr, Failures, Outcome, Rows};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Function {
@@ -51,9 +53,28 @@ impl Function {
         if self.is_volatile { Ok(None) } else { Distinct::of(arguments) }
     }
 
+    pub(super) fn data_type(&self) -> Result<DataType> {
+        self.call.data_type(&self.schema)
+    }
+
+    /// The outcome of a call that has failed with `error`. An async one is not made again to find the
+    /// rows at fault, so it fails on all.
+    pub(super) fn locate(
+        &self,
+        arguments: &RecordBatch,
+        error: DataFusionError,
+    ) -> Result<Outcome> {
+        if self.is_async() {
+            let failures = Failures::of_all(&Rows::all(arguments.num_rows()), error)?;
+            return Ok((ScalarValue::try_new_null(&self.data_type()?)?.into(), failures));
+        }
+        let call = CallExpr::around(Arc::clone(&self.call), true, &self.schema)?;
+        locate(&call, arguments, error, true)
+    }
+
     pub(super) fn call_at_once(&self, arguments: &RecordBatch) -> Result<ArrayRef> {
         let value = self.call.evaluate(arguments)?;
-        as_declared(value, &self.call.data_type(&self.schema)?)?.into_array(arguments.num_rows())
+        as_declared(value, &self.data_type()?)?.into_array(arguments.num_rows())
     }
 
     /// DataFusion's own expression makes an async call, in batches of the function's ideal size.

@@ -12,17 +12,19 @@ mod resume;
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::filter_record_batch;
 use datafusion::common::Result;
 use datafusion_physical_expr::PhysicalExprRef;
+
+use super::branches::Branches;
+use super::meter::Meter;
+use super::{Frame, Rows, Value};
 
 pub(crate) use cache::{Cache, Lease};
 pub(super) use distinct::Distinct;
 pub(crate) use function::Function;
 pub(crate) use resume::Evaluation;
 pub(super) use resume::Journal;
-
-use super::meter::Meter;
-use super::{Frame, Rows, Value};
 
 #[derive(Debug)]
 pub(crate) struct PaidCall {
@@ -67,19 +69,46 @@ impl PaidCall {
 
     /// Its values on `rows`, if it need not wait for them. It is the program's `slot`.
     pub(super) fn evaluate(&self, slot: usize, frame: &mut Frame, rows: &Rows) -> Result<ArrayRef> {
-        frame.once(self, rows, |frame| {
-            let before = frame.memo.ledger;
-            let columns = self.arguments.iter();
-            let columns =
-                columns.map(|value| value.evaluate(frame, rows)?.into_array(rows.count()));
-            let arguments = self.function.batch(columns.collect::<Result<_>>()?, rows.count())?;
-            let charged = frame.memo.ledger.charged_since(before);
-            let request = Request { rows: rows.clone(), arguments, charged };
-            match &mut frame.memo.journal {
+        let before = frame.memo.ledger;
+        let (columns, failures) = frame.scope(frame.is_by_rows(), |frame| {
+            let columns = self.arguments.iter().map(|value| value.evaluate(frame, rows));
+            columns.map(|value| value?.into_array(rows.count())).collect()
+        })?;
+        let (failed, data_type) = (failures.among(rows), self.function.data_type()?);
+        frame.fail(failures)?;
+        let mut request = Request {
+            rows: rows.without(&failed),
+            arguments: self.function.batch(columns, rows.count())?,
+            charged: frame.memo.ledger.charged_since(before),
+        };
+        if failed.is_empty() {
+            return self.answers(slot, frame, request);
+        }
+        let (mut result, rest) = (Branches::new(rows, &data_type), request.rows.clone());
+        if !rest.is_empty() {
+            let mask = rest.clone().compacted_to(rows).to_mask();
+            request.arguments = filter_record_batch(&request.arguments, &mask)?;
+            result.take(rest, self.answers(slot, frame, request)?.into())?;
+        }
+        result.finish()?.into_array(rows.count())
+    }
+
+    fn answers(&self, slot: usize, frame: &mut Frame, request: Request) -> Result<ArrayRef> {
+        let (rows, arguments) = (request.rows.clone(), request.arguments.clone());
+        let answers = frame.scope(false, |frame| {
+            frame.once(self, &rows, |frame| match &mut frame.memo.journal {
                 Some(journal) => Err(journal.suspend(slot, request)),
                 None => self.call_at_once(&request, frame),
+            })
+        });
+        match answers {
+            Err(error) if frame.is_by_rows() && !frame.is_waiting() => {
+                let (answers, failures) = self.function.locate(&arguments, error)?;
+                frame.fail(failures.spread_over(&rows))?;
+                answers.into_array(rows.count())
             }
-        })
+            answers => answers.map(|(answers, _)| answers),
+        }
     }
 
     /// Where DataFusion evaluates the program, as in a join's filter, there is no cache.

@@ -68,6 +68,22 @@ impl Frame<'_> {
         rows: &Rows,
         evaluate: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
+        match (&self.memo.journal, self.is_by_rows()) {
+            (None, _) => evaluate(self),
+            (_, false) => self.replayed(part, rows, evaluate),
+            (_, true) => {
+                let (value, failures) = self.replayed(part, rows, |f| f.scope(true, evaluate))?;
+                self.fail(failures).map(|()| value)
+            }
+        }
+    }
+
+    fn replayed<P, T: Clone + Send + 'static>(
+        &mut self,
+        part: &P,
+        rows: &Rows,
+        evaluate: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let journal = self.memo.journal.as_ref();
         if let Some(known) = journal.and_then(|journal| journal.recall(address_of(part), rows)) {
             return known;
@@ -132,8 +148,7 @@ impl<'a> Evaluation<'a> {
     ) -> Result<ArrayRef> {
         let value = output.begin(&mut self.memo);
         loop {
-            let result =
-                value.evaluate(&mut Frame { program: self.program, memo: &mut self.memo }, rows);
+            let result = value.evaluate(&mut Frame::new(self.program, &mut self.memo), rows);
             let Some((slot, request)) = self.journal().waiting.take() else {
                 // Without the journal's copy, an error can be itself again.
                 self.journal().outcomes.clear();

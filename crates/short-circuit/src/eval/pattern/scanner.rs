@@ -60,7 +60,7 @@ impl Scanner {
         Ok(Self { engine, start })
     }
 
-    /// Reports every occurrence in each of `texts`.
+    /// Reports the occurrences in each of `texts`: at least one for each spelling of a literal.
     pub(super) fn find_all(&self, texts: &[&[u8]], report: impl FnMut(Hit)) {
         match &self.engine {
             Engine::Fast(dfa) => find_all(dfa, self.start, texts, report),
@@ -122,23 +122,19 @@ struct Lane {
     state: StateID,
 }
 
-fn find_all(
-    automaton: &impl Automaton,
-    start: StateID,
-    texts: &[&[u8]],
-    mut report: impl FnMut(Hit),
-) {
+fn find_all(automaton: &impl Automaton, start: StateID, texts: &[&[u8]], report: impl FnMut(Hit)) {
+    let mut reporter = Reporter { texts, report, last_hits: Vec::new() };
     let mut waiting = (0..texts.len()).map(|text| Lane { text, walked: 0, state: start });
     let mut lanes: Vec<Lane> = waiting.by_ref().take(LANES).collect();
     while let Ok(full) = <&mut [Lane; LANES]>::try_from(&mut lanes[..]) {
-        advance(automaton, full, texts, &mut report);
+        advance(automaton, full, &mut reporter);
         lanes.retain_mut(|lane| {
             lane.walked < texts[lane.text].len()
                 || waiting.next().map(|next| *lane = next).is_some()
         });
     }
     for lane in lanes {
-        advance(automaton, &mut [lane], texts, &mut report);
+        advance(automaton, &mut [lane], &mut reporter);
     }
 }
 
@@ -147,9 +143,9 @@ fn find_all(
 fn advance<const N: usize>(
     automaton: &impl Automaton,
     lanes: &mut [Lane; N],
-    texts: &[&[u8]],
-    report: &mut impl FnMut(Hit),
+    reporter: &mut Reporter<impl FnMut(Hit)>,
 ) {
+    let texts = reporter.texts;
     let ahead = lanes.map(|lane| &texts[lane.text][lane.walked..]);
     let steps = ahead.iter().map(|bytes| bytes.len()).min().unwrap_or(0);
     let ahead = ahead.map(|bytes| &bytes[..steps]);
@@ -158,7 +154,7 @@ fn advance<const N: usize>(
         for (i, bytes) in ahead.iter().enumerate() {
             states[i] = automaton.next_state(Anchored::No, states[i], bytes[step]);
             if automaton.is_special(states[i]) {
-                report_state(automaton, Lane { state: states[i], ..lanes[i] }, step, report);
+                reporter.report(automaton, states[i], i, lanes[i].text, lanes[i].walked + step + 1);
             }
         }
     }
@@ -167,23 +163,66 @@ fn advance<const N: usize>(
     }
 }
 
-#[inline(never)]
-fn report_state(automaton: &impl Automaton, lane: Lane, step: usize, report: &mut impl FnMut(Hit)) {
-    if automaton.is_match(lane.state) {
-        let (text, end) = (lane.text, lane.walked + step + 1);
-        literals_of(automaton, lane.state).for_each(|literal| report(Hit { text, literal, end }));
+/// A state with this many literals is worth a look at what has been reported already.
+const MANY_LITERALS: usize = 4;
+
+struct Reporter<'t, F> {
+    texts: &'t [&'t [u8]],
+    report: F,
+    /// For each literal and lane, the text and the end of its last hit in a state with many literals.
+    last_hits: Vec<[Option<(usize, usize)>; LANES]>,
+}
+
+impl<F: FnMut(Hit)> Reporter<'_, F> {
+    /// A state lists its literals longest first, and each is a suffix of those before it. With the
+    /// needles `a`, `aa`, `aaa` and so on, every byte of `aaaa...` ends all of them. So the list is
+    /// left at the first one that this text has had in the same spelling, which brought the rest with it.
+    #[inline(never)]
+    fn report(
+        &mut self,
+        automaton: &impl Automaton,
+        state: StateID,
+        lane: usize,
+        text: usize,
+        end: usize,
+    ) {
+        let count = if automaton.is_match(state) { automaton.match_len(state) } else { 0 };
+        if count >= MANY_LITERALS && self.last_hits.is_empty() {
+            self.last_hits.resize(automaton.patterns_len(), [None; LANES]);
+        }
+        for literal in (0..count).map(|i| automaton.match_pattern(state, i)) {
+            if count >= MANY_LITERALS {
+                let spelling =
+                    |end: usize| &self.texts[text][end - automaton.pattern_len(literal)..end];
+                let last = self.last_hits[literal][lane].replace((text, end));
+                if last.is_some_and(|last| last.0 == text && spelling(last.1) == spelling(end)) {
+                    return;
+                }
+            }
+            (self.report)(Hit { text, literal: literal.as_usize(), end });
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]
-    fn every_occurrence_is_found_by_either_automaton() {
+    fn needles_within_each_other_are_reported_a_few_times_each() {
+        let needles = Vec::from_iter((1..=100).map(|len| vec![b'a'; len]));
+        let mut hits = 0;
+        Scanner::new(&needles, Anchored::No).unwrap().find_all(&[&[b'a'; 5000]], |_| hits += 1);
+        assert!((100..200).contains(&hits), "{hits}");
+    }
+
+    #[test]
+    fn every_spelling_is_found_by_either_automaton() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut occurrences = 0;
-        for (count, shortest) in [(5, 1), (40, 3), (3000, 6)] {
+        for (count, shortest) in [(5, 1), (300, 1), (40, 3), (3000, 6), (4000, 1)] {
             let mut text = |len: std::ops::Range<usize>| -> Vec<u8> {
                 (0..rng.usize(len)).map(|_| b"abcdABCD-\xc3"[rng.usize(..10)]).collect()
             };
@@ -191,18 +230,19 @@ mod tests {
             let texts: Vec<_> = (0..60_000 / (count + 30)).map(|_| text(0..40)).collect();
             let texts: Vec<&[u8]> = texts.iter().map(Vec::as_slice).collect();
 
-            let mut expected = Vec::new();
+            let mut expected = BTreeSet::new();
             for (i, text) in texts.iter().enumerate() {
                 for (j, literal) in literals.iter().enumerate() {
                     let windows = text.windows(literal.len()).zip(literal.len()..);
                     let found = windows.filter(|(window, _)| window.eq_ignore_ascii_case(literal));
-                    expected.extend(found.map(|(_, end)| (i, j, end)));
+                    expected.extend(found.map(|(window, _)| (i, j, window)));
                 }
             }
-            let mut found = Vec::new();
+            let mut found = BTreeSet::new();
             let scanner = Scanner::new(&literals, Anchored::No).unwrap();
-            scanner.find_all(&texts, |hit| found.push((hit.text, hit.literal, hit.end)));
-            found.sort_unstable();
+            scanner.find_all(&texts, |Hit { text, literal, end }| {
+                found.insert((text, literal, &texts[text][end - literals[literal].len()..end]));
+            });
             assert_eq!(found, expected, "{count} literals");
             occurrences += found.len();
         }

@@ -5,8 +5,6 @@ use datafusion::common::{Column, DFSchema, HashMap, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Expr, when};
 
-use crate::functions::Carrier;
-use crate::rewrite::logical::is_leaf_call;
 use crate::rewrite::plan::new_column_name;
 
 /// How a part of an item is computed below the cut.
@@ -15,8 +13,6 @@ pub(super) enum Ahead {
     Always,
     /// Only on the rows that need it.
     Where(Expr),
-    /// With its errors put off until after the cut.
-    OnTrial,
 }
 
 /// The values that are computed below the cut, and travel through it as columns.
@@ -59,22 +55,9 @@ impl<'a> Carried<'a> {
                 None => return Ok(Transformed::no(part)),
                 Some(Ahead::Always) => self.column_for(part),
                 Some(Ahead::Where(condition)) => self.column_for(when(condition, part).end()?),
-                Some(Ahead::OnTrial) => self.tried(part)?,
             };
             Ok(Transformed::new(stand_in, true, TreeNodeRecursion::Jump))
         });
         replaced.data()
-    }
-
-    /// A row on which `part` gives no value takes the inputs along, and tries again above the cut.
-    fn tried(&mut self, part: Expr) -> Result<Expr> {
-        let trial = Carrier::Try.call([part.clone()]);
-        let again = self.reading(&part, &|node| {
-            // Of a struct, a scan may then read just the field.
-            let is_input = matches!(node, Expr::Column(_)) || is_leaf_call(node);
-            is_input.then(|| Ahead::Where(trial.clone().is_null()))
-        })?;
-        let value = self.column_for(trial);
-        when(value.clone().is_null(), again).otherwise(value)
     }
 }

@@ -1,4 +1,4 @@
-//! Computes a SELECT list only for the rows that its LIMIT and OFFSET leave.
+//! Makes the costly calls of a SELECT list only for the rows that its LIMIT and OFFSET leave.
 //!
 //! For `SELECT summarise(body) FROM t ORDER BY ts LIMIT 10`:
 //!
@@ -31,7 +31,7 @@ use self::timing::Timing;
 use super::conjuncts::is_subquery;
 use crate::classify::Classifier;
 use crate::rewrite::descent::in_input;
-use crate::rewrite::logical::contains;
+use crate::rewrite::logical::{contains, is_constant};
 use crate::rewrite::plan::{where_needed, with_columns};
 
 #[derive(Clone, Copy)]
@@ -85,6 +85,11 @@ impl AfterLimit<'_> {
                 Ok(aliased.transpose()?.map(LogicalPlan::SubqueryAlias))
             }
             LogicalPlan::Projection(Projection { expr, input, schema, .. }) => {
+                let expr = &expr
+                    .iter()
+                    .zip(schema.columns())
+                    .map(|(item, name)| with_constants(item, name, input))
+                    .collect::<Result<Vec<_>>>()?;
                 let timings = self.timings(expr, input.schema(), schema, &cut);
                 if !timings.contains(&Timing::Early)
                     && let Some(cut) = cut.with_keys(key_in_input)
@@ -156,7 +161,7 @@ impl AfterLimit<'_> {
             let (item, traits) =
                 (without_alias(item), self.classifier.logical(item, input.schema()));
             !keys.contains(item)
-                && !traits.is_safe()
+                && (traits.leaves_a_trace() || (traits.user_defined && traits.can_fail))
                 && !contains(item, is_subquery)
                 && self.timing(item, input.schema(), &cut) == Timing::Late
         };
@@ -205,6 +210,29 @@ impl AfterLimit<'_> {
         let items = schema.columns().into_iter().map(Expr::from).collect();
         projection(items, sorted.into(), schema).map(Some)
     }
+}
+
+/// `item` with the value of each column that is a constant in `input`. Past the cut, DataFusion would no
+/// longer put it there, and some functions insist on a constant.
+fn with_constants(item: &Expr, name: Column, input: &LogicalPlan) -> Result<Expr> {
+    let inlined = item.clone().transform_up(|node| {
+        let constant = matches!(node, Expr::Column(_)).then(|| constant_in(&node, input)).flatten();
+        Ok(constant.map_or(Transformed::no(node), Transformed::yes))
+    })?;
+    let is_computed = inlined.transformed && !matches!(without_alias(item), Expr::Column(_));
+    Ok(if is_computed { named(inlined.data, name) } else { item.clone() })
+}
+
+#[recursive]
+fn constant_in(value: &Expr, plan: &LogicalPlan) -> Option<Expr> {
+    if is_constant(value) {
+        return Some(value.clone());
+    }
+    let only_passes_it_on = matches!(
+        plan,
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_)
+    );
+    constant_in(&in_input(value, plan, 0).filter(|_| only_passes_it_on)?, plan.inputs()[0])
 }
 
 fn without_alias(mut item: &Expr) -> &Expr {

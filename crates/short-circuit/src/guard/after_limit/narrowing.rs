@@ -1,7 +1,7 @@
 //! Spares a sort the wide columns of an item that waits, where the item needs little of them.
 //!
 //! ```text
-//! Projection: 100 / length(body)        Projection: 100 / n
+//! Projection: f(length(body))           Projection: f(n)
 //!   Sort: ts, fetch=5000           ->     Sort: ts, fetch=5000
 //!                                           Projection: length(body) AS n, ts
 //! ```
@@ -16,7 +16,6 @@ use super::carried::Ahead;
 use super::cut::Cut;
 use super::timing::{Timing, is_narrow};
 use crate::classify::takes_a_piece;
-use crate::functions::Carrier;
 use crate::guard::conjuncts::is_subquery;
 use crate::rewrite::logical::contains;
 use crate::rewrite::reach::{Reach, Step};
@@ -72,17 +71,12 @@ impl AfterLimit<'_> {
     ) -> Option<Ahead> {
         let is_movable = |value: &Expr| !contains(value, needs_its_place);
         let is_early = |value: &Expr| {
-            self.classifier.logical(value, schema).is_safe()
+            self.classifier.logical(value, schema).is_traceless()
                 && self.timing(value, schema, cut) != Timing::Late
         };
         let traits = self.classifier.logical(part, schema);
         match condition {
             _ if !is_movable(part) => None,
-            // Most built-ins on lists count as able to fail, and a list is the dearest to carry.
-            None if traits.can_fail && takes_a_nested_value(part, schema) => {
-                let trial = Carrier::Try.call([part.clone()]);
-                (!traits.user_defined && is_early(&trial)).then_some(Ahead::OnTrial)
-            }
             _ if !is_early(part) => None,
             Some(condition) if traits.expensive => {
                 (is_movable(&condition) && is_early(&condition)).then_some(Ahead::Where(condition))
@@ -94,13 +88,6 @@ impl AfterLimit<'_> {
 
 fn needs_its_place(node: &Expr) -> bool {
     matches!(node, Expr::Lambda(_) | Expr::LambdaVariable(_)) || is_subquery(node)
-}
-
-fn takes_a_nested_value(part: &Expr, schema: &DFSchema) -> bool {
-    let is_nested = |argument: &Expr| {
-        argument.any_column_refs() && argument.get_type(schema).is_ok_and(|t| t.is_nested())
-    };
-    matches!(part, Expr::ScalarFunction(call) if call.args.iter().any(is_nested))
 }
 
 fn gives_little(part: &Expr, schema: &DFSchema) -> bool {

@@ -55,12 +55,16 @@ impl AfterLimit<'_> {
         if is_constant(item) && !traits.user_defined {
             return Timing::Either;
         }
-        if traits.can_fail || (traits.expensive && traits.user_defined) {
+        if traits.leaves_a_trace() || (traits.user_defined && (traits.expensive || traits.can_fail))
+        {
             return Timing::Late;
         }
         let columns = item.column_refs();
         let has_narrow_inputs = columns.iter().all(|&c| is_narrow(&c.clone().into(), input));
-        let is_worth_its_inputs = has_narrow_inputs || contains(item, is_slower_than_a_copy);
+        // Finding the bad rows of a parser takes far longer than a copy too.
+        let is_worth_its_inputs = has_narrow_inputs
+            || contains(item, is_slower_than_a_copy)
+            || (traits.can_fail && !cut.copies_many_rows());
         if traits.expensive && is_worth_its_inputs && cut.keeps_few_rows() {
             Timing::Late
         } else if (cut.sort.is_none() || (has_narrow_inputs && columns.len() <= 1))

@@ -11,10 +11,10 @@ use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use recursive::recursive;
 
-use crate::eval::without_unused_values;
+use super::operands::without_unused_values;
 
 #[recursive]
-pub(super) fn values_in_use(array: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn values_in_use(array: &ArrayRef) -> Result<ArrayRef> {
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
     let has_spare_values =
         |first: usize, last: usize, len: usize| nulls.is_some() || first > 0 || last < len;

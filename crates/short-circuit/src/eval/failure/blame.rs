@@ -1,11 +1,9 @@
 //! Says which argument raised an error. DataFusion's own error stays below, as the root.
 
-use std::fmt::Display;
-
 use datafusion::common::DataFusionError;
 
-use super::Argument;
-use super::explain::Written;
+use crate::eval::Argument;
+use crate::eval::explain::Written;
 
 const PREFIX: &str = "Error in the argument ";
 
@@ -13,21 +11,26 @@ const PREFIX: &str = "Error in the argument ";
 const MAX_CHARS: usize = 200;
 
 impl Argument {
+    /// How an error refers to it.
     #[cold]
-    pub(super) fn blame(&self, error: DataFusionError) -> DataFusionError {
+    pub(in crate::eval) fn label(&self) -> String {
         let mut text = Written::abridged(&self.written).to_string();
         if let Some((end, _)) = text.char_indices().nth(MAX_CHARS) {
             text.replace_range(end.., "...");
         }
-        blame(format_args!("`{text}`"), error)
+        format!("`{text}`")
+    }
+
+    pub(in crate::eval) fn blame(&self, error: DataFusionError) -> DataFusionError {
+        blame(&self.label(), error)
     }
 }
 
 /// Of nested arguments the innermost is named, since it says most.
-pub(crate) fn blame(argument: impl Display, error: DataFusionError) -> DataFusionError {
-    match std::ptr::eq(unblamed(&error), &error) {
-        true => error.context(format!("{PREFIX}{argument}")),
-        false => error,
+pub(super) fn blame(argument: &str, error: DataFusionError) -> DataFusionError {
+    match argument.is_empty() || !std::ptr::eq(unblamed(&error), &error) {
+        true => error,
+        false => error.context(format!("{PREFIX}{argument}")),
     }
 }
 

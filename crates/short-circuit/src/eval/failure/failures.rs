@@ -1,0 +1,177 @@
+//! The rows on which an expression has failed, and why.
+//!
+//! Most failed rows are cleared by a guard, and nobody reads their error. So a failure keeps what it
+//! takes to make one, and makes it on demand.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, Result};
+
+use super::blame::{blame, unblamed};
+use super::column;
+use crate::eval::Rows;
+
+/// Empty on clean data, and then free to pass around.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Failures(Vec<Failure>);
+
+#[derive(Debug, Clone)]
+struct Failure {
+    rows: Rows,
+    /// The rows that the operation ran on. `cause` knows a row by its position among these.
+    tried: Rows,
+    cause: Arc<Cause>,
+    /// The innermost argument of an AND or OR that it happened in, or nothing.
+    argument: Arc<str>,
+}
+
+#[derive(Debug)]
+pub(super) enum Cause {
+    /// One error for all the rows.
+    Same(Arc<DataFusionError>),
+    /// An error for each position, ascending.
+    Each(Vec<(usize, Arc<DataFusionError>)>),
+    /// These operands did not convert.
+    Cast { operands: ArrayRef, to: DataType },
+    /// An error column has them.
+    Column(ArrayRef),
+}
+
+impl Cause {
+    fn error_at(&self, position: usize) -> DataFusionError {
+        match self {
+            Self::Same(error) => error.into(),
+            Self::Each(errors) => {
+                (&errors[errors.partition_point(|(p, _)| *p < position)].1).into()
+            }
+            Self::Cast { operands, to } => column::cast_error(&operands.slice(position, 1), to),
+            Self::Column(errors) => column::error_at(errors, position),
+        }
+    }
+}
+
+impl Failure {
+    /// Each row with its position.
+    fn places(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.tried.iter().zip(0..).filter(|&(row, _)| self.rows.contains(row))
+    }
+
+    fn error_at(&self, position: usize) -> DataFusionError {
+        blame(&self.argument, self.cause.error_at(position))
+    }
+}
+
+impl Failures {
+    /// `rows` have failed in an operation on all the rows of their batch.
+    pub(super) fn new(rows: Rows, cause: Cause) -> Self {
+        if rows.is_empty() {
+            return Self::default();
+        }
+        let tried = Rows::all(rows.batch_len());
+        Self(vec![Failure { rows, tried, cause: Arc::new(cause), argument: "".into() }])
+    }
+
+    /// Lays `error` on all of `rows`, where there is no telling which of them is at fault.
+    pub(crate) fn of_all(rows: &Rows, error: DataFusionError) -> Result<Self> {
+        Ok(Self::new(rows.clone(), Cause::Same(Arc::new(of_a_row(error)?))))
+    }
+
+    /// Those that an error column holds.
+    pub(crate) fn of_column(errors: &ArrayRef) -> Self {
+        column::failed_rows(errors)
+            .map_or_else(Self::default, |rows| Self::new(rows, Cause::Column(Arc::clone(errors))))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Those of `rows` that have failed.
+    pub(crate) fn among(&self, rows: &Rows) -> Rows {
+        self.0.iter().fold(rows.none(), |all, failure| all.or(&failure.rows)).and(rows)
+    }
+
+    /// Where both have a row, the error that is here already counts.
+    pub(crate) fn add(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Clears all but `rows`.
+    pub(crate) fn within(mut self, rows: &Rows) -> Self {
+        self.0.retain_mut(|failure| {
+            failure.rows = failure.rows.and(rows);
+            !failure.rows.is_empty()
+        });
+        self
+    }
+
+    /// For failures that were found on `rows` alone, the same as rows of the whole batch.
+    pub(crate) fn spread_over(mut self, rows: &Rows) -> Self {
+        for failure in self.0.iter_mut().filter(|_| !rows.is_all()) {
+            for compact in [&mut failure.rows, &mut failure.tried] {
+                *compact = rows.and_compact_bits(&compact.clone().into_bits());
+            }
+        }
+        self
+    }
+
+    /// Names the `argument` in those that name none yet.
+    pub(crate) fn blaming(mut self, argument: impl Fn() -> String) -> Self {
+        for failure in self.0.iter_mut().filter(|failure| failure.argument.is_empty()) {
+            failure.argument = argument().into();
+        }
+        self
+    }
+
+    /// The first of the errors, if there is one.
+    pub(crate) fn raise(&self) -> Result<()> {
+        let first = self.0.first().and_then(|failure| Some((failure, failure.places().next()?)));
+        first.map_or(Ok(()), |(failure, (_, position))| Err(failure.error_at(position)))
+    }
+
+    /// For each row of a batch of `len`, the message of its error.
+    pub(super) fn messages(&self, len: usize) -> ArrayRef {
+        let mut messages = vec![None; len];
+        for failure in self.0.iter().rev() {
+            for (row, position) in failure.places() {
+                messages[row] = Some(unblamed(&failure.cause.error_at(position)).strip_backtrace());
+            }
+        }
+        Arc::new(StringArray::from(messages))
+    }
+
+    /// The error column for a batch of `len` rows.
+    pub(crate) fn to_column(&self, len: usize) -> ArrayRef {
+        if self.is_empty() {
+            return column::without_errors(len);
+        }
+        let mut builder = column::Builder::new(len);
+        for failure in self.0.iter().rev() {
+            let (places, argument) = (failure.places(), failure.argument.as_ref());
+            match failure.cause.as_ref() {
+                Cause::Column(errors) => builder.copy(errors, places),
+                Cause::Same(_) => builder.write(&failure.error_at(0), places.map(|(row, _)| row)),
+                Cause::Cast { operands, to }
+                    if let Some(texts) = column::as_texts(operands, to) =>
+                {
+                    builder.write_casts(&texts, to, argument, places);
+                }
+                _ => places.for_each(|(row, at)| builder.write(&failure.error_at(at), [row])),
+            }
+        }
+        builder.finish()
+    }
+}
+
+/// `error`, if the values of a row can cause it. Any other is passed on, so that nothing hides it.
+pub(super) fn of_a_row(error: DataFusionError) -> Result<DataFusionError> {
+    let is_the_engines = match error.find_root() {
+        DataFusionError::ArrowError(error, _) => matches!(**error, ArrowError::MemoryError(_)),
+        DataFusionError::ResourcesExhausted(_) | DataFusionError::ExecutionJoin(_) => true,
+        _ => false,
+    };
+    if is_the_engines { Err(error) } else { Ok(error) }
+}

@@ -1,0 +1,19 @@
+//! Errors that belong to rows.
+//!
+//! Arrow's kernels fail for a whole array. An evaluation *by rows* finds out which rows are at fault
+//! ([`search`]), keeps them beside the value as [`Failures`], and goes on with the others. Whoever
+//! decides a failed row, such as another argument of an AND, clears it. What is left is raised, or a
+//! [`Catch`] turns it into a value, such as an [error column](column).
+
+mod blame;
+mod catch;
+pub(crate) mod column;
+mod failures;
+mod search;
+
+pub(crate) use catch::Catch;
+pub(crate) use failures::Failures;
+pub(crate) use search::{
+    Outcome, by_halving, by_rows, is_strict, try_cast_is_exact, with_their_errors,
+};
+pub(super) use search::{Search, locate};

@@ -1,0 +1,59 @@
+//! Helpers for the columns that we add to physical operators.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
+use datafusion_physical_expr::expressions::Column;
+use datafusion_physical_expr::{EquivalenceProperties, PhysicalExprRef};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+const ERROR_PREFIX: &str = "__short_circuit_error_";
+
+pub(crate) fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
+    Arc::new(Column::new(schema.field(index).name(), index))
+}
+
+pub(crate) fn error_name(number: usize) -> String {
+    format!("{ERROR_PREFIX}{number}")
+}
+
+pub(crate) fn error_field(number: usize) -> FieldRef {
+    Arc::new(Field::new(error_name(number), crate::eval::column::data_type(), true))
+}
+
+pub(crate) fn is_error_column(field: &Field) -> bool {
+    field.name().starts_with(ERROR_PREFIX)
+}
+
+/// `schema` with the columns `added` after its own.
+pub(crate) fn extended(schema: &Schema, added: &[FieldRef]) -> SchemaRef {
+    Arc::new(Schema::new_with_metadata(
+        [&schema.fields()[..], added].concat(),
+        schema.metadata().clone(),
+    ))
+}
+
+/// The same `properties` for an operator that has more columns after those.
+pub(crate) fn with_schema(
+    properties: &PlanProperties,
+    schema: SchemaRef,
+) -> Result<Arc<PlanProperties>> {
+    let known =
+        EquivalenceProperties::new(schema).extend(properties.equivalence_properties().clone())?;
+    Ok(Arc::new(properties.clone().with_eq_properties(known)))
+}
+
+/// The columns of `plan` at `positions`.
+pub(crate) fn picking(plan: Plan, positions: &[usize]) -> Result<Plan> {
+    let schema = plan.schema();
+    if positions.iter().copied().eq(0..schema.fields().len()) {
+        return Ok(plan);
+    }
+    let items =
+        positions.iter().map(|&i| ProjectionExpr::new(column(&schema, i), schema.field(i).name()));
+    Ok(Arc::new(ProjectionExec::try_new(items, plan)?))
+}

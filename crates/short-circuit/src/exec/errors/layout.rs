@@ -1,0 +1,80 @@
+//! Keeps true what the plan above an operator assumes of its order and its partitions.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{
+    Distribution, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+};
+use recursive::recursive;
+
+use super::tracked::Tracked;
+use super::{Pass, Stage};
+use crate::exec::JudgedJoinExec;
+use crate::exec::columns::{is_error_column, with_schema};
+use crate::exec::compiled_exec::CompiledExec;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+impl Pass<'_> {
+    /// DataFusion has removed sorts and shuffles by what it knew of `written`, such as that a filter makes
+    /// a column constant. All that still holds of the rows without errors, but it can no longer tell.
+    pub(super) fn with_properties_of(self, written: &Plan, tracked: Tracked) -> Result<Tracked> {
+        if self.stage == Stage::First || Arc::ptr_eq(written, &tracked.plan) {
+            return Ok(tracked);
+        }
+        let (known, was_known) =
+            (tracked.plan.equivalence_properties(), written.equivalence_properties());
+        let is_as_well_known = known.oeq_class() == was_known.oeq_class()
+            && known.constants().len() >= was_known.constants().len()
+            && known.eq_group().len() >= was_known.eq_group().len()
+            && tracked.plan.output_partitioning().to_string()
+                == written.output_partitioning().to_string();
+        if is_as_well_known {
+            return Ok(tracked);
+        }
+        let properties = with_schema(written.properties(), tracked.plan.schema())?;
+        Ok(Tracked {
+            plan: Arc::new(CompiledExec::claiming(Arc::clone(&tracked.plan), properties)),
+            ..tracked
+        })
+    }
+}
+
+/// A [`JudgedJoinExec`] adds its rows in doubt to any partition, at any time. If `plan` relies on where
+/// the rows of its input at `position` are, this puts them there.
+pub(super) fn as_required_by(plan: &Plan, position: usize, mut input: Tracked) -> Result<Tracked> {
+    if !input.has_error_columns() {
+        return Ok(input);
+    }
+    let (partitioning, ordering) =
+        (input.plan.output_partitioning().clone(), input.plan.output_ordering().cloned());
+    let requirements = plan.input_distribution_requirements();
+    let needs_partitions = matches!(
+        requirements.per_child_distributions().nth(position),
+        Some(Distribution::KeyPartitioned(_))
+    );
+    let is_shuffled = needs_partitions
+        && matches!(partitioning, Partitioning::Hash(_, 2..))
+        && has_stray_rows(&input.plan, &|below| below.is::<RepartitionExec>());
+    let is_sorted = plan.required_input_ordering()[position].is_some()
+        && (is_shuffled || has_stray_rows(&input.plan, &|below| below.is::<SortExec>()));
+    if is_shuffled {
+        input.plan =
+            Arc::new(RepartitionExec::try_new(input.plan, partitioning)?.with_preserve_order());
+    }
+    if let Some(ordering) = ordering.filter(|_| is_sorted) {
+        input.plan = Arc::new(SortExec::new(ordering, input.plan).with_preserve_partitioning(true));
+    }
+    Ok(input)
+}
+
+#[recursive]
+fn has_stray_rows(plan: &Plan, puts_them_right: &dyn Fn(&Plan) -> bool) -> bool {
+    !puts_them_right(plan)
+        && plan.schema().fields().iter().any(|field| is_error_column(field))
+        && (plan.downcast_ref().is_some_and(JudgedJoinExec::adds_rows)
+            || plan.children().into_iter().any(|input| has_stray_rows(input, puts_them_right)))
+}

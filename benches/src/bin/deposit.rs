@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::hint::black_box;
 use std::time::Instant;
 
-#[path = "../../../crates/short-circuit/src/eval/deposit.rs"]
+#[path = "../../../crates/short-circuit/src/rows/deposit.rs"]
 mod deposit;
 
 const WORDS_PER_BATCH: u64 = 128;

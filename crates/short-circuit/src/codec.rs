@@ -27,7 +27,7 @@ use crate::config::ShortCircuitOptions;
 use crate::eval::portable::CodecProbe;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::exec::join_parts::JoinParts;
-use crate::exec::subquery_witness::{Witnessed, results_in};
+use crate::exec::operators::subquery_witness::{Witnessed, results_in};
 use crate::exec::{Charge, JudgedJoinExec, MaskedCallExec, OutcomeExec, Suspects};
 use crate::tree::{Kind, Tree};
 
@@ -41,7 +41,7 @@ const PREFILTER: u8 = 2;
 const MASKED_CALL: u8 = 3;
 /// Written like a junction of one leaf. A reader that lacks this kind would take it for a condition.
 const VALUE: u8 = 4;
-/// No longer written. It is read as a [stock join](crate::migrate).
+/// No longer written. It is read as a [stock join](crate::guard::migrate).
 const KEY_CHECK: u8 = 5;
 const CALLS: u8 = 6;
 const JUDGED_JOIN: u8 = 7;
@@ -266,7 +266,7 @@ impl PhysicalExtensionCodec for ShortCircuitCodec {
             Some((KEY_CHECK, _)) => {
                 let inputs = self.without_witness(inputs, 2, ctx).0.to_vec();
                 let [input, side_plan] = take_function_args("a key check", inputs)?;
-                Ok(Arc::new(crate::migrate::key_check(input, side_plan)?))
+                Ok(Arc::new(crate::guard::migrate::key_check(input, side_plan)?))
             }
             Some((JUDGED_JOIN, body)) => {
                 let [join] = take_function_args("a judged join", inputs)?;

@@ -17,7 +17,7 @@ use crate::compat::deep_casts::with_shallow_casts;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::eval::{JunctionFigures, Junctions};
-use crate::guard::lone;
+use crate::guard::seal::lone;
 use crate::reorder::balance;
 use crate::tree::Context;
 

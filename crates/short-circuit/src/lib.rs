@@ -55,6 +55,10 @@ mod config;
 
 mod learn;
 
+mod rows;
+
+mod pattern;
+
 mod eval;
 
 mod functions;
@@ -66,7 +70,6 @@ mod rewrite;
 mod compat;
 
 mod guard;
-mod migrate;
 
 mod export;
 

@@ -36,8 +36,8 @@ use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
 use crate::eval::PrefilterExpr;
 use crate::exec::before_filter_pushdown;
-use crate::exec::projection::{has_risky_projection, is_limit, is_risky};
-use crate::exec::scan::{converted_columns, file_scan, filters_rows};
+use crate::exec::parquet::{converted_columns, file_scan, filters_rows};
+use crate::exec::rules::projection::{has_risky_projection, is_limit, is_risky};
 use crate::rewrite::wrappers::with_wrappers;
 
 type Plan = Arc<dyn ExecutionPlan>;

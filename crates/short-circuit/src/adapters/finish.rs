@@ -13,8 +13,9 @@ use crate::compat::deep_casts::{has_deep_casts, with_shallow_casts};
 use crate::compat::not_null::{declare_columns, has_columns_to_declare};
 use crate::compat::qualifiers::{has_keys_to_qualify, qualify_keys};
 use crate::functions::Carrier;
+use crate::guard::dml;
 use crate::guard::hoist::{has_junctions_to_hoist, hoist_junctions};
-use crate::guard::{dml, subqueries};
+use crate::guard::subqueries::uncorrelated;
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, where_needed};
 use crate::rewrite::unseal::unseal;
@@ -40,7 +41,7 @@ impl OptimizerRule for Finish {
         let has_sealed_async =
             |node: &LogicalPlan| any_expression(node, |expr| contains(expr, seals_async_call));
         let has_subquery_in_a_branch = |node: &LogicalPlan| {
-            any_expression(node, |expr| subqueries::has_one_in_a_branch(expr, classifier))
+            any_expression(node, |expr| uncorrelated::has_one_in_a_branch(expr, classifier))
         };
         let is_needed = |node: &LogicalPlan| {
             has_sealed_async(node)
@@ -57,8 +58,9 @@ impl OptimizerRule for Finish {
             }
             if has_subquery_in_a_branch(&node) {
                 let schema = input_schema(&node);
-                node =
-                    map_keeping_names(node, |e| subqueries::with_outcomes(e, classifier, &schema))?;
+                node = map_keeping_names(node, |e| {
+                    uncorrelated::with_outcomes(e, classifier, &schema)
+                })?;
             }
             if has_sealed_async(&node) {
                 node = map_keeping_names(node, release_async_calls)?;

@@ -9,10 +9,10 @@ mod leaf_calls;
 mod one_step;
 mod outer_joins;
 mod push_down;
-mod supervised;
+mod wrapped;
 
 pub(crate) use checkpoint::Checkpointed;
 pub(crate) use federation::ExportRemoteParts;
 pub(crate) use finish::Finish;
 pub(crate) use leaf_calls::LeafCalls;
-pub(crate) use supervised::Supervised;
+pub(crate) use wrapped::Supervised;

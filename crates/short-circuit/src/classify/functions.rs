@@ -8,7 +8,8 @@ use arrow::datatypes::DataType;
 use datafusion::execution::SessionStateDefaults;
 use datafusion_expr::{HigherOrderUDF, ScalarUDF, Volatility};
 
-use super::operators::{Operand, regex};
+use super::operand::Operand;
+use super::operators::regex;
 use super::{Classifier, panics};
 use crate::config::{FunctionHint, Reorder, Safety};
 use crate::functions::{Conditional, Marker};

@@ -7,9 +7,9 @@ use datafusion_expr::utils::merge_schema;
 use datafusion_expr::{Expr, LogicalPlan, Subquery};
 use recursive::recursive;
 
-use super::Classifier;
-use super::operators::{self, Operand};
+use super::operand::Operand;
 use super::types::{of_operator, type_of};
+use super::{Classifier, operators};
 use crate::functions::Carrier;
 use crate::learn::Traits;
 

@@ -6,6 +6,7 @@
 
 mod functions;
 mod logical;
+mod operand;
 mod operators;
 mod panics;
 mod physical;

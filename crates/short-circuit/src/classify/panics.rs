@@ -6,7 +6,7 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 
-use super::operators::Operand;
+use super::operand::Operand;
 
 pub(super) fn in_call(name: &str, arguments: &[impl Operand]) -> bool {
     let has = |is_wanted: fn(&DataType) -> bool| {

@@ -11,8 +11,8 @@ use datafusion_physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarFunctionExpr};
 use recursive::recursive;
 
-use super::Classifier;
-use super::operators::{self, Operand};
+use super::operand::Operand;
+use super::{Classifier, operators};
 use crate::config::Safety;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::functions::Carrier;

@@ -13,10 +13,8 @@ use recursive::recursive;
 use super::Compiler;
 use super::graph::{Form, Graph, Id, Node, Reads, StringTest};
 use super::survey::Survey;
-use crate::eval::{
-    Budget, Formula, Function, Output, PaidCall, Pass, Pattern, PatternSet, Program, Slot, Source,
-    Value,
-};
+use crate::eval::{Formula, Function, Output, PaidCall, Pass, Program, Slot, Source, Value};
+use crate::pattern::{Budget, Pattern, PatternSet};
 use crate::rewrite::physical::shift_lambda_variables;
 use crate::tree::{Context, Tree};
 

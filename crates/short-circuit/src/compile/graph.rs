@@ -18,9 +18,10 @@ use recursive::recursive;
 
 use super::Compiler;
 use super::spellings::{PatternMatch, built_in_call};
-use crate::eval::{Catch, Pattern, ShortCircuitExpr, is_strict};
+use crate::eval::{Catch, ShortCircuitExpr, is_strict};
 use crate::functions::Carrier;
 use crate::learn::Traits;
+use crate::pattern::Pattern;
 use crate::rewrite::physical::{bodies, contains, is_async_call, is_junction};
 use crate::rewrite::reach::{Lazy, Operands};
 use crate::tree::{Context, Tree};

@@ -9,7 +9,7 @@ use datafusion_physical_expr::expressions::{
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::classify::is_built_in;
-use crate::eval::{Case, Pattern, Place};
+use crate::pattern::{Case, Pattern, Place};
 
 /// True if `subject` matches any of `patterns`, or none if it `is_negated`. NULL if `subject` is.
 pub(crate) struct PatternMatch<'a> {

@@ -4,7 +4,7 @@ use datafusion::common::{HashMap, HashSet};
 use datafusion_physical_expr::expressions::CastExpr;
 
 use super::graph::{Form, Graph, Id, Reads, StringTest};
-use crate::eval::{COMPARISONS_PER_PASS, Pattern};
+use crate::pattern::{COMPARISONS_PER_PASS, Pattern};
 use crate::tree::Tree;
 
 /// With this many patterns on a column there will be a pass, and comparisons may as well join it.

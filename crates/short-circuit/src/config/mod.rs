@@ -2,11 +2,11 @@
 
 mod clock;
 mod hint;
-mod memory;
 mod options;
+mod stats_cache;
 
 pub(crate) use clock::Clock;
 pub use hint::FunctionHint;
 pub(crate) use hint::Safety;
-pub(crate) use memory::{Lesson, Memory};
 pub use options::{Mode, Providers, Reorder, ShortCircuitOptions};
+pub(crate) use stats_cache::{Lesson, Memory};

@@ -8,8 +8,9 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion_expr::ColumnarValue;
 
-use super::pieces::Pieces;
-use super::{Failures, Outcome, Rows};
+use super::columns::pieces::Pieces;
+use super::{Failures, Outcome};
+use crate::rows::Rows;
 
 /// A CASE part-way through its branches.
 pub(super) struct Branches<'a> {

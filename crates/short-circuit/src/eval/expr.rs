@@ -16,10 +16,11 @@ use datafusion_physical_expr::expressions::{BinaryExpr, NotExpr, lit};
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use recursive::recursive;
 
-use super::explain::Style;
 use super::frame::Memo;
-use super::{Answer, Failures, Outcome, Output, Program, Rows, Source, Value, by_rows};
+use super::report::explain::Style;
+use super::{Answer, Failures, Outcome, Output, Program, Source, Value, by_rows};
 use crate::learn::Traits;
+use crate::rows::Rows;
 use crate::tree::{Kind, Tree, join_all};
 
 /// An expression that evaluates its parts lazily, and shares them with the others of its operator.

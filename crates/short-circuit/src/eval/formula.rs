@@ -8,9 +8,10 @@ use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExprRef;
 
+use super::columns::operands::{bind, without_unused_values};
 use super::failure::Search;
-use super::operands::{bind, without_unused_values};
-use super::{Failures, Frame, Rows};
+use super::{Failures, Frame};
+use crate::rows::Rows;
 
 #[derive(Debug)]
 pub(crate) struct Formula {

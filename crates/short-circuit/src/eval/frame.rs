@@ -10,12 +10,13 @@ use datafusion_expr::{ColumnarValue, ExpressionPlacement};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{Column, Literal};
 
-use super::meter::Ledger;
+use super::columns::pieces::Pieces;
 use super::paid::Journal;
-use super::pattern::Findings;
-use super::pieces::Pieces;
-use super::{Failures, Gather, PaidCall, Program, Rows, Slot, Source, by_rows};
+use super::{Failures, Gather, PaidCall, Program, Slot, Source, by_rows};
 use crate::config::Clock;
+use crate::pattern::Findings;
+use crate::rows::Rows;
+use crate::rows::meter::Ledger;
 
 /// An input that takes work is computed for the whole batch if it is needed for one row in this
 /// many. DataFusion's own AND gathers below a fifth.

@@ -11,7 +11,8 @@ use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::{Catch, Failures, Rows, ShortCircuitExpr, by_rows};
+use super::{Catch, Failures, ShortCircuitExpr, by_rows};
+use crate::rows::Rows;
 
 /// A filter that keeps the rows on which it fails, for an exact check further up to judge.
 #[derive(Debug, Eq)]

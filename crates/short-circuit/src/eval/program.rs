@@ -10,10 +10,11 @@ use datafusion_physical_expr::PhysicalExprRef;
 use parking_lot::Mutex;
 
 use super::frame::Memo;
-use super::meter::Meter;
-use super::{Frame, PaidCall, PatternSet, Value};
+use super::{Frame, PaidCall, Value};
 use crate::config::ShortCircuitOptions;
 use crate::learn::Traits;
+use crate::pattern::PatternSet;
+use crate::rows::meter::Meter;
 use crate::tree::Tree;
 
 #[derive(Debug)]

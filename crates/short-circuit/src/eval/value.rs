@@ -9,7 +9,8 @@ use datafusion_expr::ColumnarValue;
 use recursive::recursive;
 
 use super::branches::Branches;
-use super::{Argument, Catch, Formula, Frame, Gather, Rows, first_not_null};
+use super::{Argument, Catch, Formula, Frame, Gather, first_not_null};
+use crate::rows::Rows;
 
 #[derive(Debug)]
 pub(crate) enum Value {

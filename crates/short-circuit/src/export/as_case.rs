@@ -14,7 +14,7 @@ use recursive::recursive;
 
 use super::Exporter;
 use crate::functions::Carrier;
-use crate::guard::conjuncts::is_subquery;
+use crate::guard::seal::conjuncts::is_subquery;
 use crate::rewrite::logical::contains;
 use crate::rewrite::repeatable::can_be_repeated;
 use crate::tree::{Context, Kind, Leaf, Top, Tree};

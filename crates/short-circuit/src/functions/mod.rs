@@ -4,7 +4,6 @@
 mod calendar;
 mod carrier;
 mod conditional;
-mod in_order;
 mod marker;
 mod tries;
 

@@ -18,9 +18,9 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{LogicalPlan, LogicalPlanBuilder, WriteOp, lit};
 use log::debug;
 
-use super::conjuncts::is_subquery;
-use super::in_place;
-use super::rule::needs_guards;
+use super::need::needs_guards;
+use super::seal::conjuncts::is_subquery;
+use super::seal::in_place;
 use crate::classify::Classifier;
 use crate::rewrite::logical::contains;
 use crate::rewrite::plan::{any_expression, is_in_memory, where_needed};

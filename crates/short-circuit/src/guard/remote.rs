@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::{LogicalPlan, LogicalPlanBuilder, Projection, Union, lit};
 
-use super::in_place;
+use super::seal::in_place;
 use crate::classify::Classifier;
 use crate::config::Providers;
 use crate::rewrite::plan::{is_in_memory, is_listing};

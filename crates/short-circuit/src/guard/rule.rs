@@ -8,27 +8,25 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
-use datafusion_expr::utils::{conjunction, split_conjunction};
+use datafusion_expr::utils::conjunction;
 use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Operator};
 
-use super::after_limit::AfterLimit;
-use super::async_in_joins::move_async_calls_below;
-use super::conjuncts::{Conjunct, Role};
-use super::gather::{has_risky_conditions, take_conditions, take_risky_keys};
-use super::hoist::{has_arguments_to_mask, mask_filtered_arguments};
-use super::join_keys::free_keys;
+use super::hoist::mask_filtered_arguments;
+use super::joins::async_calls::move_async_calls_below;
+use super::joins::gather::{has_risky_conditions, take_conditions, take_risky_keys};
+use super::joins::keys::free_keys;
+use super::late::AfterLimit;
+use super::need::{has_risky_conditions_below, needs_guards};
 use super::remote::Federation;
-use super::seal::is_concerned;
-use super::sealer::Sealer;
-use super::{correlated, dml, simplify, tries};
+use super::seal::Sealer;
+use super::seal::conjuncts::Role;
+use super::seal::expression::sealed_conjuncts;
+use super::subqueries::correlated;
+use super::{dml, migrate, simplify, tries};
 use crate::classify::Classifier;
-use crate::functions::Carrier;
-use crate::migrate;
-use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::{
     any_expression, input_schema, is_in_memory, map_keeping_names, narrowed, where_needed,
 };
@@ -77,44 +75,6 @@ impl OptimizerRule for Guard {
             )
         })
     }
-}
-
-pub(super) fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
-    if matches!(plan, LogicalPlan::TableScan(_) | LogicalPlan::Dml(_)) {
-        return false;
-    }
-    if has_risky_conditions_below(plan, classifier)
-        || correlated::is_risky_lateral(plan, classifier)
-    {
-        return true;
-    }
-    if !any_expression(plan, |e| !matches!(e, Expr::Column(_))) {
-        return false;
-    }
-    let schema = input_schema(plan);
-    if let LogicalPlan::Filter(filter) = plan
-        && contains(&filter.predicate, is_ours)
-        && is_settled(filter, classifier)
-    {
-        return false;
-    }
-    any_expression(plan, |expr| is_concerned(expr, classifier, &schema))
-        || has_arguments_to_mask(plan, classifier)
-}
-
-/// Whether an earlier pass has sealed all there is to seal. Over a join there may be new keys, and
-/// EXECUTE may have added the cast of a dictionary.
-fn is_settled(filter: &Filter, classifier: Classifier) -> bool {
-    let schema = filter.input.schema();
-    let is_sealed = |conjunct: &Expr| Carrier::of(conjunct).is_some_and(Carrier::is_junction);
-    !matches!(filter.input.as_ref(), LogicalPlan::Join(_))
-        && !schema
-            .fields()
-            .iter()
-            .any(|field| matches!(field.data_type(), DataType::Dictionary(..)))
-        && split_conjunction(&filter.predicate)
-            .into_iter()
-            .all(|conjunct| is_sealed(conjunct) || !is_concerned(conjunct, classifier, schema))
 }
 
 fn guard(
@@ -169,25 +129,6 @@ fn is_null_safe_equality(condition: &Expr) -> bool {
     matches!(condition, Expr::BinaryExpr(e) if e.op == Operator::IsNotDistinctFrom)
 }
 
-pub(super) fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Result<Vec<Conjunct>> {
-    let Some(predicate) = predicate else { return Ok(Vec::new()) };
-    let filters = sealer.filters();
-    let is_held = predicate.exists(|node| Ok(Carrier::of(node) == Some(Carrier::Held)))?;
-    let conjuncts =
-        sealer.tree(predicate, Context::Truth)?.into_conjuncts().into_iter().map(|tree| {
-            let conjunct = filters.conjunct(tree.close(filters.classifier, filters.schema));
-            Conjunct {
-                role: if is_held && conjunct.role == Role::Risky {
-                    Role::Held
-                } else {
-                    conjunct.role
-                },
-                ..conjunct
-            }
-        });
-    Ok(conjuncts.collect())
-}
-
 fn guard_filter(
     predicate: Option<Expr>,
     mut input: Arc<LogicalPlan>,
@@ -206,14 +147,4 @@ fn guard_filter(
         }
     }
     Ok(Arc::unwrap_or_clone(sealer.filters().filter(conjuncts, input)))
-}
-
-/// Whether `plan` has conditions that guard those of the inner joins below it.
-fn has_risky_conditions_below(plan: &LogicalPlan, classifier: Classifier) -> bool {
-    let join = match plan {
-        LogicalPlan::Filter(filter) => filter.input.as_ref(),
-        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => plan,
-        _ => return false,
-    };
-    matches!(join, LogicalPlan::Join(join) if has_risky_conditions(join, classifier))
 }

@@ -1,13 +1,15 @@
 //! Orders arguments by what is expected of them, where no sample can be taken: before the first
 //! batch, and wherever a call is paid for.
 
-use super::order::{MARGIN, candidates, promote};
-use super::statistics::Statistics;
 use super::{Profile, Traits};
 
 /// Nanoseconds a row, for an argument of which nothing else is known: a comparison, a call in this
 /// process, and a call to a service.
 const ASSUMED_COSTS: [f64; 3] = [1.0, 200.0, 1e6];
+
+/// A new order must promise to save this share of the time of the two arguments concerned.
+/// Timings of the same kernel vary by about as much.
+pub(super) const MARGIN: f64 = 0.05;
 
 /// Taken for an argument of which nothing is known.
 pub(crate) const EVEN_ODDS: f64 = 0.5;
@@ -32,11 +34,11 @@ impl Estimate {
     }
 
     /// The cost of each row that it decides.
-    fn rank(self) -> f64 {
+    pub(super) fn rank(self) -> f64 {
         self.nanos_per_row / self.share_decided.max(f64::EPSILON)
     }
 
-    fn beats(self, holder: Self) -> bool {
+    pub(super) fn beats(self, holder: Self) -> bool {
         let cost = |first: Self, second: Self| {
             first.nanos_per_row + (1.0 - first.share_decided) * second.nanos_per_row
         };
@@ -44,33 +46,4 @@ impl Estimate {
         cost(self, holder) < (1.0 - MARGIN) * cost(holder, self)
             || 2.0 * self.rank() < holder.rank()
     }
-}
-
-/// Gives each place from `first_place` on to the best argument that `may_move` there. Returns
-/// whether the order has changed.
-pub(super) fn sort_by_estimates(
-    order: &mut [usize],
-    first_place: usize,
-    arguments: &[Statistics],
-    may_move: impl Fn(&Profile) -> bool,
-) -> bool {
-    let estimates: Vec<Estimate> = arguments.iter().map(Statistics::estimate).collect();
-    let mut has_changed = false;
-    for place in first_place..order.len() {
-        let holder = order[place];
-        // Nearly anything is worth a try ahead of a paid call. Otherwise a guess is not enough.
-        let has_a_case = |challenger: &Statistics| {
-            may_move(&challenger.profile)
-                && (challenger.is_known() || arguments[holder].profile.traits.is_paid)
-        };
-        let winner = candidates(order, place, arguments)
-            .into_iter()
-            .filter(|&i| has_a_case(&arguments[i]) && estimates[i].beats(estimates[holder]))
-            .min_by(|&a, &b| estimates[a].rank().total_cmp(&estimates[b].rank()));
-        if let Some(winner) = winner {
-            promote(order, place, winner);
-            has_changed = true;
-        }
-    }
-    has_changed
 }

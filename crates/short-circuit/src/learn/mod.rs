@@ -9,26 +9,27 @@
 //!
 //! A sample would cost money where a call is paid for. Such a junction goes by [`estimate`]s alone.
 
-pub(crate) mod audition;
 mod cost;
 mod estimate;
-mod notebook;
 mod order;
+mod properties;
+mod recall;
 mod schedule;
 mod statistics;
-mod traits;
+pub(crate) mod warm_up;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
-pub(crate) use self::estimate::EVEN_ODDS;
-pub(crate) use self::notebook::{Fingerprint, Notebook};
-pub(crate) use self::order::promote;
 use self::schedule::Schedule;
-pub(crate) use self::traits::{Barrier, Traits, cheap_first};
 use crate::config::{Lesson, Reorder};
+
+pub(crate) use estimate::EVEN_ODDS;
+pub(crate) use order::promote;
+pub(crate) use properties::{Barrier, Traits, cheap_first};
+pub(crate) use recall::{Fingerprint, Notebook};
 
 /// Whether an argument runs on the undecided rows alone, or on the whole batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -112,7 +113,7 @@ pub(crate) struct Report {
     pub observations: Vec<Observation>,
     /// One for each of the plan's contests.
     pub scores: Vec<Score>,
-    pub trials: Vec<audition::Trial>,
+    pub trials: Vec<Trial>,
     /// The argument that took the place of the plan's audition from its holder.
     pub promoted: Option<usize>,
 }
@@ -157,4 +158,15 @@ impl Learner {
             *self.plan.write() = Arc::new(schedule.plan());
         }
     }
+}
+
+/// What an entrant did on the sample.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Trial {
+    pub index: usize,
+    pub rows: usize,
+    pub elapsed: Duration,
+    /// The part of `elapsed` that is its share of work that others use too.
+    pub charged: Duration,
+    pub share_decided: f64,
 }

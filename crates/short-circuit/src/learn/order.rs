@@ -1,11 +1,8 @@
 //! Which orders the barriers allow, and which of two arguments should go first.
 
-use super::Barrier;
+use super::estimate::{Estimate, MARGIN};
 use super::statistics::Statistics;
-
-/// A new order must promise to save this share of the time of the two arguments concerned.
-/// Timings of the same kernel vary by about as much.
-pub(super) const MARGIN: f64 = 0.05;
+use super::{Barrier, Profile};
 
 /// The arguments that may stand at `place`, given those before it, in their present order.
 pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]) -> Vec<usize> {
@@ -65,4 +62,33 @@ impl Entrant<'_> {
         };
         time(self, holder) < (1.0 - MARGIN) * time(holder, self)
     }
+}
+
+/// Gives each place from `first_place` on to the best argument that `may_move` there. Returns
+/// whether the order has changed.
+pub(super) fn sort_by_estimates(
+    order: &mut [usize],
+    first_place: usize,
+    arguments: &[Statistics],
+    may_move: impl Fn(&Profile) -> bool,
+) -> bool {
+    let estimates: Vec<Estimate> = arguments.iter().map(Statistics::estimate).collect();
+    let mut has_changed = false;
+    for place in first_place..order.len() {
+        let holder = order[place];
+        // Nearly anything is worth a try ahead of a paid call. Otherwise a guess is not enough.
+        let has_a_case = |challenger: &Statistics| {
+            may_move(&challenger.profile)
+                && (challenger.is_known() || arguments[holder].profile.traits.is_paid)
+        };
+        let winner = candidates(order, place, arguments)
+            .into_iter()
+            .filter(|&i| has_a_case(&arguments[i]) && estimates[i].beats(estimates[holder]))
+            .min_by(|&a, &b| estimates[a].rank().total_cmp(&estimates[b].rank()));
+        if let Some(winner) = winner {
+            promote(order, place, winner);
+            has_changed = true;
+        }
+    }
+    has_changed
 }

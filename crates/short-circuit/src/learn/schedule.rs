@@ -2,10 +2,9 @@
 
 use log::debug;
 
-use super::estimate::sort_by_estimates;
-use super::order::{self, Entrant, Traffic};
+use super::order::{self, Entrant, Traffic, sort_by_estimates};
 use super::statistics::{MIN_EVIDENCE, Statistics};
-use super::{Contest, Notebook, Plan, Profile, Report, Score, audition};
+use super::{Contest, Notebook, Plan, Profile, Report, Score, warm_up};
 use crate::config::Reorder;
 
 /// Decisions are taken between *periods*: a batch, or as many small ones as make this many rows.
@@ -64,7 +63,7 @@ impl Schedule {
         }
         let may_audition = learns && !is_paid && !is_recalled;
         Self {
-            audition: may_audition.then(|| audition::opening(&order, &arguments)).flatten(),
+            audition: may_audition.then(|| warm_up::opening(&order, &arguments)).flatten(),
             first_open_place: if learns { settled } else { order.len() },
             arguments,
             order,

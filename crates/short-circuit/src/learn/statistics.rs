@@ -1,9 +1,8 @@
 //! What is known about one argument, apart from any evaluating.
 
-use super::audition::Trial;
 use super::cost::{CostModel, DECAY};
 use super::estimate::Estimate;
-use super::{Masking, Observation, Profile};
+use super::{Masking, Observation, Profile, Trial};
 use crate::config::Lesson;
 
 /// Arrow's filter kernel copies a primitive or a string view in about this many nanoseconds.

@@ -1,6 +1,6 @@
 //! Rearranges AND and OR in a logical plan: their order, and the shape of a long chain.
 
-mod balance;
+pub(crate) mod balance;
 mod cheap_first;
 
 pub(crate) use balance::{Balance, balance};

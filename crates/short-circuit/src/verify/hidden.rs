@@ -30,8 +30,8 @@ use recursive::recursive;
 
 use crate::eval::ShortCircuitExpr;
 use crate::exec::join_parts::{JoinParts, is_inner_side, is_padded};
-use crate::exec::projection::is_limit;
-use crate::exec::scan::file_scan;
+use crate::exec::parquet::file_scan;
+use crate::exec::rules::projection::is_limit;
 use crate::exec::{Charge, JudgedJoinExec, MaskedCallExec};
 use crate::functions::{Carrier, Marker};
 use crate::rewrite::physical::bodies;

@@ -31,7 +31,7 @@ use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
 use crate::config::Reorder;
-use crate::guard::conjuncts::{Conjunct, Conjuncts, Role};
+use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::rewrite::logical::{contains, is_junction, is_ours};
 use crate::rewrite::plan::{has_guard, input_schema, is_in_memory};
 

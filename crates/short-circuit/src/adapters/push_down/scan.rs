@@ -21,8 +21,10 @@ use log::debug;
 use super::PushDown;
 use crate::config::Providers;
 use crate::functions::{Carrier, Marker};
-use crate::guard::conjuncts::{Conjunct, Conjuncts, Role, is_prefilter, is_subquery, safe_first};
-use crate::guard::constants::may_be_refused;
+use crate::guard::seal::conjuncts::{
+    Conjunct, Conjuncts, Role, is_prefilter, is_subquery, safe_first,
+};
+use crate::guard::simplify::constants::may_be_refused;
 use crate::rewrite::descent::reaches_table;
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::is_listing;

@@ -3,7 +3,7 @@
 use datafusion::common::DataFusionError;
 
 use crate::eval::Argument;
-use crate::eval::explain::Written;
+use crate::eval::report::explain::Written;
 
 const PREFIX: &str = "Error in the argument ";
 

@@ -10,7 +10,8 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion_expr::ColumnarValue;
 
 use super::column;
-use crate::eval::{Answer, Gather, Outcome, Rows};
+use crate::eval::{Answer, Gather, Outcome};
+use crate::rows::Rows;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Catch {

@@ -22,7 +22,8 @@ use datafusion::common::{DataFusionError, exec_datafusion_err};
 use datafusion_expr::ColumnarValue;
 
 use super::blame::blame;
-use crate::eval::{Rows, values_in_use};
+use crate::eval::values_in_use;
+use crate::rows::Rows;
 
 const SEPARATOR: char = '\0';
 

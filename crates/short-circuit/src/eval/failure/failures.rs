@@ -12,7 +12,7 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::blame::{blame, unblamed};
 use super::column;
-use crate::eval::Rows;
+use crate::rows::Rows;
 
 /// Empty on clean data, and then free to pass around.
 #[derive(Debug, Clone, Default)]

@@ -27,12 +27,13 @@ use recursive::recursive;
 
 use super::failures::{Cause, of_a_row};
 use crate::eval::branches::Branches;
-use crate::eval::operands::{bind, with_some_value};
+use crate::eval::columns::operands::{bind, with_some_value};
 use crate::eval::paid::Distinct;
 use crate::eval::{
-    CHECKED_MARKER, CallExpr, Failures, JUNCTION_CARRIER, Rows, ShortCircuitExpr, UNWRAP_MARKER,
+    CHECKED_MARKER, CallExpr, Failures, JUNCTION_CARRIER, ShortCircuitExpr, UNWRAP_MARKER,
     values_in_use,
 };
+use crate::rows::Rows;
 
 /// A value, which may be anything on the rows that have failed.
 pub(crate) type Outcome = (ColumnarValue, Failures);

@@ -12,7 +12,8 @@ use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use super::Distinct;
 use crate::eval::call::as_declared;
 use crate::eval::failure::locate;
-use crate::eval::{CallExpr, Failures, Outcome, Rows};
+use crate::eval::{CallExpr, Failures, Outcome};
+use crate::rows::Rows;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Function {

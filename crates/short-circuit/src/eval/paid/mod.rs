@@ -17,8 +17,9 @@ use datafusion::common::Result;
 use datafusion_physical_expr::PhysicalExprRef;
 
 use super::branches::Branches;
-use super::meter::Meter;
-use super::{Frame, Rows, Value};
+use super::{Frame, Value};
+use crate::rows::Rows;
+use crate::rows::meter::Meter;
 
 pub(crate) use cache::{Cache, Lease};
 pub(super) use distinct::Distinct;

@@ -15,7 +15,8 @@ use datafusion::common::{DataFusionError, HashMap, Result, internal_err};
 
 use super::{Lease, PaidCall, Request};
 use crate::eval::frame::Memo;
-use crate::eval::{Answer, Frame, Program, Rows, ShortCircuitExpr, Source};
+use crate::eval::{Answer, Frame, Program, ShortCircuitExpr, Source};
+use crate::rows::Rows;
 
 type Outcome<T> = Result<T, Arc<DataFusionError>>;
 

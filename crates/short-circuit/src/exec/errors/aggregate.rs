@@ -21,7 +21,7 @@ use datafusion_physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 
 use super::Pass;
 use super::demand::{Demand, Use};
-use super::tracked::{Errors, Item, Tracked};
+use super::tracked::{Errors, Item, States, Tracked};
 use super::union::first_of;
 use crate::exec::columns::{column, error_name};
 use crate::exec::first_error;
@@ -33,17 +33,6 @@ type Call = Arc<AggregateFunctionExpr>;
 /// What DataFusion calls the key that it makes of the argument of `count(DISTINCT x)`. Those groups are
 /// its own device, and only the count depends on that key.
 const DISTINCT_ARGUMENT: &str = "alias1";
-
-/// The aggregates that were added, and what their results belong to. They count from 0.
-#[derive(Debug)]
-pub(super) struct States {
-    added: Vec<Call>,
-    /// What `added` reads.
-    input: SchemaRef,
-    of_keys: Vec<Errors>,
-    of_calls: Vec<Errors>,
-    marks: Errors,
-}
 
 impl Pass<'_> {
     pub(super) fn aggregate(

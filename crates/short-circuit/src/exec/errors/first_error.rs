@@ -12,7 +12,8 @@ use datafusion_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
 
-use crate::eval::{Rows, column};
+use crate::eval::column;
+use crate::rows::Rows;
 
 /// Serialised plans name it, so its name and meaning never change.
 pub(crate) fn first_error() -> Arc<AggregateUDF> {

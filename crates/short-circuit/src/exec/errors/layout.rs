@@ -14,7 +14,7 @@ use super::tracked::Tracked;
 use super::{Pass, Stage};
 use crate::exec::JudgedJoinExec;
 use crate::exec::columns::{is_error_column, with_schema};
-use crate::exec::compiled_exec::CompiledExec;
+use crate::exec::operators::compiled::CompiledExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -25,7 +25,7 @@
 
 mod aggregate;
 mod demand;
-mod first_error;
+pub(crate) mod first_error;
 mod join;
 mod layout;
 mod rows;
@@ -49,8 +49,8 @@ use self::demand::Demand;
 use self::tracked::Tracked;
 use super::columns::is_error_column;
 use super::join_parts::JoinParts;
-use super::projection::is_limit;
-use super::scan::file_scan;
+use super::parquet::file_scan;
+use super::rules::projection::is_limit;
 
 pub(crate) use first_error::first_error;
 

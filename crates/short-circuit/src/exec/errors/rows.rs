@@ -28,7 +28,7 @@ use super::demand::{Demand, Use};
 use super::tracked::{Errors, Tracked};
 use crate::exec::OutcomeExec;
 use crate::exec::columns::{column, extended, picking};
-use crate::exec::projection::is_limit;
+use crate::exec::rules::projection::is_limit;
 use crate::rewrite::physical::has_lambda_variables;
 
 type Plan = Arc<dyn ExecutionPlan>;

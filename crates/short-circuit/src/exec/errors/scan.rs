@@ -17,7 +17,7 @@ use super::Pass;
 use super::demand::Demand;
 use super::tracked::Tracked;
 use crate::exec::columns::{column, error_name};
-use crate::exec::scan::{converted_columns, with_file_source};
+use crate::exec::parquet::{converted_columns, with_file_source};
 use crate::functions::Carrier;
 use crate::tree::Tree;
 

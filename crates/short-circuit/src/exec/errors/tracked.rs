@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion_physical_expr::expressions::{Column, lit};
 use datafusion_physical_expr::utils::collect_columns;
 
-use super::aggregate::States;
 use super::demand::Demand;
 use crate::compile::Root;
 use crate::exec::columns::{column, picking};
@@ -196,4 +196,15 @@ pub(super) fn checked(
     }
     Marker::Checked
         .physical(errors.iter().map(|&i| column(schema, i)).chain([value]).collect(), schema)
+}
+
+/// The aggregates that were added, and what their results belong to. They count from 0.
+#[derive(Debug)]
+pub(super) struct States {
+    pub added: Vec<Arc<AggregateFunctionExpr>>,
+    /// What `added` reads.
+    pub input: SchemaRef,
+    pub of_keys: Vec<Errors>,
+    pub of_calls: Vec<Errors>,
+    pub marks: Errors,
 }

@@ -1,0 +1,5 @@
+//! Cuts Arrow arrays down to some rows, and puts them together again.
+
+pub(crate) mod in_use;
+pub(crate) mod operands;
+pub(crate) mod pieces;

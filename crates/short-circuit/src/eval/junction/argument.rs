@@ -1,0 +1,111 @@
+//! One argument of a junction, and the ways to run it.
+
+use std::time::Duration;
+
+use datafusion::common::Result;
+use datafusion_physical_expr::PhysicalExprRef;
+
+use crate::eval::{Answer, Failures, Formula, Frame, Junction, Rule, ValueCache};
+use crate::learn::Traits;
+use crate::rows::Rows;
+use crate::tree::Tree;
+
+/// How an argument is computed. Chosen once, when the plan is made.
+#[derive(Debug)]
+pub(crate) enum Kernel {
+    /// A DataFusion expression, on the gathered rows or on the whole batch.
+    Expression(Formula),
+    /// Patterns, which read their strings where they lie.
+    Rule(Rule),
+    /// A junction of its own, which starts from the outer one's undecided rows.
+    Nested { junction: Box<Junction>, is_negated: bool },
+    /// Another kernel that reads only the dictionary in `slot`, on one row for each value.
+    PerValue { slot: usize, kernel: Box<Kernel>, cache: ValueCache },
+}
+
+/// A condition: an argument of a junction, a WHEN, or a whole Boolean expression.
+#[derive(Debug)]
+pub(crate) struct Argument {
+    pub kernel: Kernel,
+    pub traits: Traits,
+    /// What it was compiled from, for EXPLAIN and errors.
+    pub written: Tree<PhysicalExprRef>,
+}
+
+/// An argument's answer, and what it took.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub answer: Answer,
+    /// The rows that the argument saw.
+    pub rows: usize,
+    /// Without the work that it shares with others.
+    pub elapsed: Duration,
+    /// Its part of that work.
+    pub charged: Duration,
+    /// The part of `elapsed` that went into gathering, if anything was gathered.
+    pub gathering: Option<Duration>,
+}
+
+impl Argument {
+    /// Answers on `rows`, of which there must be some.
+    pub(in crate::eval) fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
+        frame.once(self, rows, |frame| self.kernel.answer(frame, rows))
+    }
+
+    /// The same, timed. Unless `masked`, it may look at the other rows.
+    pub(super) fn run(&self, frame: &mut Frame, rows: &Rows, masked: bool) -> Result<Run> {
+        frame.once(self, rows, |frame| self.timed(frame, rows, masked))
+    }
+
+    fn timed(&self, frame: &mut Frame, rows: &Rows, masked: bool) -> Result<Run> {
+        let (clock, before) = (frame.clock(), frame.memo.ledger);
+        let start = clock.now();
+        let (answer, seen, gathering) = match &self.kernel {
+            Kernel::Expression(formula) if !formula.only_compares => {
+                let all = (!masked).then(|| Rows::all(rows.batch_len()));
+                let shown = all.as_ref().unwrap_or(rows);
+                let columns = frame.read(&formula.slots, shown)?;
+                let gathering = (!shown.is_all())
+                    .then(|| frame.memo.ledger.own_time(before, clock.since(start)));
+                (
+                    Answer::read(formula.apply(columns, shown.count())?, rows)?,
+                    shown.count(),
+                    gathering,
+                )
+            }
+            other => (other.answer(frame, rows)?, rows.count(), None),
+        };
+        let ledger = frame.memo.ledger;
+        let elapsed = ledger.own_time(before, clock.since(start));
+        Ok(Run { answer, rows: seen, elapsed, charged: ledger.charged_since(before), gathering })
+    }
+}
+
+impl Kernel {
+    fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
+        match self {
+            Self::Expression(formula) => match formula.in_place(frame, rows)? {
+                Some(value) => Answer::read(value, rows),
+                None => Answer::read(formula.evaluate(frame, rows)?, rows),
+            },
+            Self::Rule(rule) => match rule.answer(frame, rows) {
+                // A regex that the engine refuses fails on every row that gets to it.
+                Err(error) if frame.is_by_rows() && !frame.is_waiting() => {
+                    frame.fail(Failures::of_all(rows, error)?)?;
+                    Ok(Answer { is_true: rows.none(), is_null: rows.none() })
+                }
+                answer => answer,
+            },
+            Self::Nested { junction, is_negated } => {
+                let answer = junction.evaluate(frame, rows)?;
+                Ok(if *is_negated { answer.negated(rows) } else { answer })
+            }
+            // The cache has no place for a failure.
+            Self::PerValue { kernel, .. } if frame.is_by_rows() => kernel.answer(frame, rows),
+            Self::PerValue { slot, kernel, cache } => match frame.whole(*slot, rows)? {
+                Some(column) => cache.answer(&column, rows, &mut |rows| kernel.answer(frame, rows)),
+                None => kernel.answer(frame, rows),
+            },
+        }
+    }
+}

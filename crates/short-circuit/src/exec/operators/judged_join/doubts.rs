@@ -1,0 +1,162 @@
+//! Which rows of an outer, semi, anti or mark join's outer side are in some pair that is in doubt.
+//!
+//! That may turn out while the stock join holds the row, or inside its filter. So each row gets a number
+//! on its way in, and is looked up on its way out.
+
+use std::fmt::{self, Display, Formatter};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, UInt64Type};
+use datafusion::common::{HashMap, Result, internal_err};
+use datafusion_expr::ColumnarValue;
+use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
+use parking_lot::Mutex;
+
+use crate::eval::{Answer, by_rows, column};
+use crate::rows::Rows;
+
+/// A row's number is that of its batch, followed by this many bits for its position there.
+const POSITION_BITS: u32 = 32;
+
+#[derive(Debug, Default)]
+pub(super) struct Doubts {
+    batches: AtomicU64,
+    known: Mutex<Known>,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    texts: Vec<Box<str>>,
+    /// For the rows of each batch, one more than the position of their text, or 0.
+    rows: HashMap<u64, Vec<u32>>,
+}
+
+fn place(number: u64) -> (u64, usize) {
+    (number >> POSITION_BITS, (number & ((1 << POSITION_BITS) - 1)) as usize)
+}
+
+impl Doubts {
+    /// The numbers of a new batch of `len` rows.
+    pub(super) fn numbers(&self, len: usize) -> ArrayRef {
+        let first = self.batches.fetch_add(1, Relaxed) << POSITION_BITS;
+        Arc::new(UInt64Array::from_iter_values(first..first + len as u64))
+    }
+
+    /// Notes an error for each of some `rows`, which are positions in the column `numbers`.
+    pub(super) fn add<'t>(&self, numbers: &ArrayRef, rows: impl Iterator<Item = (usize, &'t str)>) {
+        let (numbers, mut known) = (numbers.as_primitive::<UInt64Type>(), self.known.lock());
+        let (Known { texts, rows: batches }, mut last) = (&mut *known, None);
+        for (row, text) in rows {
+            if !last.replace(text).is_some_and(|last| std::ptr::eq(last, text)) {
+                texts.push(text.into());
+            }
+            let (batch, position) = place(numbers.value(row));
+            let rows = batches.entry(batch).or_default();
+            rows.resize(rows.len().max(position + 1), 0);
+            rows[position] = texts.len() as u32;
+        }
+    }
+
+    /// The error column for rows that have these `numbers`, leaving out those that are `decided`.
+    pub(super) fn of(
+        &self,
+        numbers: &[&ArrayRef],
+        len: usize,
+        decided: impl Fn(usize) -> bool,
+    ) -> ArrayRef {
+        let known = self.known.lock();
+        if known.texts.is_empty() {
+            return column::without_errors(len);
+        }
+        let text_of = |number: u64| {
+            let (batch, position) = place(number);
+            Some(
+                known.texts[known.rows.get(&batch)?.get(position)?.checked_sub(1)? as usize]
+                    .as_ref(),
+            )
+        };
+        let rows =
+            numbers.iter().flat_map(|numbers| (0..).zip(numbers.as_primitive::<UInt64Type>()));
+        let mut errors = column::Builder::new(len);
+        errors.extend(
+            rows.filter_map(|(row, number)| Some((row, text_of(number?)?)))
+                .filter(|(row, _)| !decided(*row)),
+        );
+        errors.finish()
+    }
+}
+
+/// A join's filter that does not raise. It stands only in a join that is running.
+#[derive(Debug)]
+pub(super) struct LenientFilter {
+    pub condition: PhysicalExprRef,
+    /// Whether a pair on which it fails counts as a match.
+    pub passes: bool,
+    /// Its columns with the numbers of the rows that are then in doubt.
+    pub numbers: Vec<usize>,
+    pub doubts: Arc<Doubts>,
+    pub has_failed: AtomicBool,
+}
+
+impl PhysicalExpr for LenientFilter {
+    fn return_field(&self, _: &Schema) -> Result<FieldRef> {
+        Ok(Arc::new(Field::new("condition", DataType::Boolean, true)))
+    }
+
+    fn evaluate(&self, pairs: &RecordBatch) -> Result<ColumnarValue> {
+        let ((value, failures), all) =
+            (by_rows(&self.condition, pairs)?, Rows::all(pairs.num_rows()));
+        if failures.is_empty() {
+            return Ok(value);
+        }
+        self.has_failed.store(true, Relaxed);
+        let failed = failures.among(&all);
+        if !self.numbers.is_empty() {
+            let errors = failures.to_column(all.count());
+            let texts =
+                || failed.iter().filter_map(|pair| Some((pair, column::text_at(&errors, pair)?)));
+            self.numbers
+                .iter()
+                .for_each(|&numbers| self.doubts.add(pairs.column(numbers), texts()));
+        }
+        let is_true = Answer::read(value, &all)?.is_true;
+        let matches = if self.passes { is_true.or(&failed) } else { is_true.without(&failed) };
+        Ok(ColumnarValue::Array(Arc::new(matches.to_mask())))
+    }
+
+    fn children(&self) -> Vec<&PhysicalExprRef> {
+        vec![&self.condition]
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<PhysicalExprRef>) -> Result<PhysicalExprRef> {
+        internal_err!("the filter of a running join cannot be rewritten")
+    }
+
+    fn fmt_sql(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.condition.fmt_sql(f)
+    }
+}
+
+impl Display for LenientFilter {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.condition.fmt(f)
+    }
+}
+
+impl PartialEq for LenientFilter {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for LenientFilter {}
+
+impl Hash for LenientFilter {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.condition.hash(state);
+    }
+}

@@ -1,0 +1,404 @@
+//! Finds the pairs that have a row in doubt, and that the rest of the join's condition does not decide.
+//!
+//! A key that has failed may equal anything, so only the sound keys are compared, by hash, and then the
+//! filter runs on what is left. Rows that agree in all that is read of them form a *class*, and one
+//! stands for all. Where a key is the whole condition, each input is a single class.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{is_not_null, take, take_arrays};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::group_values::new_group_values;
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+
+use super::parts_of;
+use crate::eval::{Answer, Gather, by_rows, column};
+use crate::exec::columns::is_error_column;
+use crate::exec::join_parts::{JoinParts, is_inner_side, is_outer_side};
+use crate::exec::{Charge, Suspects};
+use crate::rows::Rows;
+
+/// The pairs that the filter is shown at once.
+const PAIRS_AT_ONCE: usize = 8192;
+
+pub(super) struct Judge {
+    join: Plan,
+    charge: Arc<Charge>,
+    /// The whole first input.
+    pub left: Input,
+    /// Its classes for each of its groups, and each choice of keys that are not compared.
+    indexes: HashMap<(usize, Wildcards), Index>,
+}
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// For each key, whether it may equal anything.
+type Wildcards = Vec<bool>;
+
+/// Rows of one input, with the keys computed.
+pub(super) struct Input {
+    pub batch: RecordBatch,
+    keys: Vec<ArrayRef>,
+    errors: Vec<usize>,
+    groups: Vec<Group>,
+}
+
+/// Rows that have the same wildcards.
+struct Group {
+    rows: Rows,
+    wildcards: Wildcards,
+    is_in_doubt: bool,
+}
+
+struct Classes {
+    /// Each row of a group, with its class.
+    members: Vec<(usize, usize)>,
+    /// For each class, its first row.
+    firsts: Vec<u32>,
+    /// For each class, the row of the other input with which it was found to be in doubt.
+    partners: Vec<Option<u32>>,
+}
+
+struct Index {
+    classes: Classes,
+    /// The classes that have each value of the keys that are compared.
+    by_keys: HashMap<Vec<u8>, Vec<usize>>,
+}
+
+/// What was found for one batch of the second input.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// For an inner join, enough pairs to stand for all that are in doubt.
+    pub pairs: Vec<[u32; 2]>,
+    /// For any other, a pair for each row of an outer side that is newly in doubt.
+    pub outer_rows: [Vec<[u32; 2]>; 2],
+}
+
+fn failed_rows(batch: &RecordBatch, errors: impl Iterator<Item = usize>) -> Option<Rows> {
+    errors.filter_map(|errors| column::failed_rows(batch.column(errors))).reduce(|a, b| a.or(&b))
+}
+
+/// The rows of `batch`, from the input on `side`, that the stock join must not judge.
+pub(super) fn rows_in_doubt(
+    batch: &RecordBatch,
+    side: usize,
+    join: &JoinParts,
+    suspects: &Suspects,
+) -> Result<Rows> {
+    let all = Rows::all(batch.num_rows());
+    let mut rows = failed_rows(batch, suspects.errors()).unwrap_or(all.none());
+    // In a NOT IN, DataFusion 55 lets a NULL drop every row, even those for which the filter rejects it.
+    // Judged here, such a pair has no error, and drops its own row alone.
+    if cfg!(feature = "datafusion-55") && side == 1 && join.filter.is_some() {
+        for key in join.keys(side).take(join.null_aware_keys) {
+            rows = rows
+                .or(&all.without(&all.not_null(&key.evaluate(batch)?.into_array(all.count())?)));
+        }
+    }
+    Ok(rows)
+}
+
+impl Input {
+    pub(super) fn new(
+        batch: RecordBatch,
+        side: usize,
+        join: &JoinParts,
+        suspects: &Suspects,
+    ) -> Result<Self> {
+        let all = Rows::all(batch.num_rows());
+        let keys = join.keys(side).map(|key| key.evaluate(&batch)?.into_array(all.count()));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let in_doubt = rows_in_doubt(&batch, side, join, suspects)?;
+        let group = |rows, is_in_doubt| Group { rows, wildcards: Vec::new(), is_in_doubt };
+        let mut groups = vec![group(all.without(&in_doubt), false), group(in_doubt, true)];
+        for (number, (key, errors)) in keys.iter().zip(&suspects.keys).enumerate() {
+            let mut wild = failed_rows(&batch, errors.iter().copied()).unwrap_or(all.none());
+            if number < join.null_aware_keys {
+                wild = wild.or(&all.without(&all.not_null(key)));
+            }
+            let halves = groups.iter().flat_map(|group| {
+                [(group.rows.without(&wild), false), (group.rows.and(&wild), true)].map(
+                    |(rows, is_wild)| Group {
+                        rows,
+                        wildcards: [&group.wildcards[..], &[is_wild]].concat(),
+                        is_in_doubt: group.is_in_doubt,
+                    },
+                )
+            });
+            groups = halves.filter(|group| !group.rows.is_empty()).collect();
+        }
+        groups.retain(|group| !group.rows.is_empty());
+        Ok(Self { batch, keys, errors: suspects.errors().collect(), groups })
+    }
+
+    /// The error that puts `row` in doubt, and the column that has it.
+    pub(super) fn error_at(&self, row: u32) -> Option<(&ArrayRef, &str)> {
+        let mut columns = self.errors.iter().map(|&errors| self.batch.column(errors));
+        columns.find_map(|errors| Some((errors, column::text_at(errors, row as usize)?)))
+    }
+
+    fn compared_keys(&self, wildcards: &Wildcards) -> impl Iterator<Item = &ArrayRef> {
+        self.keys.iter().zip(wildcards).filter(|(_, is_wild)| !**is_wild).map(|(key, _)| key)
+    }
+
+    /// The classes of `rows`, by the keys that are compared and by the columns `read`.
+    fn classes(&self, rows: &Rows, wildcards: &Wildcards, read: &[usize]) -> Result<Classes> {
+        let read = read.iter().map(|&i| match is_error_column(self.batch.schema_ref().field(i)) {
+            true => Ok(Arc::new(is_not_null(self.batch.column(i))?) as ArrayRef),
+            false => Ok(Arc::clone(self.batch.column(i))),
+        });
+        let columns = self.compared_keys(wildcards).cloned().map(Ok).chain(read);
+        let mut gather = Gather::new(rows, 2);
+        let columns =
+            columns.map(|column: Result<_>| gather.of(&column?)).collect::<Result<Vec<_>>>()?;
+        let members = Vec::from_iter(rows.iter().zip(class_numbers(&columns, rows.count())?));
+        let mut firsts = vec![None; members.iter().map(|&(_, class)| class + 1).max().unwrap_or(0)];
+        members.iter().rev().for_each(|&(row, class)| firsts[class] = Some(row as u32));
+        let firsts = Vec::from_iter(firsts.into_iter().flatten());
+        Ok(Classes { members, partners: vec![None; firsts.len()], firsts })
+    }
+
+    /// For each class its compared keys as bytes, unless a NULL among them equals nothing.
+    fn key_bytes(
+        &self,
+        classes: &Classes,
+        wildcards: &Wildcards,
+        nulls: NullEquality,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let keys = Vec::from_iter(self.compared_keys(wildcards).cloned());
+        if keys.is_empty() {
+            return Ok(vec![Some(Vec::new()); classes.firsts.len()]);
+        }
+        let keys = take_arrays(&keys, &UInt32Array::from(classes.firsts.clone()), None)?;
+        let converter = RowConverter::new(
+            keys.iter().map(|key| SortField::new(key.data_type().clone())).collect(),
+        )?;
+        let can_match =
+            keys.iter().fold(Rows::all(classes.firsts.len()), |rows, key| match nulls {
+                NullEquality::NullEqualsNothing => rows.not_null(key),
+                NullEquality::NullEqualsNull => rows,
+            });
+        let bytes = converter.convert_columns(&keys)?;
+        Ok(bytes
+            .iter()
+            .zip(0..)
+            .map(|(key, i)| can_match.contains(i).then(|| key.data().to_vec()))
+            .collect())
+    }
+}
+
+/// For each of `len` rows a number, which is the same for equal rows. The numbers have no gaps.
+fn class_numbers(columns: &[ArrayRef], len: usize) -> Result<Vec<usize>> {
+    #[cfg(feature = "datafusion-56")]
+    use datafusion::physical_plan::aggregates::order::GroupClustering as Order;
+    #[cfg(feature = "datafusion-55")]
+    use datafusion::physical_plan::aggregates::order::GroupOrdering as Order;
+
+    if columns.is_empty() {
+        return Ok(vec![0; len]);
+    }
+    let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true));
+    let Ok(mut values) =
+        new_group_values(Arc::new(Schema::new(Vec::from_iter(fields))), &Order::None)
+    else {
+        // Nothing can compare values of this type.
+        return Ok(Vec::from_iter(0..len));
+    };
+    let mut numbers = Vec::new();
+    values.intern(columns, &mut numbers)?;
+    Ok(numbers)
+}
+
+impl Judge {
+    pub(super) fn new(join: &JoinParts, charge: Arc<Charge>, left: RecordBatch) -> Result<Self> {
+        let left = Input::new(left, 0, join, &charge.suspects[0])?;
+        Ok(Self { join: Arc::clone(join.plan), charge, left, indexes: HashMap::new() })
+    }
+
+    pub(super) fn judge(&mut self, right: &Input) -> Result<Findings> {
+        let (join, charge) = (parts_of(&self.join)?, self.charge.as_ref());
+        let is_inner = join.join_type == JoinType::Inner;
+        let tested = |side: usize| if is_inner { &charge.suspects[side].tested[..] } else { &[] };
+        let read = [0, 1].map(|side| {
+            Vec::from_iter(join.filter_columns(side).chain(tested(side).iter().copied()))
+        });
+        let each = match is_inner {
+            true => [!tested(0).is_empty(), !tested(1).is_empty() || tested(0).is_empty()],
+            false => [0, 1].map(|side| is_outer_side(join.join_type, side)),
+        };
+        let mut findings = Findings::default();
+        for (number, of_left) in self.left.groups.iter().enumerate() {
+            for of_right in
+                right.groups.iter().filter(|group| group.is_in_doubt || of_left.is_in_doubt)
+            {
+                let wildcards: Wildcards =
+                    of_left.wildcards.iter().zip(&of_right.wildcards).map(|(l, r)| l | r).collect();
+                let index = match self.indexes.entry((number, wildcards.clone())) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        let (classes, mut by_keys) = (
+                            self.left.classes(&of_left.rows, &wildcards, &read[0])?,
+                            HashMap::new(),
+                        );
+                        for (key, class) in self
+                            .left
+                            .key_bytes(&classes, &wildcards, join.null_equality)?
+                            .into_iter()
+                            .zip(0..)
+                        {
+                            key.map(|key| by_keys.entry(key).or_insert_with(Vec::new).push(class));
+                        }
+                        new.insert(Index { classes, by_keys })
+                    }
+                };
+                let mut classes = right.classes(&of_right.rows, &wildcards, &read[1])?;
+                let keys = right.key_bytes(&classes, &wildcards, join.null_equality)?;
+                let mut trial = Trial {
+                    inputs: [&self.left, right],
+                    classes: [&mut index.classes, &mut classes],
+                    filter: join.filter,
+                    each,
+                    each_pair: is_inner && each == [true; 2],
+                    // A sound match may yet decide the outer row of a semi or anti join.
+                    raises: charge.raises
+                        && !(0..2).any(|side| is_inner_side(join.join_type, side)),
+                    waiting: Vec::new(),
+                    found: Vec::new(),
+                };
+                for (key, class) in keys.iter().zip(0..) {
+                    if let Some(candidates) =
+                        key.as_ref().and_then(|key| index.by_keys.get_mut(key))
+                    {
+                        trial.add(candidates, class)?;
+                    }
+                }
+                trial.finish(is_inner, &mut findings)?;
+            }
+        }
+        Ok(findings)
+    }
+}
+
+/// Pairs of classes on their way through the filter.
+struct Trial<'a> {
+    inputs: [&'a Input; 2],
+    classes: [&'a mut Classes; 2],
+    filter: Option<&'a JoinFilter>,
+    /// Whether each class of that side needs a pair, if it has one in doubt. Then one is enough, unless
+    /// `each_pair` counts.
+    each: [bool; 2],
+    each_pair: bool,
+    raises: bool,
+    waiting: Vec<[usize; 2]>,
+    /// Each pair in doubt, and for which side it is the first.
+    found: Vec<([usize; 2], [bool; 2])>,
+}
+
+impl Trial<'_> {
+    fn is_news(&self, pair: [usize; 2]) -> [bool; 2] {
+        [0, 1].map(|side| {
+            self.each_pair || (self.each[side] && self.classes[side].partners[pair[side]].is_none())
+        })
+    }
+
+    /// Pairs the class `right` with its `candidates`, and forgets those that need no more pairs.
+    fn add(&mut self, candidates: &mut Vec<usize>, right: usize) -> Result<()> {
+        if !self.each[1] {
+            candidates.retain(|&left| self.classes[0].partners[left].is_none());
+        }
+        for &left in candidates.iter() {
+            match self.is_news([left, right]) {
+                [false, false] if !self.each[0] => break,
+                [false, false] => continue,
+                _ => self.waiting.push([left, right]),
+            }
+            if self.waiting.len() >= PAIRS_AT_ONCE || self.filter.is_none() {
+                self.decide()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rows(&self, pair: [usize; 2]) -> [u32; 2] {
+        [0, 1].map(|side| self.classes[side].firsts[pair[side]])
+    }
+
+    fn decide(&mut self) -> Result<()> {
+        let pairs = std::mem::take(&mut self.waiting);
+        let mut undecided = Rows::all(pairs.len());
+        if let Some(filter) = self.filter.filter(|_| !pairs.is_empty()) {
+            let rows = Vec::from_iter(pairs.iter().map(|&pair| self.rows(pair)));
+            let columns = columns_of_pairs(self.inputs, &rows, filter.column_indices())?;
+            let (value, failures) =
+                by_rows(filter.expression(), &batch_of(filter.schema(), columns, rows.len())?)?;
+            if self.raises {
+                failures.raise()?;
+            }
+            undecided = Answer::read(value, &undecided)?.is_true.or(&failures.among(&undecided));
+        }
+        for pair in undecided.iter().map(|i| pairs[i]) {
+            let (rows, is_news) = (self.rows(pair), self.is_news(pair));
+            for side in [1, 0] {
+                if let Some((errors, _)) =
+                    self.inputs[side].error_at(rows[side]).filter(|_| self.raises)
+                {
+                    return Err(column::error_at(errors, rows[side] as usize));
+                }
+                self.classes[side].partners[pair[side]].get_or_insert(rows[1 - side]);
+            }
+            self.found.extend(is_news.contains(&true).then_some((pair, is_news)));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, is_inner: bool, findings: &mut Findings) -> Result<()> {
+        self.decide()?;
+        if is_inner {
+            findings.pairs.extend(self.found.iter().map(|&(pair, _)| self.rows(pair)));
+            return Ok(());
+        }
+        for (side, rows) in findings.outer_rows.iter_mut().enumerate() {
+            let new = self.found.iter().filter(|(_, is_news)| is_news[side]);
+            let new: HashMap<usize, [u32; 2]> =
+                new.map(|&(pair, _)| (pair[side], self.rows(pair))).collect();
+            let members =
+                self.classes[side].members.iter().take(if new.is_empty() { 0 } else { usize::MAX });
+            rows.extend(members.filter_map(|(row, class)| {
+                let mut pair = *new.get(class)?;
+                pair[side] = *row as u32;
+                Some(pair)
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// The columns `wanted` of some `pairs` of rows.
+pub(super) fn columns_of_pairs(
+    inputs: [&Input; 2],
+    pairs: &[[u32; 2]],
+    wanted: &[ColumnIndex],
+) -> Result<Vec<ArrayRef>> {
+    let rows =
+        [0, 1].map(|side| UInt32Array::from_iter_values(pairs.iter().map(|pair| pair[side])));
+    let column = |source: &ColumnIndex| {
+        let side = usize::from(source.side == JoinSide::Right);
+        Ok(take(inputs[side].batch.column(source.index), &rows[side], None)?)
+    };
+    wanted.iter().map(column).collect()
+}
+
+pub(super) fn batch_of(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    len: usize,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(len));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
+}

@@ -1,0 +1,167 @@
+//! Compiles a projection, together with those below it that the optimizer has split off it.
+
+use std::iter::successors;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::expressions::{CaseExpr, Column};
+use log::debug;
+
+use crate::classify::Classifier;
+use crate::compile::Compiler;
+use crate::compile::spellings::PatternMatch;
+use crate::config::ShortCircuitOptions;
+use crate::eval::ShortCircuitExpr;
+use crate::rewrite::physical::{contains, has_lambda_variables, is_junction, replace_columns};
+use crate::rewrite::plan::COLUMN_PREFIX;
+use crate::tree::{Context, Tree};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// How the names of the columns that DataFusion adds for common subexpressions begin.
+const COMMON_EXPR_PREFIX: &str = "__common_expr";
+
+/// Putting a value into each of its readers may multiply the size of the expressions by this much.
+/// Without a limit, stacked views would make that exponential.
+pub(super) const MAX_GROWTH: usize = 32;
+
+pub(crate) fn compile(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let written: Vec<&PhysicalExprRef> = projection.expr().iter().map(|item| &item.expr).collect();
+    let schema = projection.input().schema();
+    let compiler = Compiler::new(config, &schema);
+    let mut compiled = compiler.compile_all(&written, Context::Value)?;
+    // On the few rows that a limit leaves, a call needs our help to keep its declared type.
+    if projection.input().exists(|below| Ok(is_limit(below)))? {
+        for item in compiled.iter_mut().filter(|item| !item.is::<ShortCircuitExpr>()) {
+            if contains(item, |node| compiler.is_user_call(node)) {
+                *item = compiler.node(Tree::Leaf(Arc::clone(item)))?;
+            }
+        }
+    }
+    if compiled.iter().zip(written).all(|(compiled, written)| Arc::ptr_eq(compiled, written)) {
+        return Ok(None);
+    }
+    with_items(projection, compiled, Arc::clone(projection.input())).map(Some)
+}
+
+/// Whether its expressions belong to several programs, as they do after decoding.
+pub(super) fn is_split(projection: &ProjectionExec) -> bool {
+    let mut compiled =
+        projection.expr().iter().filter_map(|item| item.expr.downcast_ref::<ShortCircuitExpr>());
+    compiled.next().is_some_and(|first| compiled.any(|other| !first.shares_work_with(other)))
+}
+
+/// `projection` with the same names, and other expressions over another input.
+pub(super) fn with_items(
+    projection: &ProjectionExec,
+    exprs: Vec<PhysicalExprRef>,
+    input: Plan,
+) -> Result<Plan> {
+    let items = exprs
+        .into_iter()
+        .zip(projection.expr())
+        .map(|(expr, old)| ProjectionExpr::new(expr, &old.alias));
+    Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(items, input, &projection.schema())?))
+}
+
+/// Takes back the values that were moved out of `upper`, so that one program has them all.
+///
+/// ```text
+/// Projection: c > 'a' AND id = 1, c > 'b' AND id = 2      Projection: md5(s) > 'a' AND id = 1,
+///   Projection: md5(s) AS c, id                       ->               md5(s) > 'b' AND id = 2
+/// ```
+///
+/// On the left `md5` runs for every row. On the right it runs once for those with id 1 or 2.
+pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+    // Each pass of the optimizer may have added a projection.
+    let chain = successors(Some(upper), |above| {
+        above.input().downcast_ref::<ProjectionExec>().filter(|p| p.expr().iter().any(is_added))
+    });
+    let chain: Vec<&ProjectionExec> = chain.collect();
+    let traits = |item: &ProjectionExpr, holder: &ProjectionExec| {
+        Classifier::of(config).physical(&item.expr, &holder.input().schema())
+    };
+    let has_moved_work = |lower: &&ProjectionExec| {
+        lower.expr().iter().any(|item| is_added(item) && traits(item, lower).expensive)
+    };
+    let Some(depth) = chain[1..].iter().rposition(has_moved_work) else { return Ok(None) };
+    let (lowers, input) = (&chain[1..depth + 2], chain[depth + 1].input());
+    let all = || chain[..depth + 2].iter().flat_map(|projection| projection.expr());
+    if lowers.iter().any(|lower| lower.expr().iter().any(|item| traits(item, lower).is_volatile()))
+        || all().any(|item| has_lambda_variables(&item.expr))
+    {
+        return Ok(None);
+    }
+
+    let sizes = chain[..depth + 2].iter().rev().fold(Vec::new(), |sizes, projection| {
+        projection.expr().iter().map(|item| size(&item.expr, &sizes)).collect()
+    });
+    let limit = MAX_GROWTH * all().map(|item| size(&item.expr, &[])).sum::<usize>();
+    if sizes.into_iter().fold(0, usize::saturating_add) > limit {
+        debug!("declined to rejoin a projection: it would grow too large");
+        return Ok(None);
+    }
+    let inline = |item: &ProjectionExpr| {
+        lowers.iter().try_fold(Arc::clone(&item.expr), |expr, lower| {
+            replace_columns(expr, |column| Arc::clone(&lower.expr()[column.index()].expr))
+        })
+    };
+    let joined = upper.expr().iter().map(inline).collect::<Result<Vec<_>>>()?;
+
+    // Without a mask or a pass, DataFusion's arrangement is as good.
+    let schema = input.schema();
+    let is_ours = |node: &PhysicalExprRef| {
+        is_junction(node)
+            || node.is::<CaseExpr>()
+            || PatternMatch::of(node, &schema).is_some_and(|test| !test.is_comparison)
+    };
+    let keeps_nullability = joined.iter().zip(upper.schema().fields()).all(|(expr, field)| {
+        expr.nullable(&schema).is_ok_and(|is_nullable| is_nullable == field.is_nullable())
+    });
+    if !keeps_nullability || !joined.iter().any(|expr| contains(expr, is_ours)) {
+        return Ok(None);
+    }
+    with_items(upper, joined, Arc::clone(input)).map(Some)
+}
+
+/// Whether an optimizer rule has moved `item` here, out of an operator above.
+pub(super) fn is_added(item: &ProjectionExpr) -> bool {
+    [COMMON_EXPR_PREFIX, COLUMN_PREFIX].iter().any(|prefix| item.alias.starts_with(prefix))
+}
+
+/// The nodes of `expr`, if each column stood for as many as `column_sizes` says.
+pub(crate) fn size(expr: &PhysicalExprRef, column_sizes: &[usize]) -> usize {
+    let mut size = 0_usize;
+    let _infallible = expr.apply(|node| {
+        let column = node.downcast_ref::<Column>();
+        let own = column.and_then(|column| column_sizes.get(column.index())).unwrap_or(&1);
+        size = size.saturating_add(*own);
+        Ok(TreeNodeRecursion::Continue)
+    });
+    size
+}
+
+pub(crate) fn has_risky_projection(plan: &Plan, options: &ShortCircuitOptions) -> Result<bool> {
+    plan.exists(|node| {
+        Ok(node.downcast_ref().is_some_and(|projection| is_risky(projection, options)))
+    })
+}
+
+pub(crate) fn is_limit(plan: &Plan) -> bool {
+    plan.fetch().is_some() || plan.is::<GlobalLimitExec>()
+}
+
+/// Whether it must stay above a filter or limit: below, it could fail, or do its costly work on more rows.
+pub(crate) fn is_risky(projection: &ProjectionExec, options: &ShortCircuitOptions) -> bool {
+    let schema = projection.input().schema();
+    projection.expr().iter().any(|item| {
+        let traits = Classifier::new(options).physical(&item.expr, &schema);
+        !traits.is_safe() || traits.expensive
+    })
+}

@@ -1,0 +1,135 @@
+//! Gathers the conditions of a query's inner joins above them all, where each can guard the others.
+//!
+//! DataFusion gathers them too, but outermost first, and not past an outer join.
+//!
+//! ```text
+//! Join: a.k = c.k                                 Filter: 10 / a.x > 1
+//!   Left Join: a.j = d.j                            Join: a.k = c.k
+//!     Join: a.i = b.i AND 10 / a.x > 1      ->        Left Join: a.j = d.j
+//!                                                       Join: a.i = b.i
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::NullEquality;
+use datafusion_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, Operator};
+use recursive::recursive;
+
+use super::inputs::JoinInputs;
+use crate::classify::Classifier;
+use crate::guard::seal::conjuncts::{Conjuncts, Role};
+use crate::guard::seal::normal_form::negated;
+use crate::rewrite::descent::filterable_sides;
+use crate::rewrite::logical::contains;
+use crate::rewrite::plan::join_scope;
+use crate::tree::{Context, Tree};
+
+/// Whether `join`, or one that [`take_conditions`] would reach, is an inner join with such a condition.
+#[recursive]
+pub(crate) fn has_risky_conditions(join: &Join, classifier: Classifier) -> bool {
+    let mut inputs = [&join.left, &join.right].into_iter().zip(open_sides(join, classifier));
+    (join.join_type == JoinType::Inner && (has_risky_filter(join, classifier) || has_risky_keys(join, classifier)))
+        || inputs.any(|(input, is_open)| {
+            is_open && matches!(input.as_ref(), LogicalPlan::Join(lower) if has_risky_conditions(lower, classifier))
+        })
+}
+
+/// Takes all but the safe keys out of a tree of inner joins, in written order. From below an outer
+/// join it takes only what is risky and no key.
+pub(crate) fn take_conditions(join: &mut Join, filters: Conjuncts) -> Vec<Expr> {
+    let mut taken = Vec::new();
+    take(join, &JoinInputs::of(join), false, filters, &mut taken);
+    taken
+}
+
+#[recursive]
+fn take(
+    join: &mut Join,
+    inputs: &JoinInputs,
+    is_below_outer: bool,
+    filters: Conjuncts,
+    taken: &mut Vec<Expr>,
+) {
+    let (is_inner, open) =
+        (join.join_type == JoinType::Inner, open_sides(join, filters.classifier));
+    for (input, is_open) in [&mut join.left, &mut join.right].into_iter().zip(open) {
+        if is_open
+            && matches!(input.as_ref(), LogicalPlan::Join(_))
+            && let LogicalPlan::Join(lower) = Arc::make_mut(input)
+        {
+            let own_inputs = (!is_inner).then(|| JoinInputs::of(lower));
+            take(
+                lower,
+                own_inputs.as_ref().unwrap_or(inputs),
+                is_below_outer || !is_inner,
+                filters,
+                taken,
+            );
+        }
+    }
+    if !is_inner {
+        return;
+    }
+    if !is_below_outer {
+        taken.extend(take_risky_keys(join, filters.classifier));
+    }
+    let is_traceless = |part: &Expr| filters.conjunct(part.clone()).role == Role::Guard;
+    let may_be_key = |node: &Expr| {
+        matches!(node, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq)
+            && inputs.is_key(&e.left.as_ref().clone().eq(e.right.as_ref().clone())))
+    };
+    // The simplifier would find the key in `NOT (a.k <> b.k)` only after it has been taken away.
+    let with_keys_out_of_not = |part: Expr| match part {
+        Expr::Not(inner) if is_traceless(&inner) && contains(&inner, may_be_key) => {
+            negated(Tree::open(*inner, Context::Value)).into_plain()
+        }
+        other => other,
+    };
+    let conditions = join.filter.take().into_iter().flat_map(split_conjunction_owned);
+    let conditions: Vec<Expr> =
+        conditions.map(with_keys_out_of_not).flat_map(split_conjunction_owned).collect();
+    // A risky key has to stay, however it is written, and so have its guards.
+    let all_stay = is_below_outer
+        && conditions.iter().any(|part| !is_traceless(part) && contains(part, may_be_key));
+    let stays =
+        |part: &Expr| all_stay || (is_traceless(part) && (is_below_outer || inputs.is_key(part)));
+    let (kept, others): (Vec<_>, Vec<_>) = conditions.into_iter().partition(stays);
+    join.filter = conjunction(kept);
+    taken.extend(others);
+}
+
+/// The inputs whose conditions may wait until after `join`. They must not be guards of its own.
+fn open_sides(join: &Join, classifier: Classifier) -> [bool; 2] {
+    let can_wait = join.join_type == JoinType::Inner
+        || !(has_risky_filter(join, classifier) || has_risky_keys(join, classifier));
+    filterable_sides(join.join_type).map(|is_filterable| is_filterable && can_wait)
+}
+
+fn has_risky_filter(join: &Join, classifier: Classifier) -> bool {
+    join.filter
+        .as_ref()
+        .is_some_and(|on| classifier.logical(on, &join_scope(join)).leaves_a_trace())
+}
+
+/// USING and the DataFrame API put keys straight into the join. One alone has no other to guard it.
+fn has_risky_keys(join: &Join, classifier: Classifier) -> bool {
+    join.on.len() > 1 && join.on.iter().any(|key| is_risky_key(key, join, classifier))
+}
+
+fn is_risky_key((left, right): &(Expr, Expr), join: &Join, classifier: Classifier) -> bool {
+    join.null_equality == NullEquality::NullEqualsNothing
+        && (classifier.logical(left, join.left.schema()).leaves_a_trace()
+            || classifier.logical(right, join.right.schema()).leaves_a_trace())
+}
+
+pub(crate) fn take_risky_keys(join: &mut Join, classifier: Classifier) -> Vec<Expr> {
+    if !has_risky_keys(join, classifier) {
+        return Vec::new();
+    }
+    let keys = std::mem::take(&mut join.on);
+    let (risky, safe): (Vec<_>, Vec<_>) =
+        keys.into_iter().partition(|key| is_risky_key(key, join, classifier));
+    join.on = safe;
+    risky.into_iter().map(|(left, right)| left.eq(right)).collect()
+}

@@ -1,0 +1,111 @@
+//! Rewrites of a condition that is about to be sealed, so that it loses nothing by it.
+//!
+//! ```text
+//! CASE WHEN g THEN f ELSE false END    ->   g AND f
+//! (a AND g) OR (b AND g)               ->   g AND (a OR b)
+//! ```
+
+use datafusion::common::{Result, ScalarValue};
+use datafusion_expr::{Case, Expr, Operator, lit};
+use recursive::recursive;
+
+use super::Sealer;
+use super::conjuncts::is_subquery;
+use super::normal_form::{factored, junction};
+use crate::rewrite::logical::{contains, is_async_call};
+use crate::tree::{Context, Kind, Tree};
+
+impl Sealer<'_> {
+    #[recursive]
+    pub(crate) fn with_lazy_conditions(
+        &self,
+        tree: Tree<Expr>,
+        context: Context,
+    ) -> Result<Tree<Expr>> {
+        Ok(match tree {
+            Tree::Junction(kind, arguments) => {
+                let context = kind.inner_context(context);
+                let arguments =
+                    arguments.into_iter().map(|a| self.with_lazy_conditions(a, context));
+                Tree::Junction(kind, arguments.collect::<Result<_>>()?)
+            }
+            Tree::Not(inner) => {
+                Tree::Not(Box::new(self.with_lazy_conditions(*inner, Context::Value)?))
+            }
+            // The usual workaround, `CASE WHEN g THEN f ELSE false END`, keeps its pushdown.
+            Tree::Leaf(Expr::Case(case))
+                if context == Context::Truth && is_guarded_condition(&case) =>
+            {
+                let parts = case.when_then_expr.into_iter().flat_map(|(when, then)| [*when, *then]);
+                let conjunction = Tree::Junction(Kind::Where, parts.map(Tree::Leaf).collect());
+                self.with_lazy_conditions(conjunction.flatten(context), context)?
+            }
+            leaf => leaf,
+        })
+    }
+}
+
+/// Whether `case` is true exactly where its one condition and that value both are.
+pub(crate) fn is_guarded_condition(case: &Case) -> bool {
+    let is_not_true =
+        |value: &Expr| *value == lit(false) || value.as_literal().is_some_and(ScalarValue::is_null);
+    case.expr.is_none()
+        && case.when_then_expr.len() == 1
+        && case.else_expr.as_deref().is_none_or(is_not_true)
+}
+
+/// `(a AND g) OR (b AND g)` as `g AND (a OR b)`, for each safe `g`. The simplifier does this to
+/// find join keys, and cannot once the OR is sealed. A risky `g` comes out behind its guards.
+pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tree<Expr> {
+    let is_traceless =
+        |tree: &Tree<Expr>| tree.leaves().all(|leaf| sealer.traits(leaf).is_traceless());
+    let mut conjuncts = Vec::new();
+    for conjunct in tree.into_conjuncts() {
+        let Tree::Junction(Kind::Or, branches) = &conjunct else {
+            conjuncts.push(conjunct);
+            continue;
+        };
+        let mut branches: Vec<Vec<_>> =
+            branches.iter().cloned().map(Tree::into_conjuncts).collect();
+        let is_common = |part: &&Tree<Expr>| {
+            branches.iter().all(|branch| branch.contains(part)) && is_traceless(part)
+        };
+        let common: Vec<_> = branches[0].iter().filter(is_common).cloned().collect();
+        branches.iter_mut().for_each(|branch| branch.retain(|part| !common.contains(part)));
+
+        // A subquery would not stay behind the guards that are made for it, and an async call
+        // that stays in the OR would be copied into them.
+        let comes_out = |leaf: &Expr| {
+            let leaf = Tree::Leaf(leaf.clone());
+            branches.iter().all(|branch| branch.contains(&leaf))
+        };
+        let can_be_moved = !conjunct.leaves().any(|leaf| {
+            contains(leaf, is_subquery)
+                || leaf.contains_outer()
+                || (contains(leaf, is_async_call) && !comes_out(leaf))
+        });
+        let has_equality = |or: &Tree<Expr>| {
+            let is_equality = |leaf: &Expr| {
+                matches!(leaf, Expr::BinaryExpr(e)
+                    if matches!(e.op, Operator::Eq | Operator::IsNotDistinctFrom)
+                        && e.left.any_column_refs() && e.right.any_column_refs())
+            };
+            or.leaves().any(is_equality)
+        };
+        let parts = |or| if can_be_moved && has_equality(&or) { factored(or) } else { vec![or] };
+
+        if conjunct.is_volatile() || is_traceless(&conjunct) {
+            conjuncts.push(conjunct);
+        } else if common.is_empty() {
+            conjuncts.extend(parts(conjunct));
+        } else if branches.iter().any(Vec::is_empty) {
+            // That branch decides every row that passes the common guards.
+            conjuncts.extend(common);
+        } else {
+            conjuncts.extend(common);
+            let branches = branches.into_iter().map(|branch| Tree::Junction(Kind::Where, branch));
+            conjuncts.extend(parts(Tree::Junction(Kind::Or, branches.collect())));
+        }
+    }
+    junction(Kind::Where, conjuncts)
+}

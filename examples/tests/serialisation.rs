@@ -88,7 +88,7 @@ async fn rows(plan: Arc<dyn ExecutionPlan>, ctx: &SessionContext) -> Vec<String>
 }
 
 /// The same for those that `format_1` has no stored plan of.
-const NEWER_QUERIES: [&str; 11] = [
+const NEWER_QUERIES: [&str; 14] = [
     "SELECT id, is_spam(id / d) AS x FROM t WHERE d > 0 AND (is_spam(id) OR 6 / d = 3) LIMIT 3",
     "SELECT count(is_spam(id / d)) FILTER (WHERE d > 0) AS n, min(coalesce(is_spam(d), true)) AS x FROM t",
     "SELECT a.id FROM t a JOIN t b ON a.id = b.d WHERE is_spam(a.id)",
@@ -100,6 +100,9 @@ const NEWER_QUERIES: [&str; 11] = [
     "SELECT id, (SELECT sum(6 / b.d) FROM t b WHERE b.id = a.id) AS x FROM t a WHERE d > 0",
     "SELECT a.id FROM t a JOIN t b ON a.d = b.d AND b.d < 5 - 9 * (a.id % 2) AND CAST(a.s AS INT) = b.id",
     "SELECT a.id FROM t a JOIN t b ON a.id = b.id WHERE b.d > 0 AND is_even(a.id)",
+    "SELECT d, CASE WHEN min(d) > 0 THEN sum(6 / d) END AS x FROM t GROUP BY d",
+    "SELECT CASE WHEN id < 0 THEN (SELECT max(6 / d) FROM t) END AS x FROM t",
+    "SELECT id FROM t a WHERE d > 0 AND NOT EXISTS (SELECT 1 FROM t b WHERE b.id = a.id AND 6 / b.d = 3)",
 ];
 
 #[tokio::test]
@@ -121,6 +124,7 @@ async fn logical_and_physical_plans_make_the_round_trip() {
             let sent = plan(&sender, sql).await;
             let bytes = encode(Arc::clone(&sent), codec).unwrap();
             let received = decode(&bytes, &receiver.task_ctx(), codec).unwrap();
+            let unfused = decode(&bytes, &receiver.task_ctx(), codec).unwrap();
             let received = fuse_filters(received, receiver.state().config_options()).unwrap();
             let [before, after] =
                 [&sent, &received].map(|plan| displayable(plan.as_ref()).indent(false).to_string());
@@ -138,6 +142,7 @@ async fn logical_and_physical_plans_make_the_round_trip() {
             assert_eq!(nodes(&after), nodes(&before), "{sql}\n{before}\n{after}");
             let expected = rows(sent, &sender).await;
             assert_eq!(rows(received, &receiver).await, expected, "{sql}");
+            assert_eq!(rows(unfused, &receiver).await, expected, "{sql}");
 
             let bytes = logical_plan_to_bytes(
                 &sender.sql(sql).await.unwrap().into_optimized_plan().unwrap(),
@@ -148,7 +153,12 @@ async fn logical_and_physical_plans_make_the_round_trip() {
             assert_eq!(rows(physical, &receiver).await, expected, "{sql}");
         }
 
-        let guarded = sender.sql(QUERIES[0]).await.unwrap().into_optimized_plan().unwrap();
+        let guarded = sender
+            .sql("SELECT id FROM t WHERE d > 0 AND is_even(id)")
+            .await
+            .unwrap()
+            .into_optimized_plan()
+            .unwrap();
         let error =
             logical_plan_from_bytes(&logical_plan_to_bytes(&guarded).unwrap(), &stock().task_ctx())
                 .unwrap_err();

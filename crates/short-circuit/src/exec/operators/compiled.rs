@@ -23,7 +23,7 @@ use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs, Statisti
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, PlanProperties,
 };
-use datafusion_physical_expr::{OrderingRequirements, PhysicalExprRef};
+use datafusion_physical_expr::{OrderingRequirements, PhysicalExprRef, conjunction};
 
 use crate::eval::{Junctions, ShortCircuitExpr};
 
@@ -50,6 +50,19 @@ impl CompiledExec {
         let metered = vec![Arc::clone(&predicate)];
         let compiled = Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?);
         Ok(Self { written, compiled, is_shown: true, metered, properties: None })
+    }
+
+    /// The same, for a predicate that can fail. What is serialised is the written form, so that gets the
+    /// compiled predicate too, behind the `plain` conjuncts that give it its properties.
+    pub(crate) fn guarded_filter(
+        original: &FilterExec,
+        plain: Vec<PhysicalExprRef>,
+        predicate: PhysicalExprRef,
+    ) -> Result<Self> {
+        let both = conjunction(plain.into_iter().chain([Arc::clone(&predicate)]));
+        let written = FilterExecBuilder::from(original).with_predicate(both).build()?;
+        let properties = Some(Arc::clone(original.properties()));
+        Ok(Self { properties, ..Self::filter(Arc::new(written), predicate)? })
     }
 
     /// `compiled` gives the rows that `written` would, and has nothing more to tell a reader.

@@ -21,9 +21,9 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, LambdaVariable};
 use datafusion_physical_expr::utils::collect_columns;
+use datafusion_physical_expr::{PhysicalExprRef, split_conjunction};
 use log::debug;
 
 use self::hand_over::hand_over;
@@ -266,7 +266,14 @@ fn compile_filter(
     if Arc::ptr_eq(&compiled, filter.predicate()) {
         return Ok(None);
     }
-    Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), compiled)?)))
+    if !traits.can_fail || traits.is_volatile() {
+        return Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), compiled)?)));
+    }
+    let is_plain =
+        |part: &&PhysicalExprRef| compiler.classifier().physical(part, &schema).is_trivial();
+    let plain =
+        split_conjunction(filter.predicate()).into_iter().filter(is_plain).cloned().collect();
+    Ok(Some(Arc::new(CompiledExec::guarded_filter(filter, plain, compiled)?)))
 }
 
 fn with_expression(filter: &JoinFilter, expression: PhysicalExprRef) -> Option<JoinFilter> {

@@ -87,6 +87,9 @@ pub(crate) struct JudgedJoinExec {
     /// How many operators above the second input belong to the join: its shuffle and its sort. That
     /// input is judged below them, where all of it is seen before any partition of the join ends.
     arranging: usize,
+    /// For each input, whether it came in one partition. It must keep that, or a planner for several
+    /// processes would deal it out.
+    is_single: [bool; 2],
     properties: Arc<PlanProperties>,
     run: Arc<OnceLock<run::Started>>,
 }
@@ -121,7 +124,9 @@ impl JudgedJoinExec {
         let narrow = parts.over(inputs, parts.filter.cloned(), Some(&charge.output))?;
         let schema = extended(&narrow.schema(), &[error_field(charge.output.len())]);
         let properties = with_schema(narrow.properties(), schema)?;
-        Ok(Self { join, charge, arranging, properties, run: Arc::default() })
+        let is_single =
+            [0, 1].map(|side| join.children()[side].output_partitioning().partition_count() == 1);
+        Ok(Self { join, charge, arranging, is_single, properties, run: Arc::default() })
     }
 
     /// Whether it may give rows in doubt that the stock join does not, outside that one's order.
@@ -199,7 +204,8 @@ impl ExecutionPlan for JudgedJoinExec {
             Arc::clone(&self.join),
             vec![left, self.arranged(right)?],
         )?;
-        Ok(Arc::new(Self::of(join, Arc::clone(&self.charge), self.arranging)?))
+        let new = Self::of(join, Arc::clone(&self.charge), self.arranging)?;
+        Ok(Arc::new(Self { is_single: self.is_single, ..new }))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
@@ -226,15 +232,12 @@ impl ExecutionPlan for JudgedJoinExec {
         super::subquery_witness::encode_over(self.clone(), vec![Arc::clone(&self.join)], ctx)
     }
 
-    /// An input that has one partition must keep it, or a planner for several processes would deal it out.
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let required = self.children().into_iter().map(|input| {
-            match input.output_partitioning().partition_count() {
-                1 => Distribution::SinglePartition,
-                _ => Distribution::UnspecifiedDistribution,
-            }
+        let required = self.is_single.map(|is_single| match is_single {
+            true => Distribution::SinglePartition,
+            false => Distribution::UnspecifiedDistribution,
         });
-        InputDistributionRequirements::new(required.collect())
+        InputDistributionRequirements::new(required.into())
     }
 
     fn fetch(&self) -> Option<usize> {

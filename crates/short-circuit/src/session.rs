@@ -10,7 +10,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
-use crate::adapters::{Checkpointed, ExportRemoteParts, Finish, LeafCalls, Supervised};
+use crate::adapters::{Checkpointed, ExportRemoteParts, Finish, LeafCalls, Wrapped};
 use crate::exec::{CompileFilters, CompileOperators, first_error};
 use crate::functions::{Carrier, Conditional, Marker, Try};
 use crate::guard::Guard;
@@ -176,7 +176,7 @@ fn add_optimizer_rules(rules: &mut Vec<Rule>, guard: Rule, federation: Option<Fe
     if let Some(earlier) = position(rules, Guard::NAME) {
         rules[earlier] = guard;
     } else {
-        *rules = rules.drain(..).map(Supervised::wrap).collect();
+        *rules = rules.drain(..).map(Wrapped::wrap).collect();
         LeafCalls::insert_into(rules);
         rules.insert(0, guard);
         rules.push(Arc::new(CheapFirst::new()));

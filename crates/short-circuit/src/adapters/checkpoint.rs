@@ -1,4 +1,4 @@
-//! Two stock physical rules can carry something risky past a guard:
+//! Two stock physical rules can carry something fallible past a guard:
 //!
 //! - projection pushdown may swap a projection with the filter or limit below it;
 //! - a dynamic filter takes a join or sort key into a scan, where it may run first.
@@ -37,7 +37,7 @@ use crate::config::ShortCircuitOptions;
 use crate::eval::PrefilterExpr;
 use crate::exec::before_filter_pushdown;
 use crate::exec::parquet::{converted_columns, file_scan, filters_rows};
-use crate::exec::rules::projection::{has_risky_projection, is_limit, is_risky};
+use crate::exec::rules::projection::{has_projection_to_keep_above, is_limit, must_stay_above};
 use crate::rewrite::wrappers::with_wrappers;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -73,7 +73,7 @@ impl PhysicalOptimizerRule for Checkpointed {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = ShortCircuitOptions::of(config);
         let is_needed = || match self.concern {
-            Concern::Projections => Ok(has_risky_projection(&plan, options)?
+            Concern::Projections => Ok(has_projection_to_keep_above(&plan, options)?
                 || plan.exists(|node| Ok(has_merge_join_filter(node)))?),
             Concern::DynamicFilters => Result::<bool>::Ok(true),
         };
@@ -144,7 +144,7 @@ struct Checkpoint {
 
 impl Checkpoint {
     /// A dynamic filter only saves work, so it may keep the rows that it cannot judge.
-    fn made_safe(&self, filter: PhysicalExprRef) -> Result<PhysicalExprRef> {
+    fn made_infallible(&self, filter: PhysicalExprRef) -> Result<PhysicalExprRef> {
         let Some(scan) = file_scan(self.input.as_ref()) else { return Ok(filter) };
         let source = scan.file_source();
         let classifier = Classifier::new(&self.options);
@@ -216,8 +216,12 @@ impl ExecutionPlan for Checkpoint {
         )?;
         let Some(direct) = direct.downcast_ref::<ProjectionExec>() else { return Ok(None) };
         match self.input.downcast_ref::<FilterExec>() {
-            Some(filter) if is_risky(direct, &self.options) => try_embed_projection(direct, filter),
-            None if has_merge_join_filter(&self.input) || is_risky(direct, &self.options) => {
+            Some(filter) if must_stay_above(direct, &self.options) => {
+                try_embed_projection(direct, filter)
+            }
+            None if has_merge_join_filter(&self.input)
+                || must_stay_above(direct, &self.options) =>
+            {
                 Ok(None)
             }
             _ => self.input.try_swapping_with_projection(direct),
@@ -230,7 +234,7 @@ impl ExecutionPlan for Checkpoint {
         filters: Vec<PhysicalExprRef>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
-        let filters = filters.into_iter().map(|filter| self.made_safe(filter));
+        let filters = filters.into_iter().map(|filter| self.made_infallible(filter));
         FilterDescription::from_children(filters.collect::<Result<_>>()?, &self.children())
     }
 }

@@ -95,9 +95,9 @@ fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<L
             is_junction(node) || matches!(node, Expr::Case(_) | Expr::Lambda(_))
         });
         let must_stay = |call: &Expr| {
-            let traits = classifier.logical_node(call, &schema);
-            (is_conditional && !traits.is_trivial())
-                || (is_filtered && !traits.is_safe())
+            let properties = classifier.logical_node(call, &schema);
+            (is_conditional && !properties.is_trivial())
+                || (is_filtered && !properties.is_infallible())
                 || marked.as_ref().is_some_and(|subquery| reads_only(call, subquery))
         };
         // Top-down, because a disguised argument would change what its call asks for.

@@ -15,4 +15,4 @@ pub(crate) use checkpoint::Checkpointed;
 pub(crate) use federation::ExportRemoteParts;
 pub(crate) use finish::Finish;
 pub(crate) use leaf_calls::LeafCalls;
-pub(crate) use wrapped::Supervised;
+pub(crate) use wrapped::Wrapped;

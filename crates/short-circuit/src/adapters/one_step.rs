@@ -1,4 +1,4 @@
-//! Makes a rule that walks the plan by itself take one step at a time, so that it can be supervised.
+//! Makes a rule that walks the plan by itself take one step at a time, so that it can be wrapped.
 //!
 //! `datafusion-tracing` wraps each stock rule in one like that. It is shown only the operators that
 //! the step concerns, with a leaf in place of all that is below them.

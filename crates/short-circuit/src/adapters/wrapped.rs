@@ -1,4 +1,4 @@
-//! The stock rules that could separate a guard from what it guards, each run under supervision.
+//! The stock rules that could separate a guard from what it guards, each run inside a wrapper.
 //!
 //! The session's own rule still does the work, under its own name and in its own place.
 
@@ -48,13 +48,13 @@ const RULES: [(&str, Option<ApplyOrder>, Concern); 5] = [
 ];
 
 #[derive(Debug)]
-pub(crate) struct Supervised {
+pub(crate) struct Wrapped {
     stock: Rule,
     concern: Concern,
 }
 
-impl Supervised {
-    /// `rule`, supervised if it needs to be.
+impl Wrapped {
+    /// `rule`, wrapped if it needs to be.
     pub(crate) fn wrap(rule: Rule) -> Rule {
         let Some(&(name, order, concern)) = RULES.iter().find(|(name, ..)| *name == rule.name())
         else {
@@ -66,14 +66,14 @@ impl Supervised {
             }
             _ => rule,
         };
-        let can_be_supervised = match concern {
+        let can_be_wrapped = match concern {
             Concern::Simplifier | Concern::JoinKeys | Concern::OuterJoins => true,
             Concern::PushDown | Concern::CommonSubexpressions => rule.apply_order() == order,
         };
-        if !can_be_supervised {
+        if !can_be_wrapped {
             warn!(
                 "the optimizer rule `{name}` has the apply order {:?} and not {order:?}, so it cannot \
-                 be supervised and may separate a guard from what it guards. If it wraps \
+                 be wrapped and may separate a guard from what it guards. If it wraps \
                  DataFusion's rule, forward `apply_order`, or wrap it after adding this extension",
                 rule.apply_order()
             );
@@ -83,7 +83,7 @@ impl Supervised {
     }
 }
 
-impl OptimizerRule for Supervised {
+impl OptimizerRule for Wrapped {
     fn name(&self) -> &str {
         self.stock.name()
     }

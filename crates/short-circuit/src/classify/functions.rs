@@ -1,4 +1,4 @@
-//! The traits of function calls: DataFusion's built-ins, and the user's hints.
+//! The properties of function calls: DataFusion's built-ins, and the user's hints.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ use super::operators::regex;
 use super::{Classifier, panics};
 use crate::config::{FunctionHint, Reorder, Safety};
 use crate::functions::{Conditional, Marker};
-use crate::learn::{Barrier, Traits};
+use crate::learn::{Barrier, Properties};
 
 /// Whether this is DataFusion's own function, and not one that merely has its name.
 pub(crate) fn is_built_in(function: &ScalarUDF) -> bool {
@@ -51,10 +51,10 @@ fn implementation(function: &ScalarUDF) -> TypeId {
 }
 
 impl Classifier<'_> {
-    /// The traits of a call, apart from its arguments.
-    pub(super) fn call(self, function: &ScalarUDF, arguments: &[impl Operand]) -> Traits {
+    /// The properties of a call, apart from its arguments.
+    pub(super) fn call(self, function: &ScalarUDF, arguments: &[impl Operand]) -> Properties {
         if Marker::of(function).is_some() || function.inner().is::<Conditional>() {
-            return Traits::CHEAP.failing_if(matches!(
+            return Properties::CHEAP.failing_if(matches!(
                 Marker::of(function),
                 Some(Marker::Checked | Marker::Unwrap)
             ));
@@ -62,25 +62,27 @@ impl Classifier<'_> {
         // The scan replaces these with columns.
         if matches!(function.name(), "file_row_index" | "input_file_name") && is_built_in(function)
         {
-            return Traits::CHEAP;
+            return Properties::CHEAP;
         }
         let known = is_built_in(function).then(|| {
             built_in(function.name(), arguments)
                 .panicking_if(panics::in_call(function.name(), arguments))
                 .quadratic_if(is_quadratic(function.name(), arguments))
         });
-        let mut traits = self.with_hints(function.name(), function.signature().volatility, known);
+        let mut properties =
+            self.with_hints(function.name(), function.signature().volatility, known);
         let safety = self.options.hint(function.name()).and_then(|hint| hint.safety);
         if safety == Some(Safety::CannotFailOnConstants) {
-            traits.can_fail = arguments.iter().skip(1).any(|argument| argument.literal().is_none());
+            properties.can_fail =
+                arguments.iter().skip(1).any(|argument| argument.literal().is_none());
         }
         // It may have effects, and only a price says when running it early is worth the money.
-        let is_pinned = function.as_async().is_some() && !(traits.is_paid && safety.is_some());
-        if is_pinned { traits | Traits::UNKNOWN | Traits::PAID } else { traits }
+        let is_pinned = function.as_async().is_some() && !(properties.is_paid && safety.is_some());
+        if is_pinned { properties | Properties::UNKNOWN | Properties::PAID } else { properties }
     }
 
-    /// The traits of a call that takes lambdas, apart from its arguments and their bodies.
-    pub(super) fn higher_order_call(self, function: &HigherOrderUDF) -> Traits {
+    /// The properties of a call that takes lambdas, apart from its arguments and their bodies.
+    pub(super) fn higher_order_call(self, function: &HigherOrderUDF) -> Properties {
         fn implementation(function: &HigherOrderUDF) -> TypeId {
             let inner: &dyn Any = function.inner().as_ref();
             inner.type_id()
@@ -93,11 +95,16 @@ impl Classifier<'_> {
         });
         let known = BUILT_INS
             .contains(&implementation(function))
-            .then_some(Traits::EXPENSIVE.failing_if(true));
+            .then_some(Properties::EXPENSIVE.failing_if(true));
         self.with_hints(function.name(), function.signature().volatility, known)
     }
 
-    fn with_hints(self, name: &str, volatility: Volatility, known: Option<Traits>) -> Traits {
+    fn with_hints(
+        self,
+        name: &str,
+        volatility: Volatility,
+        known: Option<Properties>,
+    ) -> Properties {
         self.with_hint(self.options.hint(name), volatility, known)
     }
 
@@ -105,29 +112,29 @@ impl Classifier<'_> {
         self,
         hint: Option<&FunctionHint>,
         volatility: Volatility,
-        known: Option<Traits>,
-    ) -> Traits {
-        let mut traits = known.unwrap_or(match self.options.reorder {
-            Reorder::Speculative => Traits { barrier: Barrier::None, ..Traits::UNKNOWN },
-            _ => Traits::UNKNOWN,
+        known: Option<Properties>,
+    ) -> Properties {
+        let mut properties = known.unwrap_or(match self.options.reorder {
+            Reorder::Speculative => Properties { barrier: Barrier::None, ..Properties::UNKNOWN },
+            _ => Properties::UNKNOWN,
         });
         if let Some(hint) = hint {
-            traits.user_defined = true;
-            traits.expensive = hint.expensive.unwrap_or(traits.expensive);
+            properties.user_defined = true;
+            properties.expensive = hint.expensive.unwrap_or(properties.expensive);
             if let Some(safety) = hint.safety {
-                traits.can_fail = safety != Safety::CannotFail;
-                traits.can_panic &= safety != Safety::CannotFail;
-                traits.barrier =
+                properties.can_fail = safety != Safety::CannotFail;
+                properties.can_panic &= safety != Safety::CannotFail;
+                properties.barrier =
                     if safety == Safety::Pinned { Barrier::Pinned } else { Barrier::None };
             }
             if hint.price.is_some() {
-                traits = traits | Traits::PAID;
+                properties = properties | Properties::PAID;
             }
         }
         if volatility == Volatility::Volatile {
-            traits.barrier = Barrier::Volatile;
+            properties.barrier = Barrier::Volatile;
         }
-        traits
+        properties
     }
 }
 
@@ -146,21 +153,25 @@ fn is_quadratic(name: &str, arguments: &[impl Operand]) -> bool {
 }
 
 /// The `edge_values` test feeds every function that is called safe here.
-fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
+fn built_in(name: &str, arguments: &[impl Operand]) -> Properties {
     let takes_floats = || arguments.iter().all(|a| a.data_type().is_some_and(|t| t.is_floating()));
     let integer = |position: usize| arguments.get(position).and_then(Operand::integer);
     match name {
         "coalesce" | "nvl" | "nvl2" | "nullif" | "greatest" | "least" | "isnan" | "iszero"
         | "nanvl" | "signum" | "degrees" | "radians" | "pi" | "ascii" | "octet_length" | "now"
-        | "current_date" | "current_time" | "random" | "arrow_typeof" | "version" => Traits::CHEAP,
+        | "current_date" | "current_time" | "random" | "arrow_typeof" | "version" => {
+            Properties::CHEAP
+        }
         "get_field" => {
             let container = arguments.first().and_then(Operand::data_type);
-            Traits::CHEAP.failing_if(!container.is_some_and(|t| t.is_nested()))
+            Properties::CHEAP.failing_if(!container.is_some_and(|t| t.is_nested()))
         }
-        "abs" | "ceil" | "floor" => Traits::CHEAP.failing_if(!takes_floats()),
-        "round" | "trunc" if arguments.len() == 1 => Traits::EXPENSIVE.failing_if(!takes_floats()),
-        "cardinality" | "empty" | "bit_length" => Traits::EXPENSIVE,
-        "array_length" if arguments.len() == 1 => Traits::EXPENSIVE,
+        "abs" | "ceil" | "floor" => Properties::CHEAP.failing_if(!takes_floats()),
+        "round" | "trunc" if arguments.len() == 1 => {
+            Properties::EXPENSIVE.failing_if(!takes_floats())
+        }
+        "cardinality" | "empty" | "bit_length" => Properties::EXPENSIVE,
+        "array_length" if arguments.len() == 1 => Properties::EXPENSIVE,
         "date_part" => {
             let is_plain = |part: &str| {
                 let plain =
@@ -169,9 +180,9 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
             };
             let is_total = matches!(arguments, [part, time] if part.text(is_plain) == Some(true)
                 && matches!(time.data_type(), Some(DataType::Date32 | DataType::Timestamp(_, None))));
-            Traits::EXPENSIVE.failing_if(!is_total)
+            Properties::EXPENSIVE.failing_if(!is_total)
         }
-        "sqrt" => Traits::CHEAP.failing_if(true),
+        "sqrt" => Properties::CHEAP.failing_if(true),
 
         "lower" | "upper" | "initcap" | "btrim" | "ltrim" | "rtrim" | "reverse" | "left"
         | "right" | "concat" | "concat_ws" | "replace" | "translate" | "to_hex"
@@ -179,11 +190,11 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
         | "find_in_set" | "levenshtein" | "substr_index" | "md5" | "sha224" | "sha256"
         | "sha384" | "sha512" | "uuid" | "acos" | "acosh" | "asin" | "asinh" | "atan" | "atan2"
         | "atanh" | "cbrt" | "cos" | "cosh" | "cot" | "exp" | "ln" | "log2" | "log10" | "sin"
-        | "sinh" | "tan" | "tanh" => Traits::EXPENSIVE,
-        "split_part" => Traits::EXPENSIVE.failing_if(integer(2).is_none_or(|field| field == 0)),
+        | "sinh" | "tan" | "tanh" => Properties::EXPENSIVE,
+        "split_part" => Properties::EXPENSIVE.failing_if(integer(2).is_none_or(|field| field == 0)),
         "substr" => {
             let is_small = |n: i64| (0..=i64::from(i32::MAX)).contains(&n);
-            Traits::EXPENSIVE
+            Properties::EXPENSIVE
                 .failing_if(!(1..arguments.len()).all(|i| integer(i).is_some_and(is_small)))
         }
         "regexp_like" => match arguments {
@@ -191,20 +202,20 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Traits {
             [_, pattern, flags] => flags.text(|flags| Some(regex(pattern, Some(flags)))),
             _ => None,
         }
-        .unwrap_or(Traits::EXPENSIVE.failing_if(true)),
+        .unwrap_or(Properties::EXPENSIVE.failing_if(true)),
         "regexp_replace" => match arguments {
             [_, pattern, _] => regex(pattern, None),
             [_, pattern, _, flags] if flags.text(|flags| Some(flags == "g")) == Some(true) => {
                 regex(pattern, None)
             }
-            _ => Traits::EXPENSIVE.failing_if(true),
+            _ => Properties::EXPENSIVE.failing_if(true),
         },
 
         // An argument dictates how much memory these take, so trying them is not harmless.
         "repeat" | "lpad" | "rpad" | "range" | "generate_series" | "array_repeat"
         | "array_resize" => {
-            Traits { barrier: Barrier::Pinned, ..Traits::EXPENSIVE.failing_if(true) }
+            Properties { barrier: Barrier::Pinned, ..Properties::EXPENSIVE.failing_if(true) }
         }
-        _ => Traits::EXPENSIVE.failing_if(true),
+        _ => Properties::EXPENSIVE.failing_if(true),
     }
 }

@@ -11,7 +11,7 @@ use super::operand::Operand;
 use super::types::{of_operator, type_of};
 use super::{Classifier, operators};
 use crate::functions::Carrier;
-use crate::learn::Traits;
+use crate::learn::Properties;
 
 struct Typed<'a> {
     expr: &'a Expr,
@@ -36,42 +36,47 @@ impl Operand for Typed<'_> {
 }
 
 impl Classifier<'_> {
-    /// The traits of `expr` and all that it contains.
-    pub(crate) fn logical(self, expr: &Expr, schema: &DFSchema) -> Traits {
-        let traits = Self::new(self.options).judged(expr, schema).0;
-        if self.pins_errors && traits.can_fail { traits | Traits::PINNED } else { traits }
+    /// The properties of `expr` and all that it contains.
+    pub(crate) fn logical(self, expr: &Expr, schema: &DFSchema) -> Properties {
+        let properties = Self::new(self.options).judged(expr, schema).0;
+        if self.pins_errors && properties.can_fail {
+            properties | Properties::PINNED
+        } else {
+            properties
+        }
     }
 
     /// Hands each operator's type up, or a long sum would take time quadratic in its length.
     #[recursive]
-    fn judged<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> (Traits, Typed<'e>) {
+    fn judged<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> (Properties, Typed<'e>) {
         let Expr::BinaryExpr(e) = expr else {
             return (self.with_children(expr, schema), Typed { expr, schema, known: None });
         };
-        let (left_traits, mut left) = self.judged(&e.left, schema);
-        let (right_traits, mut right) = self.judged(&e.right, schema);
+        let (left_properties, mut left) = self.judged(&e.left, schema);
+        let (right_properties, mut right) = self.judged(&e.right, schema);
         let mut known = None;
         if e.op.is_numerical_operators() {
             (left.known, right.known) = (left.data_type(), right.data_type());
             let types = left.known.as_ref().zip(right.known.as_ref());
             known = types.and_then(|(left, right)| of_operator(left, e.op, right));
         }
-        let traits = operators::binary(&left, e.op, &right) | left_traits | right_traits;
-        (traits, Typed { expr, schema, known })
+        let properties =
+            operators::binary(&left, e.op, &right) | left_properties | right_properties;
+        (properties, Typed { expr, schema, known })
     }
 
-    fn with_children(self, expr: &Expr, schema: &DFSchema) -> Traits {
-        let mut traits = self.logical_node(expr, schema);
+    fn with_children(self, expr: &Expr, schema: &DFSchema) -> Properties {
+        let mut properties = self.logical_node(expr, schema);
         let _infallible = expr.apply_children(|child| {
-            traits = traits | self.logical(child, schema);
+            properties = properties | self.logical(child, schema);
             Ok(TreeNodeRecursion::Continue)
         });
         let drops_errors = Carrier::of(expr).is_some_and(Carrier::drops_errors);
-        traits.failing_if(traits.can_fail && !drops_errors)
+        properties.failing_if(properties.can_fail && !drops_errors)
     }
 
-    /// The traits of the root of `expr` alone.
-    pub(crate) fn logical_node<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> Traits {
+    /// The properties of the root of `expr` alone.
+    pub(crate) fn logical_node<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> Properties {
         let typed = |expr: &'e Expr| Typed { expr, schema, known: None };
         match expr {
             Expr::Column(_)
@@ -94,13 +99,13 @@ impl Classifier<'_> {
             | Expr::Case(_)
             | Expr::GroupingSet(_)
             | Expr::AggregateFunction(_)
-            | Expr::WindowFunction(_) => Traits::CHEAP,
+            | Expr::WindowFunction(_) => Properties::CHEAP,
             Expr::BinaryExpr(e) => operators::binary(&typed(&e.left), e.op, &typed(&e.right)),
             Expr::Between(e) => {
                 operators::comparison(&typed(&e.expr), &typed(&e.low))
                     | operators::comparison(&typed(&e.expr), &typed(&e.high))
             }
-            Expr::InList(e) => e.list.first().map_or(Traits::CHEAP, |first| {
+            Expr::InList(e) => e.list.first().map_or(Properties::CHEAP, |first| {
                 operators::comparison(&typed(&e.expr), &typed(first))
             }),
             Expr::Negative(e) => operators::negative(&typed(e)),
@@ -108,34 +113,34 @@ impl Classifier<'_> {
             Expr::Cast(e) => operators::cast(&typed(&e.expr), e.field.data_type()),
             Expr::TryCast(e) => operators::try_cast(&typed(&e.expr), e.field.data_type()),
             Expr::ScalarFunction(call) => {
-                let traits =
+                let properties =
                     self.call(&call.func, &call.args.iter().map(typed).collect::<Vec<_>>());
                 // What is safe gets copied and pushed down. Only the evaluator may move a paid call.
-                if traits.is_paid { traits | Traits::UNKNOWN } else { traits }
+                if properties.is_paid { properties | Properties::UNKNOWN } else { properties }
             }
-            Expr::HigherOrderFunction(_) if Carrier::of(expr).is_some() => Traits::CHEAP,
+            Expr::HigherOrderFunction(_) if Carrier::of(expr).is_some() => Properties::CHEAP,
             Expr::HigherOrderFunction(call) => self.higher_order_call(&call.func),
             Expr::ScalarSubquery(subquery) => self.correlated(subquery),
             Expr::Exists(e) => self.correlated(&e.subquery),
             Expr::InSubquery(e) => self.correlated(&e.subquery),
             Expr::SetComparison(e) => self.correlated(&e.subquery),
-            _ => Traits::EXPENSIVE.failing_if(true),
+            _ => Properties::EXPENSIVE.failing_if(true),
         }
     }
 
-    fn correlated(self, subquery: &Subquery) -> Traits {
+    fn correlated(self, subquery: &Subquery) -> Properties {
         match subquery.outer_ref_columns.is_empty() {
-            true => Traits::CHEAP,
+            true => Properties::CHEAP,
             false => self.subquery(&subquery.subquery),
         }
     }
 
     /// Only what runs on correlated rows depends on the outer query's guards.
-    pub(crate) fn subquery(self, plan: &LogicalPlan) -> Traits {
+    pub(crate) fn subquery(self, plan: &LogicalPlan) -> Properties {
         if self.correlation(plan) == Some(true) {
-            Traits::PINNED.failing_if(true)
+            Properties::PINNED.failing_if(true)
         } else {
-            Traits::CHEAP
+            Properties::CHEAP
         }
     }
 

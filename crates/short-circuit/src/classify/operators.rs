@@ -1,4 +1,4 @@
-//! The traits of operators and casts, by type and literal.
+//! The properties of operators and casts, by type and literal.
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 use datafusion::common::ScalarValue;
@@ -6,37 +6,38 @@ use datafusion_expr::Operator;
 
 use super::operand::Operand;
 use super::panics;
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::pattern::Pattern;
 
 /// A regex fails unless it is a constant that is valid, and small enough for the engine.
-pub(super) fn regex(regex: &impl Operand, flags: Option<&str>) -> Traits {
+pub(super) fn regex(regex: &impl Operand, flags: Option<&str>) -> Properties {
     let pattern = regex.text(|regex| Pattern::regex(regex, flags));
-    Traits::EXPENSIVE
+    Properties::EXPENSIVE
         .quadratic_if(regex.literal().is_none())
         .failing_if(pattern.is_none_or(|pattern| pattern.may_be_refused()))
 }
 
 /// A LIKE becomes a regex, which the engine may refuse too. A column may hold any pattern.
-pub(super) fn like(pattern: &impl Operand) -> Traits {
+pub(super) fn like(pattern: &impl Operand) -> Properties {
     // The engine refuses nothing under some ten thousand characters, so a short one is not compiled to see.
     const SURE_TO_FIT: usize = 1000;
     let is_refused =
         |text: &str| Some(text.len() > SURE_TO_FIT && Pattern::like(text, true).may_be_refused());
     let can_fail = pattern.text(is_refused).unwrap_or_else(|| pattern.literal().is_none());
-    Traits::EXPENSIVE.quadratic_if(pattern.literal().is_none()).failing_if(can_fail)
+    Properties::EXPENSIVE.quadratic_if(pattern.literal().is_none()).failing_if(can_fail)
 }
 
 /// Numbers wrap around, and the least interval or duration overflows.
-pub(super) fn negative(operand: &dyn Operand) -> Traits {
-    Traits::CHEAP.failing_if(!operand.data_type().is_some_and(|t| t.is_numeric() || t.is_null()))
+pub(super) fn negative(operand: &dyn Operand) -> Properties {
+    Properties::CHEAP
+        .failing_if(!operand.data_type().is_some_and(|t| t.is_numeric() || t.is_null()))
 }
 
-pub(super) fn binary(left: &dyn Operand, op: Operator, right: &impl Operand) -> Traits {
+pub(super) fn binary(left: &dyn Operand, op: Operator, right: &impl Operand) -> Properties {
     use Operator::*;
     match op {
         And | Or | BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight => {
-            Traits::CHEAP
+            Properties::CHEAP
         }
         Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
             comparison(left, right)
@@ -44,20 +45,20 @@ pub(super) fn binary(left: &dyn Operand, op: Operator, right: &impl Operand) -> 
         Plus | Minus | Multiply | Divide | Modulo => {
             let can_fail = !is_total_arithmetic(left, op, right);
             let can_panic = can_fail && op == Minus && panics::in_subtraction(left, right);
-            Traits::CHEAP.failing_if(can_fail).panicking_if(can_panic)
+            Properties::CHEAP.failing_if(can_fail).panicking_if(can_panic)
         }
-        StringConcat => Traits::EXPENSIVE,
+        StringConcat => Properties::EXPENSIVE,
         LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch => like(right),
         RegexMatch | RegexNotMatch => regex(right, None),
         RegexIMatch | RegexNotIMatch => regex(right, Some("i")),
-        _ => Traits::EXPENSIVE.failing_if(true),
+        _ => Properties::EXPENSIVE.failing_if(true),
     }
 }
 
 /// PREPARE optimizes before types are coerced, so a comparison may hide a parsing cast.
-pub(super) fn comparison(left: &dyn Operand, right: &dyn Operand) -> Traits {
+pub(super) fn comparison(left: &dyn Operand, right: &dyn Operand) -> Properties {
     if left.is_coerced() {
-        return Traits::CHEAP;
+        return Properties::CHEAP;
     }
     let hides_cast = match (left.data_type(), right.data_type()) {
         (Some(left), Some(right)) => {
@@ -66,28 +67,28 @@ pub(super) fn comparison(left: &dyn Operand, right: &dyn Operand) -> Traits {
         }
         _ => true,
     };
-    Traits::CHEAP.failing_if(hides_cast)
+    Properties::CHEAP.failing_if(hides_cast)
 }
 
-pub(super) fn cast(operand: &dyn Operand, to: &DataType) -> Traits {
+pub(super) fn cast(operand: &dyn Operand, to: &DataType) -> Properties {
     if let Some(literal) = operand.literal() {
-        return Traits::CHEAP
+        return Properties::CHEAP
             .failing_if(!is_total_cast(&literal.data_type(), to) && literal.cast_to(to).is_err());
     }
     let Some(from) = operand.data_type() else {
-        return Traits::EXPENSIVE.failing_if(true);
+        return Properties::EXPENSIVE.failing_if(true);
     };
     let parses_or_prints = value_type(&from).is_string() != value_type(to).is_string();
-    Traits { expensive: parses_or_prints, ..Traits::CHEAP }
+    Properties { expensive: parses_or_prints, ..Properties::CHEAP }
         .failing_if(!is_total_cast(&from, to))
         .panicking_if(panics::in_cast(value_type(&from), value_type(to)))
 }
 
 /// Arrow's conversions of a time that is out of range fail even when they are asked for NULL.
-pub(super) fn try_cast(operand: &dyn Operand, to: &DataType) -> Traits {
-    let traits = cast(operand, to);
+pub(super) fn try_cast(operand: &dyn Operand, to: &DataType) -> Properties {
+    let properties = cast(operand, to);
     let is_temporal = || operand.data_type().is_some_and(|from| value_type(&from).is_temporal());
-    traits.failing_if(to.is_nested() || (traits.can_fail && is_temporal()))
+    properties.failing_if(to.is_nested() || (properties.can_fail && is_temporal()))
 }
 
 /// The type of a dictionary's values, or the type itself.

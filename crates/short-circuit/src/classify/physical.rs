@@ -16,7 +16,7 @@ use super::{Classifier, operators};
 use crate::config::Safety;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::functions::Carrier;
-use crate::learn::{Barrier, Traits};
+use crate::learn::{Barrier, Properties};
 
 struct Typed<'a>(&'a PhysicalExprRef, &'a Schema);
 
@@ -35,9 +35,9 @@ impl Operand for Typed<'_> {
 }
 
 impl Classifier<'_> {
-    /// The traits of `expr` and all that it contains.
+    /// The properties of `expr` and all that it contains.
     #[recursive]
-    pub(crate) fn physical(self, expr: &PhysicalExprRef, schema: &Schema) -> Traits {
+    pub(crate) fn physical(self, expr: &PhysicalExprRef, schema: &Schema) -> Properties {
         let children = expr.children().into_iter().map(|child| self.physical(child, schema));
         self.physical_given(expr, children.collect(), schema)
     }
@@ -46,20 +46,24 @@ impl Classifier<'_> {
     pub(crate) fn physical_given(
         self,
         expr: &PhysicalExprRef,
-        children: Traits,
+        children: Properties,
         schema: &Schema,
-    ) -> Traits {
-        let traits = self.physical_node(expr, schema) | children;
+    ) -> Properties {
+        let properties = self.physical_node(expr, schema) | children;
         let drops_errors = expr.is::<PrefilterExpr>()
             || Carrier::of_physical(expr).is_some_and(Carrier::drops_errors);
-        traits.failing_if(traits.can_fail && !drops_errors)
+        properties.failing_if(properties.can_fail && !drops_errors)
     }
 
-    /// The traits of the root of `expr` alone.
-    pub(crate) fn physical_node<'e>(self, expr: &'e PhysicalExprRef, schema: &'e Schema) -> Traits {
+    /// The properties of the root of `expr` alone.
+    pub(crate) fn physical_node<'e>(
+        self,
+        expr: &'e PhysicalExprRef,
+        schema: &'e Schema,
+    ) -> Properties {
         let typed = |expr: &'e PhysicalExprRef| Typed(expr, schema);
         if is_free(expr) {
-            Traits::CHEAP
+            Properties::CHEAP
         } else if let Some(e) = expr.downcast_ref::<BinaryExpr>() {
             operators::binary(&typed(e.left()), *e.op(), &typed(e.right()))
         } else if let Some(e) = expr.downcast_ref::<NegativeExpr>() {
@@ -75,22 +79,23 @@ impl Classifier<'_> {
         } else if let Some(call) = expr.downcast_ref::<HigherOrderFunctionExpr>() {
             self.higher_order_call(call.fun())
         } else if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
-            compiled.traits()
+            compiled.properties()
         } else if expr.is_volatile_node() {
-            Traits { barrier: Barrier::Volatile, ..Traits::UNKNOWN }
+            Properties { barrier: Barrier::Volatile, ..Properties::UNKNOWN }
         } else if let Some(hint) = self.options.type_hint(expr) {
-            let traits = self.with_hint(Some(hint), Volatility::Immutable, Some(Traits::UNKNOWN));
+            let properties =
+                self.with_hint(Some(hint), Volatility::Immutable, Some(Properties::UNKNOWN));
             let has_constants =
                 || expr.children().iter().skip(1).all(|child| child.is::<Literal>());
             let is_total = hint.safety == Some(Safety::CannotFailOnConstants) && has_constants();
-            traits.failing_if(traits.can_fail && !is_total)
+            properties.failing_if(properties.can_fail && !is_total)
         } else {
-            Traits::UNKNOWN
+            Properties::UNKNOWN
         }
     }
 }
 
-/// Whether the node adds neither cost nor risk to its children.
+/// Whether the node adds neither cost nor failure to its children.
 fn is_free(expr: &PhysicalExprRef) -> bool {
     expr.is::<Column>()
         || expr.is::<Literal>()

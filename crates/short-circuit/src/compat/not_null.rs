@@ -52,7 +52,7 @@ fn is_in_doubt(projection: &Projection, column: usize, classifier: Classifier) -
         return value.as_literal().is_none();
     }
     contains(value, |node| hides_a_null(node, schema))
-        && (contains(value, is_ours) || !classifier.logical(value, schema).is_safe())
+        && (contains(value, is_ours) || !classifier.logical(value, schema).is_infallible())
 }
 
 /// Whether the physical planner takes `node` to be as nullable as a part of it that is.

@@ -1,4 +1,4 @@
-//! Turns a graph's nodes into the values, slots and passes of a program.
+//! Turns a graph's nodes into the values, common expressions and passes of a program.
 
 use std::sync::{Arc, OnceLock};
 
@@ -13,7 +13,9 @@ use recursive::recursive;
 use super::Compiler;
 use super::graph::{Form, Graph, Id, Node, Reads, StringTest};
 use super::survey::Survey;
-use crate::eval::{Formula, Function, Output, PaidCall, Pass, Program, Slot, Source, Value};
+use crate::eval::{
+    CommonExpr, Formula, Function, Output, PaidCall, PatternScan, Program, Source, Value,
+};
 use crate::pattern::{Budget, Pattern, PatternSet};
 use crate::rewrite::physical::shift_lambda_variables;
 use crate::tree::{Context, Tree};
@@ -23,9 +25,9 @@ pub(super) struct Builder<'g> {
     pub survey: &'g Survey<'g>,
     has_calls_to_wrap: bool,
     outputs: Vec<Output>,
-    slots: Vec<Slot>,
-    slot_of: HashMap<Id, usize>,
-    computed_slots: usize,
+    common_exprs: Vec<CommonExpr>,
+    common_expr_of: HashMap<Id, usize>,
+    computed_common_exprs: usize,
     passes: Vec<PassDraft>,
     pass_of: HashMap<Id, usize>,
 }
@@ -36,10 +38,10 @@ struct PassDraft {
     patterns: HashMap<Pattern, usize>,
 }
 
-/// The slots that a formula reads, in the order of its columns.
+/// The common expressions that a formula reads, in the order of its columns.
 #[derive(Default)]
 struct Columns {
-    slots: Vec<usize>,
+    common_exprs: Vec<usize>,
     position_of: HashMap<usize, usize>,
 }
 
@@ -51,11 +53,11 @@ impl<'g> Builder<'g> {
             has_calls_to_wrap: graph
                 .nodes
                 .iter()
-                .any(|n| n.traits.user_defined || n.traits.can_panic),
+                .any(|n| n.properties.user_defined || n.properties.can_panic),
             outputs: Vec::new(),
-            slots: Vec::new(),
-            slot_of: HashMap::new(),
-            computed_slots: 0,
+            common_exprs: Vec::new(),
+            common_expr_of: HashMap::new(),
+            computed_common_exprs: 0,
             passes: Vec::new(),
             pass_of: HashMap::new(),
         }
@@ -68,7 +70,7 @@ impl<'g> Builder<'g> {
         written: Tree<PhysicalExprRef>,
         build: impl FnOnce(&mut Self) -> Result<Value>,
     ) -> Result<()> {
-        let (first_slot, first_pass) = (self.slots.len(), self.passes.len());
+        let (first_common_expr, first_pass) = (self.common_exprs.len(), self.passes.len());
         let value = build(self)?;
 
         // The written form may read more than the value does, as in `lower(s) LIKE ...`.
@@ -76,7 +78,7 @@ impl<'g> Builder<'g> {
         while let Some(id) = stack.pop() {
             if seen.insert(id) {
                 match &self.graph[id].form {
-                    Form::Input => inputs.push(self.slot(id)?),
+                    Form::Input => inputs.push(self.common_expr(id)?),
                     form => stack.extend(form.parts().into_iter().rev()),
                 }
             }
@@ -84,10 +86,10 @@ impl<'g> Builder<'g> {
         self.outputs.push(Output {
             value,
             field: Arc::new(self.field(id)?.with_name("short_circuit")),
-            traits: self.graph[id].traits,
+            properties: self.graph[id].properties,
             written,
             inputs,
-            introduces: (first_slot..self.slots.len(), first_pass..self.passes.len()),
+            introduces: (first_common_expr..self.common_exprs.len(), first_pass..self.passes.len()),
         });
         Ok(())
     }
@@ -99,9 +101,9 @@ impl<'g> Builder<'g> {
             patterns.sort_unstable_by_key(|&(_, number)| number);
             let patterns = patterns.into_iter().map(|(pattern, _)| pattern).collect();
             let (budget, clock) = (Arc::clone(&budget), options.clock().clone());
-            Pass { subject, patterns: PatternSet::new(patterns, budget, clock) }
+            PatternScan { subject, patterns: PatternSet::new(patterns, budget, clock) }
         });
-        Program::new(self.outputs, self.slots, passes.collect(), options.clone())
+        Program::new(self.outputs, self.common_exprs, passes.collect(), options.clone())
     }
 
     /// The value of a node, for one of its readers.
@@ -118,7 +120,7 @@ impl<'g> Builder<'g> {
         if !self.is_step(id) {
             let mut columns = Columns::default();
             let expr = self.rebuilt(id, &mut columns)?;
-            return self.close(expr, columns, graph[id].traits.expensive).map(Value::Formula);
+            return self.close(expr, columns, graph[id].properties.expensive).map(Value::Formula);
         }
         let data_type = || graph[id].expr.data_type(graph.compiler.schema);
         Ok(match &graph[id].form {
@@ -165,11 +167,11 @@ impl<'g> Builder<'g> {
     pub(super) fn formula(&mut self, tree: &Tree<Id>) -> Result<Formula> {
         let mut columns = Columns::default();
         let expr = tree.clone().try_map(&mut |leaf| self.operand(leaf, &mut columns))?.into_plain();
-        let computes = |&leaf: &Id| self.graph[leaf].traits.expensive && !self.has_slot(leaf);
+        let computes = |&leaf: &Id| self.graph[leaf].properties.expensive && !self.is_common(leaf);
         self.close(expr, columns, tree.leaves().any(computes))
     }
 
-    fn has_slot(&self, id: Id) -> bool {
+    fn is_common(&self, id: Id) -> bool {
         self.graph[id].form == Form::Input || self.survey.is_shared(id) || self.is_step(id)
     }
 
@@ -179,15 +181,15 @@ impl<'g> Builder<'g> {
     }
 
     fn operand(&mut self, id: Id, columns: &mut Columns) -> Result<PhysicalExprRef> {
-        if !self.has_slot(id) {
+        if !self.is_common(id) {
             return self.rebuilt(id, columns);
         }
-        let slot = self.slot(id)?;
-        let position = *columns.position_of.entry(slot).or_insert_with(|| {
-            columns.slots.push(slot);
-            columns.slots.len() - 1
+        let common_expr = self.common_expr(id)?;
+        let position = *columns.position_of.entry(common_expr).or_insert_with(|| {
+            columns.common_exprs.push(common_expr);
+            columns.common_exprs.len() - 1
         });
-        Ok(Arc::new(Column::new(self.slots[slot].field.name(), position)))
+        Ok(Arc::new(Column::new(self.common_exprs[common_expr].field.name(), position)))
     }
 
     /// The node's expression over `columns`.
@@ -223,40 +225,48 @@ impl<'g> Builder<'g> {
         columns: Columns,
         is_expensive: bool,
     ) -> Result<Formula> {
-        let slots = columns.slots;
+        let common_exprs = columns.common_exprs;
         // A lambda's variables must be numbered after all the columns, and there may be more now.
-        let expr = shift_lambda_variables(expr, slots.len())?;
+        let expr = shift_lambda_variables(expr, common_exprs.len())?;
         let fields: Vec<FieldRef> =
-            slots.iter().map(|&s| Arc::clone(&self.slots[s].field)).collect();
+            common_exprs.iter().map(|&s| Arc::clone(&self.common_exprs[s].field)).collect();
         let schema = Arc::new(Schema::new(fields));
-        let sources = || slots.iter().map(|&slot| &self.slots[slot].source);
+        let sources =
+            || common_exprs.iter().map(|&common_expr| &self.common_exprs[common_expr].source);
         let only_compares = sources()
             .any(|source| matches!(source, Source::Shared { .. } | Source::Paid(_)))
             && !sources().any(|source| matches!(source, Source::Step(_)))
             && self.graph.compiler.classifier().physical(&expr, &schema).is_trivial();
         let compiler = Compiler { schema: &schema, ..self.graph.compiler };
         let expr = if self.has_calls_to_wrap { compiler.with_wrapped_calls(expr)? } else { expr };
-        Ok(Formula { expr, schema, slots, is_expensive, only_compares, search: OnceLock::new() })
+        Ok(Formula {
+            expr,
+            schema,
+            common_exprs,
+            is_expensive,
+            only_compares,
+            search: OnceLock::new(),
+        })
     }
 
-    pub(super) fn slot(&mut self, id: Id) -> Result<usize> {
-        if let Some(&slot) = self.slot_of.get(&id) {
-            return Ok(slot);
+    pub(super) fn common_expr(&mut self, id: Id) -> Result<usize> {
+        if let Some(&common_expr) = self.common_expr_of.get(&id) {
+            return Ok(common_expr);
         }
         let (name, source) = if self.graph[id].form == Form::Input {
             let input = Arc::clone(&self.graph[id].expr);
             (fmt_sql(input.as_ref()).to_string(), Source::Input(Arc::clone(&input)))
         } else {
             let source = self.computed_source(id)?;
-            self.computed_slots += 1;
-            (format!("${}", self.computed_slots), source)
+            self.computed_common_exprs += 1;
+            (format!("${}", self.computed_common_exprs), source)
         };
         let field = Arc::new(self.field(id)?.with_name(name).with_nullable(true));
-        let traits = self.graph[id].traits;
-        let is_trivial = traits.is_safe() && !traits.expensive;
-        self.slots.push(Slot { field, source, is_trivial });
-        self.slot_of.insert(id, self.slots.len() - 1);
-        Ok(self.slots.len() - 1)
+        let properties = self.graph[id].properties;
+        let is_trivial = properties.is_infallible() && !properties.expensive;
+        self.common_exprs.push(CommonExpr { field, source, is_trivial });
+        self.common_expr_of.insert(id, self.common_exprs.len() - 1);
+        Ok(self.common_exprs.len() - 1)
     }
 
     fn computed_source(&mut self, id: Id) -> Result<Source> {
@@ -276,10 +286,10 @@ impl<'g> Builder<'g> {
         let (graph, call) = (self.graph, &self.graph[id].expr);
         let (mut operands, mut arguments, mut fields) = (Vec::new(), Vec::new(), Vec::new());
         for part in graph[id].form.parts() {
-            let Node { expr, traits, reads, form, .. } = &graph[part];
+            let Node { expr, properties, reads, form, .. } = &graph[part];
             // A constant stays in place, since some functions insist on a scalar.
             if *reads == Reads::None
-                && !traits.is_volatile()
+                && !properties.is_volatile()
                 && !self.survey.needs_program(part)
                 && !matches!(form, Form::Junction(_))
             {
@@ -298,8 +308,8 @@ impl<'g> Builder<'g> {
         Ok(PaidCall::new(function, arguments, price, Arc::clone(call)))
     }
 
-    pub(super) fn is_input(&self, slot: usize) -> bool {
-        matches!(self.slots[slot].source, Source::Input(_))
+    pub(super) fn is_input(&self, common_expr: usize) -> bool {
+        matches!(self.common_exprs[common_expr].source, Source::Input(_))
     }
 
     fn field(&self, id: Id) -> Result<Field> {
@@ -318,9 +328,9 @@ impl<'g> Builder<'g> {
         subject: Id,
         tests: &[&StringTest],
     ) -> Result<(usize, Vec<usize>)> {
-        let slot = self.slot(subject)?;
+        let common_expr = self.common_expr(subject)?;
         let number = *self.pass_of.entry(subject).or_insert_with(|| {
-            self.passes.push(PassDraft { subject: slot, patterns: HashMap::new() });
+            self.passes.push(PassDraft { subject: common_expr, patterns: HashMap::new() });
             self.passes.len() - 1
         });
         let pass = &mut self.passes[number];

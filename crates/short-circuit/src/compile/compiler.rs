@@ -9,7 +9,7 @@ use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarF
 use crate::classify::Classifier;
 use crate::config::{FunctionHint, Mode, ShortCircuitOptions};
 use crate::eval::{CallExpr, is_strict};
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::rewrite::physical::is_async_call;
 use crate::tree::Tree;
 
@@ -31,7 +31,7 @@ impl<'a> Compiler<'a> {
         Classifier::new(self.options)
     }
 
-    pub(crate) fn traits(self, tree: &Tree<PhysicalExprRef>) -> Traits {
+    pub(crate) fn properties(self, tree: &Tree<PhysicalExprRef>) -> Properties {
         tree.leaves().map(|leaf| self.classifier().physical(leaf, self.schema)).collect()
     }
 
@@ -73,7 +73,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Stock DataFusion is as fast on a chain of comparisons, and has no bookkeeping.
-    pub(crate) fn is_worth_a_junction(self, traits: Traits) -> bool {
-        self.options.mode == Mode::ForceEnable || !traits.is_trivial()
+    pub(crate) fn is_worth_a_junction(self, properties: Properties) -> bool {
+        self.options.mode == Mode::ForceEnable || !properties.is_trivial()
     }
 }

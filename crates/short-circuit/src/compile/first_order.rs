@@ -13,7 +13,7 @@ use recursive::recursive;
 
 use super::Compiler;
 use super::graph::{Form, Graph, Id};
-use crate::learn::{EVEN_ODDS, Traits, cheap_first};
+use crate::learn::{EVEN_ODDS, Properties, cheap_first};
 use crate::rewrite::physical::replace_columns;
 use crate::tree::{Kind, Tree};
 
@@ -21,20 +21,23 @@ use crate::tree::{Kind, Tree};
 /// are expected to decide fewer rows, given each one's share of TRUE.
 pub(super) fn first_order(
     kind: Kind,
-    traits: &[Traits],
+    properties: &[Properties],
     shares_true: &[Option<f64>],
 ) -> Vec<usize> {
-    let mut order = cheap_first(traits);
-    if shares_true.iter().all(Option::is_none) || traits.iter().any(|traits| traits.is_volatile()) {
+    let mut order = cheap_first(properties);
+    if shares_true.iter().all(Option::is_none)
+        || properties.iter().any(|properties| properties.is_volatile())
+    {
         return order;
     }
     let decides = |i: usize| share_decided(kind, shares_true[i].unwrap_or(EVEN_ODDS));
     for from in 1..order.len() {
         let mover = order[from];
         let overtakes = |&&other: &&usize| {
-            traits[other].expensive == traits[mover].expensive && decides(other) < decides(mover)
+            properties[other].expensive == properties[mover].expensive
+                && decides(other) < decides(mover)
         };
-        if traits[mover].is_safe() && !traits[mover].is_too_costly_to_try() {
+        if properties[mover].is_infallible() && !properties[mover].is_too_costly_to_try() {
             let distance = order[..from].iter().rev().take_while(overtakes).count();
             order[from - distance..=from].rotate_right(1);
         }
@@ -51,7 +54,7 @@ pub(super) fn price(tree: &Tree<Id>, graph: &Graph) -> Option<Duration> {
     let (mut stack, mut seen) = (Vec::from_iter(tree.leaves().copied()), HashSet::new());
     let mut prices = Vec::new();
     while let Some(id) = stack.pop() {
-        if !graph[id].traits.is_paid || !seen.insert(id) {
+        if !graph[id].properties.is_paid || !seen.insert(id) {
             continue;
         }
         let mut add = |node: &PhysicalExprRef| {

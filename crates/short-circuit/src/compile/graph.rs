@@ -20,7 +20,7 @@ use super::Compiler;
 use super::spellings::{PatternMatch, built_in_call};
 use crate::eval::{Catch, ShortCircuitExpr, is_strict};
 use crate::functions::Carrier;
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::pattern::Pattern;
 use crate::rewrite::physical::{bodies, contains, is_async_call, is_junction};
 use crate::rewrite::reach::{Lazy, Operands};
@@ -34,7 +34,7 @@ pub(super) struct Node {
     pub expr: PhysicalExprRef,
     pub form: Form,
     /// Of the node and all its parts.
-    pub traits: Traits,
+    pub properties: Properties,
     pub reads: Reads,
     /// Another way to compute it, if it tests a string.
     pub test: Option<StringTest>,
@@ -122,8 +122,8 @@ impl<'a> Graph<'a> {
         Self { nodes: Vec::new(), compiler, is_extra_input, alike: HashMap::new() }
     }
 
-    pub(super) fn traits(&self, tree: &Tree<Id>) -> Traits {
-        tree.leaves().map(|&leaf| self[leaf].traits).collect()
+    pub(super) fn properties(&self, tree: &Tree<Id>) -> Properties {
+        tree.leaves().map(|&leaf| self[leaf].properties).collect()
     }
 
     pub(super) fn written(&self, tree: &Tree<Id>) -> Tree<PhysicalExprRef> {
@@ -143,8 +143,8 @@ impl<'a> Graph<'a> {
     }
 
     pub(super) fn is_paid_call(&self, id: Id) -> bool {
-        let Node { expr, form, traits, .. } = &self[id];
-        traits.is_paid && matches!(form, Form::Call(_)) && self.compiler.is_paid_call(expr)
+        let Node { expr, form, properties, .. } = &self[id];
+        properties.is_paid && matches!(form, Form::Call(_)) && self.compiler.is_paid_call(expr)
     }
 
     /// The node of `expr`, if that is an input.
@@ -238,7 +238,7 @@ impl<'a> Graph<'a> {
     fn can_search(&self, case: &CaseExpr) -> bool {
         let Some(operand) = case.expr() else { return true };
         let schema = self.compiler.schema;
-        let traits = |expr| self.compiler.classifier().physical(expr, schema);
+        let properties = |expr| self.compiler.classifier().physical(expr, schema);
         let mut values = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
         // DataFusion's CASE cannot wait for an async call, so then there is no choice.
         let must_be_ours = case.children().into_iter().any(|part| contains(part, is_async_call));
@@ -249,8 +249,8 @@ impl<'a> Graph<'a> {
                 t == u && !t.is_null() && (is_plain || must_be_ours)
             })
         };
-        (must_be_ours || values.any(|value| traits(value).expensive))
-            && !traits(operand).is_volatile()
+        (must_be_ours || values.any(|value| properties(value).expensive))
+            && !properties(operand).is_volatile()
             && case.when_then_expr().iter().all(|(when, _)| is_comparable(when))
     }
 
@@ -280,10 +280,10 @@ impl<'a> Graph<'a> {
 
         let (id, classifier, schema) =
             (self.nodes.len(), self.compiler.classifier(), self.compiler.schema);
-        let of_parts = || parts.iter().map(|&part| self.nodes[part].traits).collect();
-        let traits = match form {
+        let of_parts = || parts.iter().map(|&part| self.nodes[part].properties).collect();
+        let properties = match form {
             Form::Input if is_foreign_leaf(expr) => classifier.physical(expr, schema),
-            Form::Input => Traits::CHEAP,
+            Form::Input => Properties::CHEAP,
             Form::Opaque(_) => classifier.physical(expr, schema),
             Form::Call(_) | Form::Caught(..) => classifier.physical_given(expr, of_parts(), schema),
             Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_) => of_parts(),
@@ -293,10 +293,10 @@ impl<'a> Graph<'a> {
             _ => parts.iter().map(|&part| self.nodes[part].reads).collect(),
         };
         // Each volatile call has a value of its own.
-        if !traits.is_volatile() {
+        if !properties.is_volatile() {
             alike.push(id);
         }
-        self.nodes.push(Node { expr: Arc::clone(expr), form, traits, reads, test });
+        self.nodes.push(Node { expr: Arc::clone(expr), form, properties, reads, test });
         id
     }
 }

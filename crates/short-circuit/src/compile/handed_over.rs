@@ -21,7 +21,7 @@ impl Compiler<'_> {
         let filter = graph.add_tree(predicate.tree.clone(), Context::Truth)?;
         // A node's parts come before it, so these are the predicate's.
         let in_filter = graph.nodes.len();
-        if !graph[filter].traits.expensive || graph[filter].traits.is_volatile() {
+        if !graph[filter].properties.expensive || graph[filter].properties.is_volatile() {
             return Ok(Vec::new());
         }
         let items = items.iter().map(|item| graph.add_tree(item.tree.clone(), item.context));
@@ -38,7 +38,7 @@ impl Compiler<'_> {
         let (mut stack, mut seen, mut values) = (items, HashSet::new(), Vec::new());
         while let Some(id) = stack.pop() {
             let node = &graph[id];
-            if !seen.insert(id) || !node.traits.expensive || node.reads == Reads::None {
+            if !seen.insert(id) || !node.properties.expensive || node.reads == Reads::None {
                 continue;
             }
             match node.form {

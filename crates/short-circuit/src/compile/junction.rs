@@ -9,15 +9,15 @@ use super::first_order::{first_order, price, share_decided, share_true};
 use super::graph::{Form, Id, StringTest};
 use super::merge::{Likeness, by_subject, groups};
 use crate::config::{Mode, Reorder};
-use crate::eval::{Argument, Junction, Kernel, Rule, Test, ValueCache};
-use crate::learn::{Barrier, Learner, Masking, Notebook, Profile, Traits};
+use crate::eval::{Argument, EvalMethod, Junction, Rule, Test, ValueCache};
+use crate::learn::{Barrier, Learner, Masking, Profile, Properties, Recall};
 use crate::tree::{Context, Kind, Tree};
 
 /// Going by dictionary value takes a look at every row for each argument. With more tests than
 /// these on the column, one pass for all of them takes less.
 const MAX_TESTS_BY_VALUE: usize = 16;
 
-/// The order of a longer junction is not remembered: its lessons would crowd out all others.
+/// The order of a longer junction is not remembered: its entries would crowd out all others.
 const MAX_REMEMBERED_ARGUMENTS: usize = 64;
 
 impl Builder<'_> {
@@ -32,33 +32,37 @@ impl Builder<'_> {
     /// An operator's only condition. It is a junction even if it has one argument, for its figures.
     pub(super) fn timed_condition(&mut self, id: Id, context: Context) -> Result<Argument> {
         let graph = self.graph;
-        let kernel = match &graph[id].form {
+        let method = match &graph[id].form {
             Form::Junction(tree) => self.nested(tree, context)?,
             _ => self.nested(&Tree::Leaf(id), context)?,
         };
-        Ok(self.described(kernel, &Tree::Leaf(id)))
+        Ok(self.described(method, &Tree::Leaf(id)))
     }
 
     #[recursive]
     pub(super) fn argument(&mut self, tree: &Tree<Id>, context: Context) -> Result<Argument> {
-        let traits = self.graph.traits(tree);
+        let properties = self.graph.properties(tree);
         let is_plain =
-            !self.graph.compiler.is_worth_a_junction(traits) && self.is_all_datafusion(tree);
-        let kernel = match tree {
+            !self.graph.compiler.is_worth_a_junction(properties) && self.is_all_datafusion(tree);
+        let method = match tree {
             Tree::Leaf(leaf) if self.survey.test(*leaf).is_some() => self.rule(tree, context)?,
             Tree::Leaf(_) => self.expression(tree)?,
             _ if is_plain => self.expression(tree)?,
             _ if self.is_rule(tree) => self.rule(tree, context)?,
             _ => self.nested(tree, context)?,
         };
-        Ok(self.described(kernel, tree))
+        Ok(self.described(method, tree))
     }
 
-    fn described(&self, kernel: Kernel, tree: &Tree<Id>) -> Argument {
-        Argument { kernel, traits: self.graph.traits(tree), written: self.graph.written(tree) }
+    fn described(&self, method: EvalMethod, tree: &Tree<Id>) -> Argument {
+        Argument {
+            method,
+            properties: self.graph.properties(tree),
+            written: self.graph.written(tree),
+        }
     }
 
-    fn nested(&mut self, tree: &Tree<Id>, context: Context) -> Result<Kernel> {
+    fn nested(&mut self, tree: &Tree<Id>, context: Context) -> Result<EvalMethod> {
         let (is_negated, inner, context) = match tree {
             Tree::Not(inner) => (true, inner.as_ref(), Context::Value),
             other => (false, other, context),
@@ -69,7 +73,7 @@ impl Builder<'_> {
             }
             lone => self.junction(Kind::And, std::slice::from_ref(lone), context)?,
         };
-        Ok(Kernel::Nested { junction: Box::new(junction), is_negated })
+        Ok(EvalMethod::Nested { junction: Box::new(junction), is_negated })
     }
 
     fn junction(&mut self, kind: Kind, written: &[Tree<Id>], context: Context) -> Result<Junction> {
@@ -84,107 +88,109 @@ impl Builder<'_> {
                 (self.argument(only, context)?, share_true(only, graph), price(only, graph))
             } else {
                 let all = Tree::Junction(kind, members.into_iter().cloned().collect());
-                let kernel = self.rule(&all, context)?;
-                (self.described(kernel, &all), None, price(&all, graph))
+                let method = self.rule(&all, context)?;
+                (self.described(method, &all), None, price(&all, graph))
             };
             shares.push(share);
             profiles.push(Profile {
-                traits: argument.traits
-                    | if argument.traits.is_too_costly_to_try() {
-                        Traits::PINNED
+                properties: argument.properties
+                    | if argument.properties.is_too_costly_to_try() {
+                        Properties::PINNED
                     } else {
-                        Traits::CHEAP
+                        Properties::CHEAP
                     },
                 masking: self.masking(&argument),
                 price,
                 share_decided: share.map(|share| share_decided(kind, share)),
-                lesson: None,
+                remembered: None,
             });
             arguments.push(argument);
         }
 
         let order = match compiler.options.reorder {
             Reorder::Off => (0..arguments.len()).collect(),
-            _ => {
-                first_order(kind, &arguments.iter().map(|a| a.traits).collect::<Vec<_>>(), &shares)
-            }
+            _ => first_order(
+                kind,
+                &arguments.iter().map(|a| a.properties).collect::<Vec<_>>(),
+                &shares,
+            ),
         };
-        let notebook = self.notebook(kind, &arguments);
-        let learner = Learner::new(profiles, order, compiler.options.reorder, notebook);
+        let recall = self.recall(kind, &arguments);
+        let learner = Learner::new(profiles, order, compiler.options.reorder, recall);
         Ok(Junction::new(kind, arguments, learner))
     }
 
     /// `None` if there is no order to remember.
-    fn notebook(&self, kind: Kind, arguments: &[Argument]) -> Option<Notebook> {
+    fn recall(&self, kind: Kind, arguments: &[Argument]) -> Option<Recall> {
         let options = self.graph.compiler.options;
-        let has_a_choice = arguments.iter().filter(|a| !a.traits.is_trivial()).count() > 1;
+        let has_a_choice = arguments.iter().filter(|a| !a.properties.is_trivial()).count() > 1;
         let is_short = arguments.len() <= MAX_REMEMBERED_ARGUMENTS && !self.survey.is_rule_set;
         let memory = options.memory().filter(|_| has_a_choice && is_short)?.clone();
         let fingerprints = arguments.iter().map(|a| fingerprint(&a.written, kind, options));
-        Some(Notebook { memory, fingerprints: fingerprints.collect() })
+        Some(Recall { memory, fingerprints: fingerprints.collect() })
     }
 
     fn masking(&self, argument: &Argument) -> Masking {
-        let traits = argument.traits;
+        let properties = argument.properties;
         // Unmasked, a formula would have a shared value computed for rows that nobody needs.
-        let can_run_unmasked = matches!(&argument.kernel, Kernel::Expression(formula)
-            if formula.slots.iter().all(|&slot| self.is_input(slot)));
+        let can_run_unmasked = matches!(&argument.method, EvalMethod::Expression(formula)
+            if formula.common_exprs.iter().all(|&common_expr| self.is_input(common_expr)));
         if self.graph.compiler.options.mode == Mode::ForceEnable
             || !can_run_unmasked
             || self.survey.is_paid
-            || traits.barrier != Barrier::None
-            || traits.is_too_costly_to_try()
+            || properties.barrier != Barrier::None
+            || properties.is_too_costly_to_try()
         {
             return Masking::Always;
         }
         // A user can see which rows a function gets, so there the hint counts and not the timings.
-        match (traits.user_defined, traits.expensive, traits.can_fail) {
+        match (properties.user_defined, properties.expensive, properties.can_fail) {
             (true, true, _) => Masking::Always,
             (true, false, false) => Masking::Never,
             _ => Masking::WhenItPays,
         }
     }
 
-    fn expression(&mut self, tree: &Tree<Id>) -> Result<Kernel> {
+    fn expression(&mut self, tree: &Tree<Id>) -> Result<EvalMethod> {
         let formula = self.formula(tree)?;
-        self.by_value(Kernel::Expression(formula), tree)
+        self.by_value(EvalMethod::Expression(formula), tree)
     }
 
-    /// `kernel`, run once for each value if `tree` reads only a dictionary.
-    fn by_value(&mut self, kernel: Kernel, tree: &Tree<Id>) -> Result<Kernel> {
-        let traits = self.graph.traits(tree);
+    /// `method`, run once for each value if `tree` reads only a dictionary.
+    fn by_value(&mut self, method: EvalMethod, tree: &Tree<Id>) -> Result<EvalMethod> {
+        let properties = self.graph.properties(tree);
         let is_worth_it = |&input: &Id| {
-            !traits.is_trivial()
-                && !traits.is_volatile()
-                && !traits.is_paid
+            !properties.is_trivial()
+                && !properties.is_volatile()
+                && !properties.is_paid
                 && self.survey.tests_of(input) <= MAX_TESTS_BY_VALUE.max(tree.leaves().count())
         };
         let Some(input) = self.graph.only_dictionary(tree).filter(is_worth_it) else {
-            return Ok(kernel);
+            return Ok(method);
         };
-        let (slot, cache) = (self.slot(input)?, ValueCache::default());
-        Ok(Kernel::PerValue { slot, kernel: Box::new(kernel), cache })
+        let (common_expr, cache) = (self.common_expr(input)?, ValueCache::default());
+        Ok(EvalMethod::PerValue { common_expr, method: Box::new(method), cache })
     }
 
     /// Whether `tree` belongs to a rule set, and has nothing but patterns and plain comparisons.
     fn is_rule(&self, tree: &Tree<Id>) -> bool {
         let is_test = |&leaf: &Id| self.survey.test(leaf).is_some();
         let fits = |&leaf: &Id| {
-            let traits = self.graph[leaf].traits;
+            let properties = self.graph[leaf].properties;
             if is_test(&leaf) {
-                traits.is_safe() && !traits.user_defined
+                properties.is_infallible() && !properties.user_defined
             } else {
-                traits.is_trivial()
+                properties.is_trivial()
             }
         };
         self.survey.is_rule_set && tree.leaves().all(fits) && tree.leaves().any(is_test)
     }
 
-    fn rule(&mut self, tree: &Tree<Id>, context: Context) -> Result<Kernel> {
+    fn rule(&mut self, tree: &Tree<Id>, context: Context) -> Result<EvalMethod> {
         let (_, tests) = self.tests(tree)?;
         let context =
             if matches!(tree, Tree::Junction(Kind::Where, _)) { Context::Truth } else { context };
-        self.by_value(Kernel::Rule(Rule { tree: tests, context }), tree)
+        self.by_value(EvalMethod::Rule(Rule { tree: tests, context }), tree)
     }
 
     /// Also gives the effort of the costliest, by which a rule's arguments are ordered.
@@ -209,7 +215,8 @@ impl Builder<'_> {
             None => self.tests(members[0]),
         });
         let mut parts = parts.collect::<Result<Vec<_>>>()?;
-        if graph.compiler.options.reorder != Reorder::Off && graph.traits(tree).is_safe() {
+        if graph.compiler.options.reorder != Reorder::Off && graph.properties(tree).is_infallible()
+        {
             parts.sort_by_key(|&(effort, _)| effort);
         }
         let effort = parts.iter().map(|&(effort, _)| effort).max().unwrap_or(0);

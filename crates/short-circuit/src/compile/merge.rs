@@ -28,17 +28,18 @@ pub(super) fn groups<'t>(
     let mut groups: Vec<(Option<Likeness>, Vec<_>)> = Vec::new();
     let mut open = HashMap::new();
     for argument in arguments {
-        let (traits, likeness) = (graph.traits(argument), likeness(argument));
-        if traits.is_volatile() {
+        let (properties, likeness) = (graph.properties(argument), likeness(argument));
+        if properties.is_volatile() {
             open.clear();
         }
-        let may_join =
-            |&group: &usize| group + 1 == groups.len() || (may_reorder && traits.is_safe());
+        let may_join = |&group: &usize| {
+            group + 1 == groups.len() || (may_reorder && properties.is_infallible())
+        };
         match likeness.and_then(|likeness| open.get(&likeness).copied()).filter(may_join) {
             Some(group) => groups[group].1.push(argument),
             None => {
                 open.extend(
-                    likeness.filter(|_| !traits.is_volatile()).map(|key| (key, groups.len())),
+                    likeness.filter(|_| !properties.is_volatile()).map(|key| (key, groups.len())),
                 );
                 groups.push((likeness, vec![argument]));
             }

@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | Read | [`graph`], [`spellings`] | One node for each distinct subexpression of the operator |
 //! | Count | [`survey`] | Which nodes are shared, and which are better off with us |
-//! | Build | [`builder`], [`junction`] | Slots, passes, and a kernel for each argument |
+//! | Build | [`builder`], [`junction`] | Common expressions, passes, and a method for each argument |
 //!
 //! An expression that would gain nothing stays as it is.
 

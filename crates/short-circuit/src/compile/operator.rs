@@ -84,7 +84,7 @@ impl Compiler<'_> {
         let gains = |id: Id, root: &Root| {
             survey.needs_program(id)
                 || (root.context == Context::Truth
-                    && graph[id].traits.expensive
+                    && graph[id].properties.expensive
                     && graph.only_dictionary(&Tree::Leaf(id)).is_some())
         };
         let (mut plain, mut ours) = (Vec::new(), Vec::new());

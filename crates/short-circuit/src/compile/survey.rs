@@ -49,7 +49,7 @@ impl<'g> Survey<'g> {
                 _ => None,
             })),
             is_rule_set: false,
-            is_paid: graph.nodes.iter().any(|node| node.traits.is_paid),
+            is_paid: graph.nodes.iter().any(|node| node.properties.is_paid),
         };
         for test in graph.nodes.iter().filter_map(|node| node.test.as_ref()) {
             let tests = survey.tests.entry(test.subject).or_default();
@@ -103,7 +103,9 @@ impl<'g> Survey<'g> {
     pub(super) fn is_shared(&self, id: Id) -> bool {
         let node = &self.graph[id];
         let is_worth_keeping = self.uses[id] > 1
-            && (node.traits.expensive || node.traits.user_defined || self.caught.contains(&id))
+            && (node.properties.expensive
+                || node.properties.user_defined
+                || self.caught.contains(&id))
             && node.reads != Reads::None
             && !matches!(node.form, Form::Opaque(_) | Form::Input)
             && self.test(id).is_none();
@@ -127,11 +129,11 @@ impl<'g> Survey<'g> {
         self.is_shared(id)
             || matches!(node.form, Form::Caught(..))
             // DataFusion's CASE could only be searched for its bad rows by halving.
-            || (matches!(node.form, Form::Case { .. }) && node.traits.can_fail && !self.caught.is_empty())
-            || (node.traits.can_panic && node.expr.is::<CastExpr>())
+            || (matches!(node.form, Form::Case { .. }) && node.properties.can_fail && !self.caught.is_empty())
+            || (node.properties.can_panic && node.expr.is::<CastExpr>())
             || self.test(id).is_some_and(gains_as_a_test)
             || (matches!(node.form, Form::Junction(_))
-                && self.graph.compiler.is_worth_a_junction(node.traits))
+                && self.graph.compiler.is_worth_a_junction(node.properties))
     }
 
     /// The junctions in `tree` that have a test for an argument.

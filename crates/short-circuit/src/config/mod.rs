@@ -9,4 +9,4 @@ pub(crate) use clock::Clock;
 pub use hint::FunctionHint;
 pub(crate) use hint::Safety;
 pub use options::{Mode, Providers, Reorder, ShortCircuitOptions};
-pub(crate) use stats_cache::{Lesson, Memory};
+pub(crate) use stats_cache::{PredicateStats, StatsCache};

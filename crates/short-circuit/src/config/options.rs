@@ -12,7 +12,7 @@ use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionO
 use datafusion::prelude::SessionContext;
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::{Clock, FunctionHint, Memory};
+use super::{Clock, FunctionHint, StatsCache};
 
 /// Defines a setting's enum together with its SQL spellings.
 macro_rules! setting {
@@ -120,7 +120,7 @@ pub struct ShortCircuitOptions {
     hints: BTreeMap<String, FunctionHint>,
     type_hints: BTreeMap<TypeId, FunctionHint>,
     clock: Clock,
-    memory: Memory,
+    memory: StatsCache,
 }
 
 impl Default for ShortCircuitOptions {
@@ -134,7 +134,7 @@ impl Default for ShortCircuitOptions {
             hints: BTreeMap::new(),
             type_hints: BTreeMap::new(),
             clock: Clock::default(),
-            memory: Memory::default(),
+            memory: StatsCache::default(),
         }
     }
 }
@@ -191,7 +191,7 @@ impl ShortCircuitOptions {
     }
 
     /// `None` if the settings forbid its use.
-    pub(crate) fn memory(&self) -> Option<&Memory> {
+    pub(crate) fn memory(&self) -> Option<&StatsCache> {
         (self.remember && self.reorder >= Reorder::Adaptive).then_some(&self.memory)
     }
 }

@@ -19,7 +19,7 @@ use recursive::recursive;
 use super::frame::Memo;
 use super::report::explain::Style;
 use super::{Answer, Failures, Outcome, Output, Program, Source, Value, by_rows};
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::rows::Rows;
 use crate::tree::{Kind, Tree, join_all};
 
@@ -70,7 +70,7 @@ impl ShortCircuitExpr {
 
     /// The paid calls of its whole program.
     pub(crate) fn paid_calls(&self) -> impl Iterator<Item = &PhysicalExprRef> {
-        self.program.slots.iter().filter_map(|slot| match &slot.source {
+        self.program.common_exprs.iter().filter_map(|common_expr| match &common_expr.source {
             Source::Paid(call) => Some(&call.written),
             _ => None,
         })
@@ -81,8 +81,8 @@ impl ShortCircuitExpr {
         self.program.boxed_arguments(self.output())
     }
 
-    pub(crate) fn traits(&self) -> Traits {
-        self.output().traits
+    pub(crate) fn properties(&self) -> Properties {
+        self.output().properties
     }
 
     /// Whether it stands for an AND or OR, and not for a value with those inside.
@@ -100,9 +100,11 @@ impl ShortCircuitExpr {
 
     /// The inputs as they were when it was compiled.
     fn compiled_inputs(&self) -> impl Iterator<Item = &PhysicalExprRef> {
-        self.output().inputs.iter().filter_map(|&slot| match &self.program.slots[slot].source {
-            Source::Input(input) => Some(input),
-            _ => None,
+        self.output().inputs.iter().filter_map(|&common_expr| {
+            match &self.program.common_exprs[common_expr].source {
+                Source::Input(input) => Some(input),
+                _ => None,
+            }
         })
     }
 
@@ -244,7 +246,7 @@ impl PhysicalExpr for ShortCircuitExpr {
     }
 
     fn is_volatile_node(&self) -> bool {
-        self.is_held || self.traits().is_volatile()
+        self.is_held || self.properties().is_volatile()
     }
 }
 

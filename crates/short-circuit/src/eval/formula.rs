@@ -15,9 +15,9 @@ use crate::rows::Rows;
 
 #[derive(Debug)]
 pub(crate) struct Formula {
-    /// Reads a batch that has one column for each of `slots`, and nothing else.
+    /// Reads a batch that has one column for each of `common_exprs`, and nothing else.
     pub expr: PhysicalExprRef,
-    pub slots: Vec<usize>,
+    pub common_exprs: Vec<usize>,
     pub schema: SchemaRef,
     pub is_expensive: bool,
     /// It reads shared values, and adds nothing to them that is costly or can fail.
@@ -30,9 +30,10 @@ impl Formula {
     /// The value on `rows` alone.
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
         if !frame.is_by_rows() {
-            return self.apply(frame.read(&self.slots, rows)?, rows.count());
+            return self.apply(frame.read(&self.common_exprs, rows)?, rows.count());
         }
-        let (operands, mut failures) = frame.scope(true, |frame| frame.read(&self.slots, rows))?;
+        let (operands, mut failures) =
+            frame.scope(true, |frame| frame.read(&self.common_exprs, rows))?;
         let search = match self.search.get() {
             Some(search) => search,
             None => Search::of(&self.expr, &self.schema).map(|s| self.search.get_or_init(|| s))?,
@@ -49,7 +50,10 @@ impl Formula {
         if !self.only_compares || rows.count() * 2 < rows.batch_len() {
             return Ok(None);
         }
-        let columns = self.slots.iter().map(|&slot| frame.in_place(slot, rows).map(Into::into));
+        let columns = self
+            .common_exprs
+            .iter()
+            .map(|&common_expr| frame.in_place(common_expr, rows).map(Into::into));
         self.apply(columns.collect::<Result<_>>()?, rows.batch_len()).map(Some)
     }
 

@@ -1,4 +1,4 @@
-//! A program at work on one batch: computes slots and passes for the rows that need them.
+//! A program at work on one batch: computes common expressions and passes for the rows that need them.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{Column, Literal};
 
 use super::columns::pieces::Pieces;
-use super::paid::Journal;
-use super::{Failures, Gather, PaidCall, Program, Slot, Source, by_rows};
+use super::paid::ReplayLog;
+use super::{CommonExpr, Failures, Gather, PaidCall, Program, Source, by_rows};
 use crate::config::Clock;
 use crate::pattern::Findings;
 use crate::rows::Rows;
@@ -34,14 +34,14 @@ pub(super) struct Frame<'a> {
 #[derive(Debug)]
 pub(super) struct Memo {
     batch: RecordBatch,
-    slots: Vec<Known>,
+    common_exprs: Vec<Known>,
     passes: Vec<(Findings, Option<Subject>)>,
     is_begun: Vec<bool>,
     outputs_left: usize,
     pub ledger: Ledger,
     pub has_failed_input: bool,
     /// Only an operator that can wait for a call keeps one.
-    pub journal: Option<Journal>,
+    pub replay_log: Option<ReplayLog>,
 }
 
 #[derive(Debug, Default)]
@@ -65,13 +65,13 @@ impl Memo {
     pub(super) fn new(program: &Program, batch: &RecordBatch) -> Self {
         Self {
             batch: batch.clone(),
-            slots: program.slots.iter().map(|_| Known::default()).collect(),
+            common_exprs: program.common_exprs.iter().map(|_| Known::default()).collect(),
             passes: program.passes.iter().map(|_| Default::default()).collect(),
             is_begun: vec![false; program.outputs.len()],
             outputs_left: program.outputs.len(),
             ledger: Ledger::default(),
             has_failed_input: false,
-            journal: None,
+            replay_log: None,
         }
     }
 
@@ -87,8 +87,9 @@ impl Memo {
         !self.is_begun[output]
             && (self.batch.num_rows(), ours.len()) == (batch.num_rows(), theirs.len())
             && ours.iter().zip(theirs).all(|(ours, theirs)| Arc::ptr_eq(ours, theirs))
-            && inputs
-                .all(|(slot, input)| self.slots[slot].input.as_ref().is_none_or(|i| i.eq(input)))
+            && inputs.all(|(common_expr, input)| {
+                self.common_exprs[common_expr].input.as_ref().is_none_or(|i| i.eq(input))
+            })
     }
 
     pub(super) fn begin<'e>(
@@ -98,8 +99,8 @@ impl Memo {
     ) {
         (self.is_begun[output], self.has_failed_input) = (true, false);
         self.outputs_left -= 1;
-        for (slot, input) in inputs {
-            self.slots[slot].input.get_or_insert_with(|| Arc::clone(input));
+        for (common_expr, input) in inputs {
+            self.common_exprs[common_expr].input.get_or_insert_with(|| Arc::clone(input));
         }
     }
 
@@ -141,57 +142,61 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    /// Passes on what is known to have failed of `slot` on `rows`.
-    fn fail_like(&mut self, slot: usize, rows: &Rows) -> Result<()> {
-        self.fail(self.memo.slots[slot].failures.clone().within(rows))
+    /// Passes on what is known to have failed of `common_expr` on `rows`.
+    fn fail_like(&mut self, common_expr: usize, rows: &Rows) -> Result<()> {
+        self.fail(self.memo.common_exprs[common_expr].failures.clone().within(rows))
     }
 
     pub(super) fn clock(&self) -> &'a Clock {
         self.program.options.clock()
     }
 
-    /// The values of `slots` on `rows` alone.
-    pub(super) fn read(&mut self, slots: &[usize], rows: &Rows) -> Result<Vec<ColumnarValue>> {
-        let mut gather = Gather::new(rows, slots.len());
-        let mut read = |&slot: &usize| {
-            let Slot { source, field, .. } = &self.program.slots[slot];
+    /// The values of `common_exprs` on `rows` alone.
+    pub(super) fn read(
+        &mut self,
+        common_exprs: &[usize],
+        rows: &Rows,
+    ) -> Result<Vec<ColumnarValue>> {
+        let mut gather = Gather::new(rows, common_exprs.len());
+        let mut read = |&common_expr: &usize| {
+            let CommonExpr { source, field, .. } = &self.program.common_exprs[common_expr];
             if let Source::Step(value) = source {
                 return value.evaluate(self, rows);
             }
             // DataFusion puts a literal in place of a column that it finds to be constant.
-            let input = self.memo.slots[slot].input.as_ref();
+            let input = self.memo.common_exprs[common_expr].input.as_ref();
             if let Some(literal) = input.and_then(|input| input.downcast_ref::<Literal>()) {
                 return literal.value().cast_to(field.data_type()).map(Into::into);
             }
-            let pieces = self.fill(slot, rows)?;
+            let pieces = self.fill(common_expr, rows)?;
             let column = match pieces.whole() {
                 Some(column) => gather.of(column),
                 None => pieces.select(rows),
             };
             column.map(Into::into)
         };
-        slots.iter().map(&mut read).collect()
+        common_exprs.iter().map(&mut read).collect()
     }
 
     /// The whole column of an input, if that is what it takes to have `rows` of it.
-    pub(super) fn whole(&mut self, slot: usize, rows: &Rows) -> Result<Option<ArrayRef>> {
-        Ok(self.fill(slot, rows)?.whole().cloned())
+    pub(super) fn whole(&mut self, common_expr: usize, rows: &Rows) -> Result<Option<ArrayRef>> {
+        Ok(self.fill(common_expr, rows)?.whole().cloned())
     }
 
-    /// A column as long as the batch, with the values of `slot` at `rows` and any at the others.
-    pub(super) fn in_place(&mut self, slot: usize, rows: &Rows) -> Result<ArrayRef> {
-        self.fill(slot, rows)?.in_place(rows.batch_len())
+    /// A column as long as the batch, with the values of `common_expr` at `rows` and any at the others.
+    pub(super) fn in_place(&mut self, common_expr: usize, rows: &Rows) -> Result<ArrayRef> {
+        self.fill(common_expr, rows)?.in_place(rows.batch_len())
     }
 
-    /// Computes what `slot` still lacks of `rows`.
-    fn fill(&mut self, slot: usize, rows: &Rows) -> Result<&mut Pieces> {
-        let source = &self.program.slots[slot].source;
-        let covered = self.memo.slots[slot].covered.as_ref();
+    /// Computes what `common_expr` still lacks of `rows`.
+    fn fill(&mut self, common_expr: usize, rows: &Rows) -> Result<&mut Pieces> {
+        let source = &self.program.common_exprs[common_expr].source;
+        let covered = self.memo.common_exprs[common_expr].covered.as_ref();
         if !covered.is_some_and(|covered| rows.is_within(covered)) {
             let missing = covered.map_or_else(|| rows.clone(), |covered| rows.without(covered));
             let ((computed, array), failures) =
-                self.scope(self.is_by_rows(), |frame| frame.compute(slot, missing))?;
-            let known = &mut self.memo.slots[slot];
+                self.scope(self.is_by_rows(), |frame| frame.compute(common_expr, missing))?;
+            let known = &mut self.memo.common_exprs[common_expr];
             known.failures.add(failures);
             known.covered =
                 Some(known.covered.as_ref().map_or(computed.clone(), |c| c.or(&computed)));
@@ -200,13 +205,13 @@ impl<'a> Frame<'a> {
         if let Source::Shared { meter, .. } | Source::Paid(PaidCall { bill: meter, .. }) = source {
             self.memo.ledger.charge(meter, rows.count());
         }
-        self.fail_like(slot, rows)?;
-        Ok(&mut self.memo.slots[slot].pieces)
+        self.fail_like(common_expr, rows)?;
+        Ok(&mut self.memo.common_exprs[common_expr].pieces)
     }
 
-    /// The values of `slot` on `rows` or more.
-    fn compute(&mut self, slot: usize, rows: Rows) -> Result<(Rows, ArrayRef)> {
-        match &self.program.slots[slot].source {
+    /// The values of `common_expr` on `rows` or more.
+    fn compute(&mut self, common_expr: usize, rows: Rows) -> Result<(Rows, ArrayRef)> {
+        match &self.program.common_exprs[common_expr].source {
             Source::Shared { value, meter } => {
                 let (start, before) = (self.clock().now(), self.memo.ledger);
                 let array = value.evaluate(self, &rows)?.into_array(rows.count())?;
@@ -215,9 +220,11 @@ impl<'a> Frame<'a> {
                 self.memo.ledger.set_aside(elapsed);
                 Ok((rows, array))
             }
-            Source::Paid(call) => call.evaluate(slot, self, &rows).map(|array| (rows, array)),
+            Source::Paid(call) => {
+                call.evaluate(common_expr, self, &rows).map(|array| (rows, array))
+            }
             _ => {
-                let input = self.input(slot, rows);
+                let input = self.input(common_expr, rows);
                 self.memo.has_failed_input |= !matches!(&input, Ok((.., f)) if f.is_empty());
                 let (rows, array, failures) = input?;
                 self.fail(failures.spread_over(&rows)).map(|()| (rows, array))
@@ -226,9 +233,11 @@ impl<'a> Frame<'a> {
     }
 
     /// An input's values on `needed` or more rows, and the failures among those.
-    fn input(&self, slot: usize, needed: Rows) -> Result<(Rows, ArrayRef, Failures)> {
-        let (batch, known) = (&self.memo.batch, &self.memo.slots[slot]);
-        let Some(input) = &known.input else { return internal_err!("slot {slot} is no input") };
+    fn input(&self, common_expr: usize, needed: Rows) -> Result<(Rows, ArrayRef, Failures)> {
+        let (batch, known) = (&self.memo.batch, &self.memo.common_exprs[common_expr]);
+        let Some(input) = &known.input else {
+            return internal_err!("common expression {common_expr} is no input");
+        };
         let evaluate = |batch: &RecordBatch, rows: Rows| {
             let (value, failures) = match self.is_by_rows() && !input.is::<Column>() {
                 true => by_rows(input, batch)?,
@@ -236,13 +245,16 @@ impl<'a> Frame<'a> {
             };
             let array = value.into_array(batch.num_rows())?;
             // A scan may put a literal of a related type in place of a column.
-            let data_type = self.program.slots[slot].field.data_type();
+            let data_type = self.program.common_exprs[common_expr].field.data_type();
             let is_typed = array.data_type() == data_type;
             Ok((rows, if is_typed { array } else { cast(&array, data_type)? }, failures))
         };
         let is_free = input.placement() != ExpressionPlacement::KeepInPlace;
         let is_much = needed.count() * ROWS_PER_NEEDED_ROW >= needed.batch_len();
-        if known.covered.is_none() && self.program.slots[slot].is_trivial && (is_free || is_much) {
+        if known.covered.is_none()
+            && self.program.common_exprs[common_expr].is_trivial
+            && (is_free || is_much)
+        {
             match evaluate(batch, Rows::all(batch.num_rows())) {
                 Err(_) if !needed.is_all() => {}
                 whole => return whole,
@@ -280,10 +292,10 @@ impl<'a> Frame<'a> {
 
     /// The subject of `pass` as a column that is right on `rows`.
     pub(super) fn strings(&mut self, pass: usize, rows: &Rows) -> Result<ArrayRef> {
-        let slot = self.program.passes[pass].subject;
-        self.fill(slot, rows)?;
+        let common_expr = self.program.passes[pass].subject;
+        self.fill(common_expr, rows)?;
         let (Known { pieces, covered, .. }, subject) =
-            (&mut self.memo.slots[slot], &mut self.memo.passes[pass].1);
+            (&mut self.memo.common_exprs[common_expr], &mut self.memo.passes[pass].1);
         if let Some(subject) = subject.as_ref().filter(|subject| rows.is_within(&subject.covered)) {
             return Ok(Arc::clone(&subject.strings));
         }

@@ -4,8 +4,8 @@
 //! demand, for the [`Rows`] that its reader asks about, so no work outruns a guard. What several
 //! readers need is computed once, and kept for the batch in a [`Frame`]:
 //!
-//! - a [`Slot`] holds an input or a subexpression, for the rows that have needed it so far;
-//! - a [`Pass`] holds what is known of all the patterns on one column.
+//! - a [`CommonExpr`] holds an input or a subexpression, for the rows that have needed it so far;
+//! - a [`PatternScan`] holds what is known of all the patterns on one column.
 
 mod branches;
 mod call;
@@ -37,12 +37,12 @@ pub(crate) use failure::{
 pub(crate) use formula::Formula;
 pub(crate) use junction::Junction;
 pub(crate) use junction::answer::Answer;
-pub(crate) use junction::argument::{Argument, Kernel};
+pub(crate) use junction::argument::{Argument, EvalMethod};
 pub(crate) use junction::dictionary::ValueCache;
 pub(crate) use junction::rule::{Rule, Test};
 pub(crate) use paid::{Cache, Evaluation, Function, Lease, PaidCall};
 pub(crate) use prefilter::PrefilterExpr;
-pub(crate) use program::{Output, Pass, Program, Slot, Source};
+pub(crate) use program::{CommonExpr, Output, PatternScan, Program, Source};
 pub(crate) use report::figures::Junctions;
 pub use report::figures::{ArgumentFigures, JunctionFigures, KernelKind};
 pub(crate) use value::Value;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::frame::Memo;
 use super::{Frame, PaidCall, Value};
 use crate::config::ShortCircuitOptions;
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::pattern::PatternSet;
 use crate::rows::meter::Meter;
 use crate::tree::Tree;
@@ -20,8 +20,8 @@ use crate::tree::Tree;
 #[derive(Debug)]
 pub(crate) struct Program {
     pub(super) outputs: Vec<Output>,
-    pub(super) slots: Vec<Slot>,
-    pub(super) passes: Vec<Pass>,
+    pub(super) common_exprs: Vec<CommonExpr>,
+    pub(super) passes: Vec<PatternScan>,
     /// What it was planned under.
     pub(super) options: ShortCircuitOptions,
     /// DataFusion asks for one output after another, on one thread and with the same batch. What
@@ -34,18 +34,18 @@ pub(crate) struct Program {
 pub(crate) struct Output {
     pub value: Value,
     pub field: FieldRef,
-    pub traits: Traits,
+    pub properties: Properties,
     /// What it was compiled from.
     pub written: Tree<PhysicalExprRef>,
-    /// The slots of the inputs that it reads.
+    /// The common expressions of the inputs that it reads.
     pub inputs: Vec<usize>,
-    /// The slots and passes that it is the first to use. EXPLAIN lists them with it.
+    /// The common expressions and passes that it is the first to use. EXPLAIN lists them with it.
     pub introduces: (Range<usize>, Range<usize>),
 }
 
 /// A column that formulas and passes can read.
 #[derive(Debug)]
-pub(crate) struct Slot {
+pub(crate) struct CommonExpr {
     pub field: FieldRef,
     pub source: Source,
     /// It takes no work and cannot fail, so as an input it may be read for rows that nobody needs.
@@ -64,9 +64,9 @@ pub(crate) enum Source {
     Paid(PaidCall),
 }
 
-/// The patterns on one slot.
+/// The patterns on one common expression.
 #[derive(Debug)]
-pub(crate) struct Pass {
+pub(crate) struct PatternScan {
     pub subject: usize,
     pub patterns: PatternSet,
 }
@@ -74,11 +74,11 @@ pub(crate) struct Pass {
 impl Program {
     pub(crate) fn new(
         outputs: Vec<Output>,
-        slots: Vec<Slot>,
-        passes: Vec<Pass>,
+        common_exprs: Vec<CommonExpr>,
+        passes: Vec<PatternScan>,
         options: ShortCircuitOptions,
     ) -> Self {
-        Self { outputs, slots, passes, options, between_outputs: Mutex::default() }
+        Self { outputs, common_exprs, passes, options, between_outputs: Mutex::default() }
     }
 
     /// Lends `evaluate` the frame of `batch`, in which `output` reads `inputs`.

@@ -47,20 +47,20 @@ impl Exporter<'_> {
     fn filter(self, predicate: Expr) -> Result<Expr> {
         let (sealed, safe): (Vec<_>, Vec<_>) =
             split_conjunction_owned(predicate).into_iter().partition(is_sealed_filter);
-        let mut risky =
+        let mut pinned =
             Tree::open(conjunction(sealed).unwrap_or(lit(true)), Context::Truth).into_conjuncts();
         let guards = safe.iter().filter(|c| can_be_repeated(c) && !contains(c, is_subquery));
         let guards: Vec<Expr> = guards.cloned().collect();
         // The seal says which rows a volatile conjunct sees.
-        if !risky.iter().any(Tree::is_volatile) {
+        if !pinned.iter().any(Tree::is_volatile) {
             let opened: Vec<_> =
                 guards.iter().map(|g| Tree::open(g.clone(), Context::Truth)).collect();
-            risky.retain(|conjunct| !opened.contains(conjunct));
-            let guard = conjunction(guards).filter(|_| !risky.is_empty());
-            risky.splice(0..0, guard.map(Tree::Leaf));
+            pinned.retain(|conjunct| !opened.contains(conjunct));
+            let guard = conjunction(guards).filter(|_| !pinned.is_empty());
+            pinned.splice(0..0, guard.map(Tree::Leaf));
         }
         let safe = safe.into_iter().map(|conjunct| self.expr(conjunct, Context::Truth));
-        let all = safe.chain([self.lazy(Tree::Junction(Kind::Where, risky), Context::Truth)]);
+        let all = safe.chain([self.lazy(Tree::Junction(Kind::Where, pinned), Context::Truth)]);
         let all = all.collect::<Result<Vec<_>>>()?.into_iter().filter(|c| *c != lit(true));
         Ok(conjunction(all).unwrap_or(lit(true)))
     }

@@ -74,7 +74,7 @@ pub fn export_expr(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     }
     // What cannot fail stays in sight, for the receiver's indexes.
     let mut conjuncts = split_conjunction_owned(expr);
-    conjuncts.retain(|c| classifier.logical(c, schema).is_safe() && can_be_repeated(c));
+    conjuncts.retain(|c| classifier.logical(c, schema).is_infallible() && can_be_repeated(c));
     Exporter(schema).expr(
         conjunction(conjuncts.into_iter().chain([sealed])).unwrap_or_default(),
         Context::Value,

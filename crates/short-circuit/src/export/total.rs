@@ -19,7 +19,7 @@ use crate::rewrite::logical::has_exact_try_cast;
 pub(super) fn total(value: &Expr, schema: &DFSchema) -> Option<Expr> {
     let options = ShortCircuitOptions::default();
     let classifier = Classifier::new(&options);
-    if classifier.logical(value, schema).is_safe() {
+    if classifier.logical(value, schema).is_infallible() {
         return Some(value.clone());
     }
     match value {
@@ -29,7 +29,7 @@ pub(super) fn total(value: &Expr, schema: &DFSchema) -> Option<Expr> {
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.returns_null_on_null() => {
             let [left, right] = [total(left, schema)?, total(right, schema)?];
-            if classifier.logical_node(value, schema).is_safe() {
+            if classifier.logical_node(value, schema).is_infallible() {
                 return Some(binary_expr(left, *op, right));
             }
             let divides_integers = matches!(op, Operator::Divide | Operator::Modulo)

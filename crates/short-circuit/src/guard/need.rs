@@ -6,9 +6,9 @@ use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, Filter, LogicalPlan};
 
 use super::hoist::has_arguments_to_mask;
-use super::joins::gather::has_risky_conditions;
+use super::joins::gather::has_pinned_conditions;
 use super::seal::expression::is_concerned;
-use super::subqueries::correlated::is_risky_lateral;
+use super::subqueries::correlated::is_pinned_lateral;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::rewrite::logical::{contains, is_ours};
@@ -18,7 +18,7 @@ pub(super) fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
     if matches!(plan, LogicalPlan::TableScan(_) | LogicalPlan::Dml(_)) {
         return false;
     }
-    if has_risky_conditions_below(plan, classifier) || is_risky_lateral(plan, classifier) {
+    if has_pinned_conditions_below(plan, classifier) || is_pinned_lateral(plan, classifier) {
         return true;
     }
     if !any_expression(plan, |e| !matches!(e, Expr::Column(_))) {
@@ -51,11 +51,11 @@ fn is_settled(filter: &Filter, classifier: Classifier) -> bool {
 }
 
 /// Whether `plan` has conditions that guard those of the inner joins below it.
-pub(super) fn has_risky_conditions_below(plan: &LogicalPlan, classifier: Classifier) -> bool {
+pub(super) fn has_pinned_conditions_below(plan: &LogicalPlan, classifier: Classifier) -> bool {
     let join = match plan {
         LogicalPlan::Filter(filter) => filter.input.as_ref(),
         LogicalPlan::Join(join) if join.join_type == JoinType::Inner => plan,
         _ => return false,
     };
-    matches!(join, LogicalPlan::Join(join) if has_risky_conditions(join, classifier))
+    matches!(join, LogicalPlan::Join(join) if has_pinned_conditions(join, classifier))
 }

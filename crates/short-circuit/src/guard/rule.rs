@@ -16,10 +16,10 @@ use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan, Operator};
 
 use super::hoist::mask_filtered_arguments;
 use super::joins::async_calls::move_async_calls_below;
-use super::joins::gather::{has_risky_conditions, take_conditions, take_risky_keys};
+use super::joins::gather::{has_pinned_conditions, take_conditions, take_pinned_keys};
 use super::joins::keys::free_keys;
 use super::late::AfterLimit;
-use super::need::{has_risky_conditions_below, needs_guards};
+use super::need::{has_pinned_conditions_below, needs_guards};
 use super::remote::Federation;
 use super::seal::Sealer;
 use super::seal::conjuncts::Role;
@@ -90,16 +90,16 @@ fn guard(
     };
     let sealer = Sealer { classifier, context: &context, is_in_memory: !plan.exists(is_stored)? };
     let plan = correlated::guard_subqueries(plan, &sealer, config)?;
-    let has_an_order = has_risky_conditions_below(&plan, classifier)
-        || any_expression(&plan, |expr| sealer.traits(expr).leaves_a_trace());
+    let has_an_order = has_pinned_conditions_below(&plan, classifier)
+        || any_expression(&plan, |expr| sealer.properties(expr).leaves_a_trace());
     let guarded = match plan {
         LogicalPlan::Filter(Filter { predicate, input, .. }) if has_an_order => {
             guard_filter(Some(predicate), input, &sealer)?
         }
         // A filter between two joins would keep DataFusion from reordering them. If the lower has
-        // something risky, the upper has already taken it.
+        // something pinned, the upper has already taken it.
         LogicalPlan::Join(mut join) if has_an_order => {
-            match (has_risky_conditions(&join, classifier), join.filter.take()) {
+            match (has_pinned_conditions(&join, classifier), join.filter.take()) {
                 (true, on)
                     if join.join_type == JoinType::Inner
                         && !on.as_ref().is_some_and(is_null_safe_equality) =>
@@ -108,7 +108,7 @@ fn guard(
                 }
                 (_, on) => {
                     let on =
-                        conjunction(take_risky_keys(&mut join, classifier).into_iter().chain(on));
+                        conjunction(take_pinned_keys(&mut join, classifier).into_iter().chain(on));
                     let mut conjuncts = sealed_conjuncts(on, &sealer)?;
                     free_keys(&join, &mut conjuncts, sealer.filters());
                     join.filter = sealer.filters().close(conjuncts);
@@ -136,8 +136,8 @@ fn guard_filter(
 ) -> Result<LogicalPlan> {
     let mut conjuncts = sealed_conjuncts(predicate, sealer)?;
     let is_moving =
-        conjuncts.iter().any(|conjunct| conjunct.is_risky() && conjunct.role != Role::Held);
-    if matches!(input.as_ref(), LogicalPlan::Join(join) if is_moving || has_risky_conditions(join, sealer.classifier))
+        conjuncts.iter().any(|conjunct| conjunct.is_pinned() && conjunct.role != Role::Held);
+    if matches!(input.as_ref(), LogicalPlan::Join(join) if is_moving || has_pinned_conditions(join, sealer.classifier))
         && let LogicalPlan::Join(join) = Arc::make_mut(&mut input)
     {
         let conditions = conjunction(take_conditions(join, sealer.filters()));

@@ -1,14 +1,14 @@
 //! Orders arguments by what is expected of them, where no sample can be taken: before the first
 //! batch, and wherever a call is paid for.
 
-use super::{Profile, Traits};
+use super::{Profile, Properties};
 
 /// Nanoseconds a row, for an argument of which nothing else is known: a comparison, a call in this
 /// process, and a call to a service.
 const ASSUMED_COSTS: [f64; 3] = [1.0, 200.0, 1e6];
 
 /// A new order must promise to save this share of the time of the two arguments concerned.
-/// Timings of the same kernel vary by about as much.
+/// Timings of the same method vary by about as much.
 pub(super) const MARGIN: f64 = 0.05;
 
 /// Taken for an argument of which nothing is known.
@@ -23,12 +23,15 @@ pub(super) struct Estimate {
 impl Estimate {
     /// Before it has seen a row. A price outranks what is remembered, and that a selectivity hint.
     pub(super) fn of(profile: &Profile) -> Self {
-        let Traits { expensive, is_paid, .. } = profile.traits;
-        let (price, lesson) = (profile.price.map(|price| price.as_nanos() as f64), profile.lesson);
+        let Properties { expensive, is_paid, .. } = profile.properties;
+        let (price, remembered) =
+            (profile.price.map(|price| price.as_nanos() as f64), profile.remembered);
         let assumed = ASSUMED_COSTS[usize::from(expensive) + usize::from(is_paid)];
-        let share = lesson.map(|lesson| lesson.share_decided).or(profile.share_decided);
+        let share = remembered.map(|remembered| remembered.share_decided).or(profile.share_decided);
         Self {
-            nanos_per_row: price.or(lesson.map(|lesson| lesson.nanos_per_row)).unwrap_or(assumed),
+            nanos_per_row: price
+                .or(remembered.map(|remembered| remembered.nanos_per_row))
+                .unwrap_or(assumed),
             share_decided: share.unwrap_or(EVEN_ODDS),
         }
     }

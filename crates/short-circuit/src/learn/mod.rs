@@ -3,7 +3,7 @@
 //! Sorting by rank, as ClickHouse and Velox do, is the first step and no more. An argument's
 //! figures describe the rows that happened to reach it, so they are wrong for any other place if
 //! arguments are correlated, and they go stale. Now and then the learner therefore holds a
-//! *contest* for each place: the arguments that could win it are scored on one sample of the rows
+//! *sampling round* for each place: the arguments that could win it are scored on one sample of the rows
 //! that reach it. That builds the greedy order of Babu et al., "Adaptive Ordering of Pipelined
 //! Stream Filters" (SIGMOD 2004).
 //!
@@ -24,12 +24,12 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 
 use self::schedule::Schedule;
-use crate::config::{Lesson, Reorder};
+use crate::config::{PredicateStats, Reorder};
 
 pub(crate) use estimate::EVEN_ODDS;
 pub(crate) use order::promote;
-pub(crate) use properties::{Barrier, Traits, cheap_first};
-pub(crate) use recall::{Fingerprint, Notebook};
+pub(crate) use properties::{Barrier, Properties, cheap_first};
+pub(crate) use recall::{Fingerprint, Recall};
 
 /// Whether an argument runs on the undecided rows alone, or on the whole batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,14 +42,14 @@ pub(crate) enum Masking {
 /// What the learner is told about an argument beforehand.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Profile {
-    pub traits: Traits,
+    pub properties: Properties,
     pub masking: Masking,
     /// For one row, summed over its calls that have one.
     pub price: Option<Duration>,
     /// As a hint or the column statistics have it.
     pub share_decided: Option<f64>,
     /// What it did in an earlier query.
-    pub lesson: Option<Lesson>,
+    pub remembered: Option<PredicateStats>,
 }
 
 /// How to run the next batch.
@@ -59,11 +59,11 @@ pub(crate) struct Plan {
     pub order: Vec<usize>,
     /// Nothing has been timed yet, and the order may change once something has.
     pub is_a_guess: bool,
-    /// A contest that is settled within the batch, before its place is taken.
-    pub audition: Option<Contest>,
+    /// A sampling round that is settled within the batch, before its place is taken.
+    pub warm_up: Option<Sampling>,
     /// By ascending place. Usually there is none.
-    pub contests: Vec<Contest>,
-    /// Varies the sample from one round of contests to the next.
+    pub samplings: Vec<Sampling>,
+    /// Varies the sample from one round of sampling to the next.
     pub round: usize,
     /// For each argument, the share of a batch below which it is masked.
     mask_below: Vec<f64>,
@@ -76,13 +76,13 @@ impl Plan {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Contest {
+pub(crate) struct Sampling {
     pub place: usize,
     /// The argument that holds the place, then those that could take it.
     pub entrants: Vec<usize>,
 }
 
-/// The outcome of a [`Contest`].
+/// The outcome of a [`Sampling`].
 #[derive(Debug, Clone)]
 pub(crate) struct Score {
     pub sampled: usize,
@@ -111,10 +111,10 @@ pub(crate) struct Observation {
 pub(crate) struct Report {
     pub batch_len: usize,
     pub observations: Vec<Observation>,
-    /// One for each of the plan's contests.
+    /// One for each of the plan's sampling rounds.
     pub scores: Vec<Score>,
-    pub trials: Vec<Trial>,
-    /// The argument that took the place of the plan's audition from its holder.
+    pub sample_runs: Vec<SampleRun>,
+    /// The argument that took the place of the plan's warm-up from its holder.
     pub promoted: Option<usize>,
 }
 
@@ -126,15 +126,15 @@ pub(crate) struct Learner {
 }
 
 impl Learner {
-    /// Starts from `order`, as far as prices and the `notebook` have nothing against it. Below
+    /// Starts from `order`, as far as prices and the `recall` have nothing against it. Below
     /// [`Reorder::Adaptive`] it learns only when to mask.
     pub(crate) fn new(
         profiles: Vec<Profile>,
         order: Vec<usize>,
         reorder: Reorder,
-        notebook: Option<Notebook>,
+        recall: Option<Recall>,
     ) -> Self {
-        let schedule = Schedule::new(profiles, order, reorder, notebook);
+        let schedule = Schedule::new(profiles, order, reorder, recall);
         Self { plan: RwLock::new(Arc::new(schedule.plan())), schedule: Mutex::new(schedule) }
     }
 
@@ -162,7 +162,7 @@ impl Learner {
 
 /// What an entrant did on the sample.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Trial {
+pub(crate) struct SampleRun {
     pub index: usize,
     pub rows: usize,
     pub elapsed: Duration,

@@ -8,10 +8,11 @@ use super::{Barrier, Profile};
 pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]) -> Vec<usize> {
     let rest = &order[place..];
     let earliest = rest.iter().min().copied();
-    let next_volatile = rest.iter().filter(|&&i| arguments[i].profile.traits.is_volatile()).min();
+    let next_volatile =
+        rest.iter().filter(|&&i| arguments[i].profile.properties.is_volatile()).min();
     let may_run = |&i: &usize| {
         let follows_guards =
-            arguments[i].has_failed || arguments[i].profile.traits.barrier != Barrier::None;
+            arguments[i].has_failed || arguments[i].profile.properties.barrier != Barrier::None;
         Some(i) == earliest
             || (!follows_guards && next_volatile.is_none_or(|&volatile| i < volatile))
     };
@@ -79,7 +80,7 @@ pub(super) fn sort_by_estimates(
         // Nearly anything is worth a try ahead of a paid call. Otherwise a guess is not enough.
         let has_a_case = |challenger: &Statistics| {
             may_move(&challenger.profile)
-                && (challenger.is_known() || arguments[holder].profile.traits.is_paid)
+                && (challenger.is_known() || arguments[holder].profile.properties.is_paid)
         };
         let winner = candidates(order, place, arguments)
             .into_iter()

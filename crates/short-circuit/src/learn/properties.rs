@@ -13,9 +13,9 @@ pub(crate) enum Barrier {
     Volatile,
 }
 
-/// The traits of an expression. `a | b` describes one that contains both.
+/// The properties of an expression. `a | b` describes one that contains both.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Traits {
+pub(crate) struct Properties {
     pub expensive: bool,
     pub can_fail: bool,
     /// It has a built-in that panics on some values.
@@ -30,7 +30,7 @@ pub(crate) struct Traits {
     pub is_paid: bool,
 }
 
-impl Traits {
+impl Properties {
     pub(crate) const CHEAP: Self = Self {
         expensive: false,
         can_fail: false,
@@ -65,7 +65,7 @@ impl Traits {
     }
 
     /// Whether it may run on any row, in any order.
-    pub(crate) fn is_safe(self) -> bool {
+    pub(crate) fn is_infallible(self) -> bool {
         !self.can_fail && self.barrier == Barrier::None
     }
 
@@ -89,7 +89,7 @@ impl Traits {
     }
 }
 
-impl BitOr for Traits {
+impl BitOr for Properties {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
@@ -105,8 +105,8 @@ impl BitOr for Traits {
     }
 }
 
-impl FromIterator<Traits> for Traits {
-    fn from_iter<I: IntoIterator<Item = Traits>>(parts: I) -> Self {
+impl FromIterator<Properties> for Properties {
+    fn from_iter<I: IntoIterator<Item = Properties>>(parts: I) -> Self {
         parts.into_iter().fold(Self::CHEAP, BitOr::bitor)
     }
 }
@@ -114,13 +114,13 @@ impl FromIterator<Traits> for Traits {
 /// The stable cheap-first partition of a junction's arguments, as indices.
 ///
 /// The idea is DataFusion's; the difference is that only safe arguments overtake.
-pub(crate) fn cheap_first(arguments: &[Traits]) -> Vec<usize> {
-    if arguments.iter().any(|traits| traits.is_volatile()) {
+pub(crate) fn cheap_first(arguments: &[Properties]) -> Vec<usize> {
+    if arguments.iter().any(|properties| properties.is_volatile()) {
         return (0..arguments.len()).collect();
     }
     let (mut front, mut back) = (Vec::new(), Vec::new());
-    for (i, traits) in arguments.iter().enumerate() {
-        if !traits.expensive && (traits.is_safe() || back.is_empty()) {
+    for (i, properties) in arguments.iter().enumerate() {
+        if !properties.expensive && (properties.is_infallible() || back.is_empty()) {
             front.push(i);
         } else {
             back.push(i);

@@ -1,7 +1,7 @@
 //! A junction's part of its session's memory.
 
 use super::statistics::Statistics;
-use crate::config::{Lesson, Memory};
+use crate::config::{PredicateStats, StatsCache};
 
 /// How an argument is found again: as it is, or else with other constants, as after an EXECUTE.
 #[derive(Debug, Clone, Copy)]
@@ -11,23 +11,23 @@ pub(crate) struct Fingerprint {
 }
 
 #[derive(Debug)]
-pub(crate) struct Notebook {
-    pub memory: Memory,
+pub(crate) struct Recall {
+    pub memory: StatsCache,
     /// One for each argument.
     pub fingerprints: Vec<Fingerprint>,
 }
 
-impl Notebook {
-    pub(super) fn recall(&self, index: usize) -> Option<Lesson> {
+impl Recall {
+    pub(super) fn recall(&self, index: usize) -> Option<PredicateStats> {
         let Fingerprint { exact, without_constants } = self.fingerprints[index];
         self.memory.recall(exact).or_else(|| self.memory.recall(without_constants))
     }
 
     pub(super) fn note(&self, arguments: &[Statistics]) {
         for (argument, fingerprint) in arguments.iter().zip(&self.fingerprints) {
-            let Some(lesson) = argument.lesson() else { continue };
-            self.memory.note(fingerprint.exact, lesson);
-            self.memory.note(fingerprint.without_constants, lesson);
+            let Some(remembered) = argument.remembered() else { continue };
+            self.memory.note(fingerprint.exact, remembered);
+            self.memory.note(fingerprint.without_constants, remembered);
         }
     }
 

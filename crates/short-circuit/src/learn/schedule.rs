@@ -1,24 +1,24 @@
-//! When to hold contests, and what to make of them.
+//! When to hold sampling rounds, and what to make of them.
 
 use log::debug;
 
 use super::order::{self, Entrant, Traffic, sort_by_estimates};
 use super::statistics::{MIN_EVIDENCE, Statistics};
-use super::{Contest, Notebook, Plan, Profile, Report, Score, warm_up};
+use super::{Plan, Profile, Recall, Report, Sampling, Score, warm_up};
 use crate::config::Reorder;
 
 /// Decisions are taken between *periods*: a batch, or as many small ones as make this many rows.
 const PERIOD_ROWS: usize = 128;
 
-/// The pause between rounds of contests doubles up to this many periods while nothing changes.
+/// The pause between rounds of sampling doubles up to this many periods while nothing changes.
 /// At 16, the samples add at most a few rows in a thousand.
 const MAX_PAUSE: usize = 16;
 
 /// Bounds the work of one round in a very long chain. Later rounds take the others in turn.
-const MAX_CONTESTS: usize = 16;
+const MAX_SAMPLINGS: usize = 16;
 const MAX_CHALLENGERS: usize = 16;
 
-/// An order that an earlier query has learned is not contested for this many periods.
+/// An order that an earlier query has learned is not sampled for this many periods.
 const TRUST: usize = 3;
 
 /// The session's memory is written after each of these, and from then on once in as many.
@@ -30,15 +30,15 @@ pub(super) struct Schedule {
     order: Vec<usize>,
     /// The places before this one never change hands.
     first_open_place: usize,
-    audition: Option<Contest>,
-    contests: Vec<(Contest, Score)>,
+    warm_up: Option<Sampling>,
+    samplings: Vec<(Sampling, Score)>,
     round: usize,
     period_rows: usize,
     batch_len: usize,
     pause: usize,
     periods_left: usize,
     is_paid: bool,
-    notebook: Option<Notebook>,
+    recall: Option<Recall>,
     batches: usize,
 }
 
@@ -47,34 +47,36 @@ impl Schedule {
         mut profiles: Vec<Profile>,
         mut order: Vec<usize>,
         reorder: Reorder,
-        notebook: Option<Notebook>,
+        recall: Option<Recall>,
     ) -> Self {
         for (index, profile) in profiles.iter_mut().enumerate() {
-            profile.lesson = notebook.as_ref().and_then(|notebook| notebook.recall(index));
+            profile.remembered = recall.as_ref().and_then(|recall| recall.recall(index));
         }
         // Plain comparisons cost less than finding their best order would.
-        let settled = order.iter().take_while(|&&i| profiles[i].traits.is_trivial()).count();
-        let is_paid = profiles.iter().any(|profile| profile.traits.is_paid);
-        let is_recalled = order[settled..].iter().all(|&i| profiles[i].lesson.is_some());
+        let settled = order.iter().take_while(|&&i| profiles[i].properties.is_trivial()).count();
+        let is_paid = profiles.iter().any(|profile| profile.properties.is_paid);
+        let is_recalled = order[settled..].iter().all(|&i| profiles[i].remembered.is_some());
         let arguments: Vec<Statistics> = profiles.into_iter().map(Statistics::new).collect();
         let learns = reorder >= Reorder::Adaptive;
         if reorder != Reorder::Off && (is_paid || arguments.iter().any(Statistics::is_known)) {
-            sort_by_estimates(&mut order, settled, &arguments, |p| learns || p.traits.is_safe());
+            sort_by_estimates(&mut order, settled, &arguments, |p| {
+                learns || p.properties.is_infallible()
+            });
         }
-        let may_audition = learns && !is_paid && !is_recalled;
+        let may_warm_up = learns && !is_paid && !is_recalled;
         Self {
-            audition: may_audition.then(|| warm_up::opening(&order, &arguments)).flatten(),
+            warm_up: may_warm_up.then(|| warm_up::opening(&order, &arguments)).flatten(),
             first_open_place: if learns { settled } else { order.len() },
             arguments,
             order,
-            contests: Vec::new(),
+            samplings: Vec::new(),
             round: 0,
             period_rows: 0,
             batch_len: 0,
             pause: 1,
-            periods_left: if is_recalled && notebook.is_some() { TRUST } else { 0 },
+            periods_left: if is_recalled && recall.is_some() { TRUST } else { 0 },
             is_paid,
-            notebook,
+            recall,
             batches: 0,
         }
     }
@@ -83,8 +85,8 @@ impl Schedule {
         Plan {
             order: self.order.clone(),
             is_a_guess: self.round == 0 && self.first_open_place + 1 < self.order.len(),
-            audition: self.audition.clone(),
-            contests: self.contests.iter().map(|(contest, _)| contest.clone()).collect(),
+            warm_up: self.warm_up.clone(),
+            samplings: self.samplings.iter().map(|(sampling, _)| sampling.clone()).collect(),
             round: self.round,
             mask_below: self.arguments.iter().map(Statistics::mask_below).collect(),
         }
@@ -92,28 +94,28 @@ impl Schedule {
 
     /// Returns whether the plan has changed.
     pub(super) fn record(&mut self, report: &Report) -> bool {
-        if let Some((audition, winner)) = self.audition.as_ref().zip(report.promoted) {
-            order::promote(&mut self.order, audition.place, winner);
-            debug!("the order after an audition is {:?}", self.order);
+        if let Some((warm_up, winner)) = self.warm_up.as_ref().zip(report.promoted) {
+            order::promote(&mut self.order, warm_up.place, winner);
+            debug!("the order after a warm-up is {:?}", self.order);
         }
         for observation in &report.observations {
             self.arguments[observation.index].observe(observation);
         }
-        for trial in &report.trials {
-            self.arguments[trial.index].observe_trial(trial);
+        for sample_run in &report.sample_runs {
+            self.arguments[sample_run.index].observe_sample_run(sample_run);
         }
-        for ((contest, total), score) in self.contests.iter_mut().zip(&report.scores) {
+        for ((sampling, total), score) in self.samplings.iter_mut().zip(&report.scores) {
             total.sampled += score.sampled;
             total.decided.iter_mut().zip(&score.decided).for_each(|(total, more)| *total += more);
-            for (&challenger, &decided) in contest.entrants.iter().zip(&score.decided).skip(1) {
+            for (&challenger, &decided) in sampling.entrants.iter().zip(&score.decided).skip(1) {
                 self.arguments[challenger].observe_sample(decided, score.sampled);
             }
         }
         self.batches += 1;
-        if let Some(notebook) = &self.notebook
+        if let Some(recall) = &self.recall
             && (self.batches <= FIRST_BATCHES || self.batches.is_multiple_of(FIRST_BATCHES))
         {
-            notebook.note(&self.arguments);
+            recall.note(&self.arguments);
         }
         if self.is_paid {
             let first_place = self.first_open_place;
@@ -130,9 +132,9 @@ impl Schedule {
             return false;
         }
         order::repair(&mut self.order, &self.arguments);
-        self.audition = None;
-        self.contests.clear();
-        self.notebook.iter().for_each(|notebook| notebook.forget(index));
+        self.warm_up = None;
+        self.samplings.clear();
+        self.recall.iter().for_each(|recall| recall.forget(index));
         debug!(
             "argument {index} failed and stays behind its guards; the order is {:?}",
             self.order
@@ -141,15 +143,15 @@ impl Schedule {
     }
 
     fn end_period(&mut self) -> bool {
-        (self.period_rows, self.audition) = (0, None);
+        (self.period_rows, self.warm_up) = (0, None);
         let mut has_drifted = false;
         for argument in &mut self.arguments {
             has_drifted |= argument.end_period(PERIOD_ROWS);
         }
 
-        let had_contests = !self.contests.is_empty();
+        let had_samplings = !self.samplings.is_empty();
         let has_reordered =
-            if self.round == 0 { self.sort_by_rank() } else { self.settle_contests() };
+            if self.round == 0 { self.sort_by_rank() } else { self.settle_samplings() };
         if has_reordered {
             debug!("the learned order is now {:?}", self.order);
         }
@@ -161,11 +163,11 @@ impl Schedule {
             self.periods_left = self.periods_left.saturating_sub(1);
             let was_a_guess = self.round == 0;
             self.round = self.round.max(1);
-            return has_reordered || had_contests || was_a_guess;
+            return has_reordered || had_samplings || was_a_guess;
         }
         self.periods_left = self.pause;
         self.pause = (self.pause * 2).min(MAX_PAUSE);
-        self.open_contests();
+        self.open_samplings();
         true
     }
 
@@ -189,8 +191,8 @@ impl Schedule {
     }
 
     /// Only the first change counts, since it changes which rows reach the later places.
-    fn settle_contests(&mut self) -> bool {
-        std::mem::take(&mut self.contests).into_iter().any(|(contest, score)| {
+    fn settle_samplings(&mut self) -> bool {
+        std::mem::take(&mut self.samplings).into_iter().any(|(sampling, score)| {
             // The holder has the benefit of one standard error each way, or equals would swap.
             let share = |(entrant, &decided): (usize, &usize)| {
                 let share = decided as f64 / score.sampled as f64;
@@ -198,9 +200,9 @@ impl Schedule {
                 if entrant == 0 { share + error } else { share - error }
             };
             let shares: Vec<f64> = score.decided.iter().enumerate().map(share).collect();
-            let traffic = self.traffic(contest.entrants[0]);
+            let traffic = self.traffic(sampling.entrants[0]);
             score.sampled >= MIN_EVIDENCE
-                && self.promote_winner(contest.place, &contest.entrants, &shares, traffic)
+                && self.promote_winner(sampling.place, &sampling.entrants, &shares, traffic)
         })
     }
 
@@ -223,18 +225,18 @@ impl Schedule {
         winner.is_some()
     }
 
-    fn open_contests(&mut self) {
+    fn open_samplings(&mut self) {
         self.round += 1;
         let places = self.first_open_place..self.order.len();
         let reached =
             places.take_while(|&place| self.arguments[self.order[place]].recent.undecided > 0);
-        let mut places = in_turn(reached.collect(), MAX_CONTESTS, self.round);
+        let mut places = in_turn(reached.collect(), MAX_SAMPLINGS, self.round);
         places.sort_unstable();
-        self.contests = places.into_iter().filter_map(|place| self.contest_for(place)).collect();
+        self.samplings = places.into_iter().filter_map(|place| self.sampling_for(place)).collect();
         self.arguments.iter_mut().for_each(|argument| argument.evaluation.age());
     }
 
-    fn contest_for(&self, place: usize) -> Option<(Contest, Score)> {
+    fn sampling_for(&self, place: usize) -> Option<(Sampling, Score)> {
         let index = self.order[place];
         let statistics = &self.arguments[index];
         let holder = Entrant { statistics, share: statistics.recent.share_decided() };
@@ -242,8 +244,8 @@ impl Schedule {
 
         let could_win = |&challenger: &usize| {
             let statistics = &self.arguments[challenger];
-            let is_outclassed =
-                statistics.profile.traits.expensive && !holder.statistics.profile.traits.expensive;
+            let is_outclassed = statistics.profile.properties.expensive
+                && !holder.statistics.profile.properties.expensive;
             let needs_a_look = !statistics.evaluation.can_predict(traffic.rows);
             match needs_a_look && !is_outclassed {
                 true => true,
@@ -261,7 +263,7 @@ impl Schedule {
         }
         let entrants = [vec![index], in_turn(challengers, MAX_CHALLENGERS, self.round)].concat();
         let score = Score { sampled: 0, decided: vec![0; entrants.len()] };
-        Some((Contest { place, entrants }, score))
+        Some((Sampling { place, entrants }, score))
     }
 
     fn traffic(&self, holder: usize) -> Traffic {

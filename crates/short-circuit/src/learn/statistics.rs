@@ -2,8 +2,8 @@
 
 use super::cost::{CostModel, DECAY};
 use super::estimate::Estimate;
-use super::{Masking, Observation, Profile, Trial};
-use crate::config::Lesson;
+use super::{Masking, Observation, Profile, SampleRun};
+use crate::config::PredicateStats;
 
 /// Arrow's filter kernel copies a primitive or a string view in about this many nanoseconds.
 const ASSUMED_GATHER_COST: f64 = 2.0;
@@ -100,24 +100,26 @@ impl Statistics {
         self.share_decided.add(seen.decided as f64, seen.undecided);
     }
 
-    /// Takes in an audition, after the rest of that batch. A quick one shows that a call costs
+    /// Takes in a warm-up, after the rest of that batch. A quick one shows that a call costs
     /// little, which spares the samples that would find that out. A slow one shows nothing, since a
     /// function's first call may have set it up.
-    pub(super) fn observe_trial(&mut self, trial: &Trial) {
-        let (rows, nanos) = (trial.rows as f64, trial.elapsed.as_nanos() as f64);
+    pub(super) fn observe_sample_run(&mut self, sample_run: &SampleRun) {
+        let (rows, nanos) = (sample_run.rows as f64, sample_run.elapsed.as_nanos() as f64);
         if nanos < QUICK_TRIAL * self.evaluation.per_row() * rows {
             self.evaluation.observe(rows, nanos);
         }
     }
 
-    /// Takes in a contest, in which it `decided` some of the `sampled` rows.
+    /// Takes in a sampling round, in which it `decided` some of the `sampled` rows.
     pub(super) fn observe_sample(&mut self, decided: usize, sampled: usize) {
         self.share_decided.add(decided as f64, sampled);
     }
 
-    /// Whether its estimate rests on more than its traits.
+    /// Whether its estimate rests on more than its properties.
     pub(super) fn is_known(&self) -> bool {
-        self.profile.price.is_some() || self.profile.lesson.is_some() || self.evaluation.is_known()
+        self.profile.price.is_some()
+            || self.profile.remembered.is_some()
+            || self.evaluation.is_known()
     }
 
     pub(super) fn estimate(&self) -> Estimate {
@@ -130,10 +132,10 @@ impl Statistics {
     }
 
     /// What is worth remembering of it, if anything is yet.
-    pub(super) fn lesson(&self) -> Option<Lesson> {
+    pub(super) fn remembered(&self) -> Option<PredicateStats> {
         let Estimate { nanos_per_row, share_decided } = self.estimate();
         (self.share_decided.rows >= MIN_EVIDENCE as f64 && !self.has_failed)
-            .then_some(Lesson { nanos_per_row, share_decided })
+            .then_some(PredicateStats { nanos_per_row, share_decided })
     }
 
     /// Starts a new period, and says whether the share of rows decided has jumped.
@@ -150,7 +152,7 @@ impl Statistics {
             (Masking::Always, _) => return f64::INFINITY,
             (Masking::Never, _) => return 0.0,
             (Masking::WhenItPays, true) => self.evaluation.per_row(),
-            (Masking::WhenItPays, false) if self.profile.traits.expensive => return 1.0,
+            (Masking::WhenItPays, false) if self.profile.properties.expensive => return 1.0,
             (Masking::WhenItPays, false) => ASSUMED_CHEAP_COST,
         };
         let gather =

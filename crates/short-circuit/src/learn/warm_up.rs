@@ -5,7 +5,7 @@
 
 use super::order::candidates;
 use super::statistics::Statistics;
-use super::{Barrier, Contest, Trial};
+use super::{Barrier, SampleRun, Sampling};
 
 const MAX_ENTRANTS: usize = 16;
 
@@ -13,24 +13,27 @@ const MAX_ENTRANTS: usize = 16;
 /// few rows, says little.
 const MARGIN: f64 = 0.5;
 
-/// The contest for the place of the first expensive function of the user's, if it has rivals.
+/// The sampling round for the place of the first expensive function of the user's, if it has rivals.
 /// Each entrant is called once more, so none that is pinned takes part.
-pub(super) fn opening(order: &[usize], arguments: &[Statistics]) -> Option<Contest> {
-    let traits = |index: usize| arguments[index].profile.traits;
-    let place = order.iter().position(|&i| traits(i).expensive && traits(i).user_defined)?;
+pub(super) fn opening(order: &[usize], arguments: &[Statistics]) -> Option<Sampling> {
+    let properties = |index: usize| arguments[index].profile.properties;
+    let place =
+        order.iter().position(|&i| properties(i).expensive && properties(i).user_defined)?;
     let mut entrants = candidates(order, place, arguments);
-    entrants.retain(|&i| traits(i).expensive && traits(i).barrier == Barrier::None);
+    entrants.retain(|&i| properties(i).expensive && properties(i).barrier == Barrier::None);
     entrants.truncate(MAX_ENTRANTS);
-    (entrants.len() > 1 && entrants[0] == order[place]).then_some(Contest { place, entrants })
+    (entrants.len() > 1 && entrants[0] == order[place]).then_some(Sampling { place, entrants })
 }
 
 /// The best of the `trials` that clearly beat the `holder`'s.
-pub(crate) fn winner(holder: usize, trials: &[Trial]) -> Option<usize> {
-    let holder = trials.iter().find(|trial| trial.index == holder)?;
-    let time = |first: &Trial, second: &Trial| {
+pub(crate) fn winner(holder: usize, sample_runs: &[SampleRun]) -> Option<usize> {
+    let holder = sample_runs.iter().find(|sample_run| sample_run.index == holder)?;
+    let time = |first: &SampleRun, second: &SampleRun| {
         first.elapsed.as_secs_f64() + (1.0 - first.share_decided) * second.elapsed.as_secs_f64()
     };
-    let rank = |trial: &Trial| trial.elapsed.as_secs_f64() / trial.share_decided.max(f64::EPSILON);
-    let better = trials.iter().filter(|t| time(t, holder) < (1.0 - MARGIN) * time(holder, t));
-    better.min_by(|a, b| rank(a).total_cmp(&rank(b))).map(|trial| trial.index)
+    let rank = |sample_run: &SampleRun| {
+        sample_run.elapsed.as_secs_f64() / sample_run.share_decided.max(f64::EPSILON)
+    };
+    let better = sample_runs.iter().filter(|t| time(t, holder) < (1.0 - MARGIN) * time(holder, t));
+    better.min_by(|a, b| rank(a).total_cmp(&rank(b))).map(|sample_run| sample_run.index)
 }

@@ -14,7 +14,7 @@ use recursive::recursive;
 use crate::classify::Classifier;
 use crate::config::Reorder;
 use crate::functions::Carrier;
-use crate::learn::{Traits, cheap_first};
+use crate::learn::{Properties, cheap_first};
 use crate::rewrite::logical::{contains, is_junction};
 use crate::rewrite::plan::{input_schema, where_needed};
 use crate::tree::{Context, Tree};
@@ -80,8 +80,8 @@ fn reordered<'p>(plan: &'p LogicalPlan, classifier: Classifier) -> Option<Tree<&
         return None;
     }
     let (mut tree, mut has_moved) = (Tree::open(predicate, Context::Truth), false);
-    let traits = sort(&mut tree, classifier, &input_schema(plan), &mut has_moved);
-    if traits.is_volatile() {
+    let properties = sort(&mut tree, classifier, &input_schema(plan), &mut has_moved);
+    if properties.is_volatile() {
         debug!("declined to reorder {predicate}: it is volatile");
         return None;
     }
@@ -94,18 +94,18 @@ fn sort(
     classifier: Classifier,
     schema: &DFSchema,
     has_moved: &mut bool,
-) -> Traits {
+) -> Properties {
     match tree {
         Tree::Leaf(leaf) => classifier.logical(leaf, schema),
         Tree::Not(inner) => sort(inner, classifier, schema, has_moved),
         Tree::Junction(_, arguments) => {
-            let traits: Vec<Traits> =
+            let properties: Vec<Properties> =
                 arguments.iter_mut().map(|a| sort(a, classifier, schema, has_moved)).collect();
-            let order = cheap_first(&traits);
+            let order = cheap_first(&properties);
             *has_moved |= !order.is_sorted();
             let mut unplaced: Vec<_> = arguments.drain(..).map(Some).collect();
             arguments.extend(order.into_iter().filter_map(|i| unplaced[i].take()));
-            traits.into_iter().collect()
+            properties.into_iter().collect()
         }
     }
 }

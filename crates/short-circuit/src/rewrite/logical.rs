@@ -151,7 +151,7 @@ impl Tree<Expr> {
 
     /// The tree as one expression, in a carrier if any of it needs a guard.
     pub(crate) fn close(self, classifier: Classifier, schema: &DFSchema) -> Expr {
-        let (tree, is_traceless) = self.with_safe_runs_plain(classifier, schema);
+        let (tree, is_traceless) = self.with_traceless_runs_plain(classifier, schema);
         if is_traceless
             || matches!(tree, Tree::Leaf(_))
             || tree.leaves().any(|leaf| contains(leaf, is_async_call))
@@ -164,14 +164,14 @@ impl Tree<Expr> {
     /// Makes one plain leaf of each run of safe arguments, so that DataFusion can still simplify
     /// it, for example into an IN list. Also says whether the whole tree is safe.
     #[recursive]
-    fn with_safe_runs_plain(self, classifier: Classifier, schema: &DFSchema) -> (Self, bool) {
+    fn with_traceless_runs_plain(self, classifier: Classifier, schema: &DFSchema) -> (Self, bool) {
         match self {
             Tree::Leaf(leaf) => {
                 let is_traceless = classifier.logical(&leaf, schema).is_traceless();
                 (Tree::Leaf(leaf), is_traceless)
             }
             Tree::Not(inner) => {
-                let (inner, is_traceless) = inner.with_safe_runs_plain(classifier, schema);
+                let (inner, is_traceless) = inner.with_traceless_runs_plain(classifier, schema);
                 (Tree::Not(Box::new(inner)), is_traceless)
             }
             Tree::Junction(kind, arguments) => {
@@ -180,11 +180,11 @@ impl Tree<Expr> {
                     (!run.is_empty()).then(|| Tree::Leaf(Tree::Junction(kind, run).into_plain()))
                 };
                 for argument in arguments {
-                    match argument.with_safe_runs_plain(classifier, schema) {
+                    match argument.with_traceless_runs_plain(classifier, schema) {
                         (safe, true) => run.push(safe),
-                        (risky, false) => {
+                        (pinned, false) => {
                             closed.extend(plain(std::mem::take(&mut run)));
-                            closed.push(risky);
+                            closed.push(pinned);
                             is_traceless = false;
                         }
                     }

@@ -45,10 +45,10 @@ pub(super) fn errors(plan: &Plan, config: &ConfigOptions) -> Result<Vec<String>>
                     && !node.children().iter().any(|operand| operand.is::<Literal>())
                     && classifier.physical(node, &schema).can_fail
             };
-            let traits =
-                Compiler::new(config, &schema).traits(&Root::of(&expr, Context::Value)?.tree);
+            let properties =
+                Compiler::new(config, &schema).properties(&Root::of(&expr, Context::Value)?.tree);
             let is_compiled_whole = is_junction(&expr) && !expr.is::<BinaryExpr>();
-            if traits.can_fail
+            if properties.can_fail
                 && !is_compiled_whole
                 && contains(&expr, is_plain_junction)
                 && !contains(&expr, |e| e.is::<LambdaExpr>())
@@ -58,8 +58,8 @@ pub(super) fn errors(plan: &Plan, config: &ConfigOptions) -> Result<Vec<String>>
                     fmt_sql(expr.as_ref())
                 ));
             }
-            if let Some(guard) =
-                guard.filter(|_| traits.can_fail && traits.is_traceless() && !is_a_check(&expr))
+            if let Some(guard) = guard
+                .filter(|_| properties.can_fail && properties.is_traceless() && !is_a_check(&expr))
             {
                 found.push(format!(
                     "{} raises ahead of the {guard} above it",

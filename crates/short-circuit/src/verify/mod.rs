@@ -39,14 +39,14 @@ pub async fn verify_guards(query: DataFrame) -> Result<Vec<String>> {
     let optimized = state.optimize(&plan)?;
     let physical = state.query_planner().create_physical_plan(&optimized, &state).await?;
     // Such a table is not promised the guards that it cannot see.
-    let is_handed_a_risk = |node: &LogicalPlan| {
+    let is_handed_a_fallible_filter = |node: &LogicalPlan| {
         let LogicalPlan::TableScan(scan) = node else { return false };
         let schema =
             DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema());
         let can_fail = |filter| schema.iter().all(|s| classifier.logical(filter, s).can_fail);
         !is_listing(scan) && scan.filters.iter().any(can_fail)
     };
-    if any_node(&optimized, is_handed_a_risk) {
+    if any_node(&optimized, is_handed_a_fallible_filter) {
         return not_impl_err!("{UNCHECKED}: a table evaluates a condition that can fail");
     }
     Ok([early::errors(&physical, state.config_options())?, hidden::errors(&physical)?].concat())

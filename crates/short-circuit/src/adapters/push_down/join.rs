@@ -22,7 +22,7 @@ use super::{PushDown, Pushed, hold};
 use crate::config::Providers;
 use crate::guard::joins::keys::free_keys;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role};
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::{filter, join_scope, reads_only};
@@ -36,12 +36,12 @@ impl PushDown<'_> {
         let (output, schema) = (Arc::clone(&join.schema), join_scope(&join));
         let (filters, is_inner) = (self.filters(&schema), join.join_type == JoinType::Inner);
         let mut on = join.filter.take().map(|on| filters.open(on)).unwrap_or_default();
-        if is_inner && on.iter().any(Conjunct::is_risky) {
+        if is_inner && on.iter().any(Conjunct::is_pinned) {
             on.append(&mut above);
             above = filters.deduplicated(std::mem::take(&mut on));
         }
         let conditions = if is_inner { &mut above } else { &mut on };
-        if conditions.iter().any(Conjunct::is_risky) {
+        if conditions.iter().any(Conjunct::is_pinned) {
             free_keys(&join, conditions, filters);
         }
         let open = join.join_type.on_lr_is_preserved().into();
@@ -66,13 +66,13 @@ impl PushDown<'_> {
         let mut on = with_what_stayed(on, in_join.collect(), filters);
         let mut above = with_what_stayed(above, kept, filters);
         // Alone it can stand in the join, where other rules can see it.
-        let mut risky = on.iter().chain(&above).filter(|conjunct| conjunct.is_risky());
-        let is_alone =
-            risky.next().is_some_and(|only| can_stay_plain(only, &join)) && risky.next().is_none();
+        let mut pinned = on.iter().chain(&above).filter(|conjunct| conjunct.is_pinned());
+        let is_alone = pinned.next().is_some_and(|only| can_stay_plain(only, &join))
+            && pinned.next().is_none();
         if !is_alone {
             hold(&mut on);
         } else if is_inner {
-            on.extend(above.extract_if(.., |conjunct| conjunct.is_risky()));
+            on.extend(above.extract_if(.., |conjunct| conjunct.is_pinned()));
         }
         join.filter = filters.close(on);
         hold(&mut above);
@@ -120,7 +120,7 @@ fn sink(
     for conjunct in conjuncts.iter_mut() {
         let is_local = inputs.map(|input| reads_only(&conjunct.expr, input.schema()));
         let goes_to = |is_taken: &dyn Fn(usize) -> bool| {
-            !conjunct.traits.is_safe()
+            !conjunct.properties.is_infallible()
                 && conjunct.role != Role::Free
                 && (0..2).any(|i| is_local[i] && is_taken(i))
         };
@@ -133,11 +133,13 @@ fn sink(
         }
         if prunes || is_unguarded {
             ahead.extend(
-                filters
-                    .prefilter_of(conjunct, if prunes { |_| true } else { Traits::is_traceless }),
+                filters.prefilter_of(
+                    conjunct,
+                    if prunes { |_| true } else { Properties::is_traceless },
+                ),
             );
             conjunct.hold();
-        } else if conjunct.is_risky() {
+        } else if conjunct.is_pinned() {
             ahead.extend(filters.prefilter(conjunct));
         } else {
             ahead.push(conjunct.expr.clone());
@@ -146,10 +148,12 @@ fn sink(
     for (input, _) in [&mut join.left, &mut join.right].into_iter().zip(open).filter(|s| s.1) {
         let is_local = |conjunct: &Conjunct| reads_only(&conjunct.expr, input.schema());
         let moves = |c: &Conjunct| {
-            c.role == Role::Risky
-                && !c.traits.is_volatile()
+            c.role == Role::Pinned
+                && !c.properties.is_volatile()
                 && is_local(c)
-                && (!c.traits.is_paid || place == Place::On || is_for_a_provider(&c.expr, input))
+                && (!c.properties.is_paid
+                    || place == Place::On
+                    || is_for_a_provider(&c.expr, input))
         };
         if conjuncts.iter().any(moves) {
             let local =
@@ -159,7 +163,7 @@ fn sink(
             *input = filter(predicate, Arc::clone(input));
         }
     }
-    conjuncts.retain(Conjunct::is_risky);
+    conjuncts.retain(Conjunct::is_pinned);
     ahead
 }
 
@@ -182,7 +186,7 @@ fn with_copies_as_prefilters(
     let LogicalPlan::Filter(pushed) = input.as_ref() else { return Arc::clone(input) };
     let conjuncts = split_conjunction(&pushed.predicate).into_iter().filter_map(|expr| {
         let copy = (!offered.contains(expr)).then(|| filters.conjunct(expr.clone()));
-        match copy.filter(|copy| copy.role == Role::Guard && copy.traits.can_fail) {
+        match copy.filter(|copy| copy.role == Role::Guard && copy.properties.can_fail) {
             Some(copy) => filters.prefilter(&copy),
             None => Some(expr.clone()),
         }
@@ -192,10 +196,10 @@ fn with_copies_as_prefilters(
 
 /// Whether DataFusion would leave `conjunct` whole, in the join's filter.
 fn can_stay_plain(conjunct: &Conjunct, join: &Join) -> bool {
-    let Conjunct { expr, traits, role } = conjunct;
+    let Conjunct { expr, properties, role } = conjunct;
     let is_one_sided = [&join.left, &join.right].iter().any(|side| reads_only(expr, side.schema()));
-    *role == Role::Risky
-        && !(is_one_sided || is_equality(expr) || traits.is_paid || expr.contains_outer())
+    *role == Role::Pinned
+        && !(is_one_sided || is_equality(expr) || properties.is_paid || expr.contains_outer())
         && !contains(expr, |node| is_ours(node) || matches!(node, Expr::ScalarSubquery(_)))
 }
 

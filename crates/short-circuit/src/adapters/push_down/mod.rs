@@ -100,11 +100,11 @@ impl<'a> PushDown<'a> {
     /// Whether no condition that this step touches has an order worth keeping.
     fn can_leave_to_stock(self, mut plan: &LogicalPlan) -> bool {
         let is_plain = |condition: &Expr, schema: &DFSchema, is_alone: bool| {
-            let traits = self.classifier.logical(condition, schema);
-            let has_order = traits.expensive
-                || traits.user_defined
+            let properties = self.classifier.logical(condition, schema);
+            let has_order = properties.expensive
+                || properties.user_defined
                 || self.classifier.options.reorder == Reorder::Off;
-            traits.is_safe()
+            properties.is_infallible()
                 && !contains(condition, is_ours)
                 && (!has_order || (is_alone && !is_junction(condition)))
         };
@@ -145,11 +145,11 @@ impl<'a> PushDown<'a> {
         let is_a_guard = mixes_rows(&node) || matches!(node.as_ref(), LogicalPlan::Unnest(_));
         let waits = |conjunct: &Conjunct| {
             is_a_guard
-                && (conjunct.is_risky()
-                    || (conjunct.traits.can_fail && needs_prefilter(conjunct, &node)))
+                && (conjunct.is_pinned()
+                    || (conjunct.properties.can_fail && needs_prefilter(conjunct, &node)))
         };
         if !conjuncts.iter().any(|conjunct| conjunct.role == Role::Held || waits(conjunct)) {
-            let has_carrier = conjuncts.iter().any(Conjunct::is_risky);
+            let has_carrier = conjuncts.iter().any(Conjunct::is_pinned);
             let predicate = filters.close_with_all_guards(conjuncts);
             let pushed = self.push(predicate, node)?;
             let kept: HashSet<Expr> = pushed.kept.iter().cloned().collect();
@@ -164,16 +164,11 @@ impl<'a> PushDown<'a> {
             }
             return Ok(filters.filter(conjuncts, node));
         }
-        let ahead: Vec<Option<Expr>> =
-            (conjuncts.iter())
-                .map(|c| {
-                    if c.is_risky() || waits(c) {
-                        filters.prefilter(c)
-                    } else {
-                        Some(c.expr.clone())
-                    }
-                })
-                .collect();
+        let ahead: Vec<Option<Expr>> = (conjuncts.iter())
+            .map(|c| {
+                if c.is_pinned() || waits(c) { filters.prefilter(c) } else { Some(c.expr.clone()) }
+            })
+            .collect();
         let offered: Vec<Expr> = ahead.iter().flatten().cloned().collect();
         let pushed = self.push(conjunction(offered.iter().cloned()), Arc::clone(&node))?;
         let mut kept: HashSet<Expr> = pushed.kept.into_iter().collect();
@@ -185,7 +180,7 @@ impl<'a> PushDown<'a> {
                 && ahead.as_ref().is_some_and(has_stayed)
             {
                 kept.insert(conjunct.expr.clone());
-            } else if waits(conjunct) || conjunct.is_risky() {
+            } else if waits(conjunct) || conjunct.is_pinned() {
                 conjunct.hold();
                 kept.insert(conjunct.expr.clone());
             }
@@ -200,7 +195,7 @@ impl<'a> PushDown<'a> {
 fn tightened(mut conjuncts: Vec<Conjunct>, filters: Conjuncts) -> Result<Vec<Conjunct>> {
     let is_bound = |expr: &Expr| matches!(expr, Expr::BinaryExpr(e) if e.left.try_as_col().is_some() && e.right.as_literal().is_some());
     let bounds = Vec::from_iter(conjuncts.iter().map(|c| &c.expr).filter(|e| is_bound(e)).cloned());
-    if bounds.len() > 1 && conjuncts.iter().all(|conjunct| conjunct.traits.is_traceless()) {
+    if bounds.len() > 1 && conjuncts.iter().all(|conjunct| conjunct.properties.is_traceless()) {
         let tightest: HashSet<Expr> = simplify_predicates(bounds)?.into_iter().collect();
         conjuncts.retain(|conjunct| !is_bound(&conjunct.expr) || tightest.contains(&conjunct.expr));
         conjuncts.extend(tightest.get(&lit(false)).map(|never| filters.conjunct(never.clone())));
@@ -225,7 +220,7 @@ fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {
 fn ahead_of_async_calls(levels: &[Vec<Conjunct>], filters: Conjuncts) -> Vec<Expr> {
     let all = || levels.iter().flatten();
     if !all().any(Conjunct::is_async)
-        || all().any(|c| c.traits.is_volatile() || c.expr.contains_outer())
+        || all().any(|c| c.properties.is_volatile() || c.expr.contains_outer())
     {
         return Vec::new();
     }
@@ -262,10 +257,10 @@ fn has_arrived(plan: &LogicalPlan) -> bool {
         && predicate.column_refs().iter().any(|c| c.name.starts_with("__datafusion_extracted"))
 }
 
-/// The risky conjuncts, and the safe ones that were `kept`. A guard that was pushed has done its
+/// The pinned conjuncts, and the others that were `kept`. A guard that was pushed has done its
 /// work by the time that the rows get here.
 fn remaining(mut conjuncts: Vec<Conjunct>, kept: &HashSet<Expr>) -> Vec<Conjunct> {
-    conjuncts.retain(|conjunct| conjunct.is_risky() || kept.contains(&conjunct.expr));
+    conjuncts.retain(|conjunct| conjunct.is_pinned() || kept.contains(&conjunct.expr));
     conjuncts
 }
 
@@ -277,5 +272,5 @@ fn is_within(kept: &HashSet<Expr>, offered: &[Expr]) -> bool {
 }
 
 fn hold(conjuncts: &mut [Conjunct]) {
-    conjuncts.iter_mut().filter(|conjunct| conjunct.is_risky()).for_each(Conjunct::hold);
+    conjuncts.iter_mut().filter(|conjunct| conjunct.is_pinned()).for_each(Conjunct::hold);
 }

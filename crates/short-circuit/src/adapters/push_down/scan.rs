@@ -22,7 +22,7 @@ use super::PushDown;
 use crate::config::Providers;
 use crate::functions::{Carrier, Marker};
 use crate::guard::seal::conjuncts::{
-    Conjunct, Conjuncts, Role, is_prefilter, is_subquery, safe_first,
+    Conjunct, Conjuncts, Role, guards_first, is_prefilter, is_subquery,
 };
 use crate::guard::simplify::constants::may_be_refused;
 use crate::rewrite::descent::reaches_table;
@@ -56,7 +56,9 @@ impl PushDown<'_> {
             pruning = for_partitions(&mut conjuncts, &scan, filters);
         }
         let offers = conjuncts.iter().map(|conjunct| match conjunct {
-            _ if has_bad_constant(conjunct) || (is_partitioned && !conjunct.traits.is_safe()) => {
+            _ if has_bad_constant(conjunct)
+                || (is_partitioned && !conjunct.properties.is_infallible()) =>
+            {
                 Ok(None)
             }
             _ => offer(conjunct, gets_all),
@@ -70,8 +72,8 @@ impl PushDown<'_> {
         for (conjunct, offer) in conjuncts.into_iter().zip(offers) {
             let mut support = offer.as_ref().and_then(|_| answers.next()).unwrap_or(Unsupported);
             // The order in which the table applies what it accepts is its own affair. But it
-            // gets nothing risky without the guards.
-            if !conjunct.traits.is_safe()
+            // gets nothing that can fail without the guards.
+            if !conjunct.properties.is_infallible()
                 && !gets_all
                 && strength(&support) > strength(&weakest_guard)
             {
@@ -108,7 +110,7 @@ fn for_partitions(
     filters: Conjuncts,
 ) -> Vec<Expr> {
     let is_exact = |c: &Conjunct| {
-        !c.traits.is_volatile()
+        !c.properties.is_volatile()
             && c.role != Role::Alone
             && !contains(&c.expr, is_subquery)
             && matches!(scan.source.supports_filters_pushdown(&[&c.expr]).as_deref(), Ok([Exact]))
@@ -121,7 +123,7 @@ fn for_partitions(
     if conjuncts.iter().all(is_exact) {
         let filters = Conjuncts { classifier: filters.classifier.pinning_errors(), ..filters };
         let all = conjuncts.drain(..).flat_map(|conjunct| filters.open(conjunct.expr));
-        let all = filters.close(safe_first(all.collect()));
+        let all = filters.close(guards_first(all.collect()));
         pruning.extend(all.into_iter().flat_map(split_conjunction_owned));
     } else {
         let prefilters = conjuncts.iter().filter_map(|c| filters.prefilter_of(c, |_| true));
@@ -162,7 +164,7 @@ fn offer(conjunct: &Conjunct, gets_all: bool) -> Result<Option<Expr>> {
             || is_subquery(node)
             || is_async_call(node)
     };
-    if conjunct.traits.is_volatile() || contains(&expr, stays) {
+    if conjunct.properties.is_volatile() || contains(&expr, stays) {
         return Ok(None);
     }
     unseal(expr).map(Some)

@@ -6,28 +6,28 @@ use datafusion::common::Result;
 use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::eval::{Answer, Failures, Formula, Frame, Junction, Rule, ValueCache};
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::rows::Rows;
 use crate::tree::Tree;
 
 /// How an argument is computed. Chosen once, when the plan is made.
 #[derive(Debug)]
-pub(crate) enum Kernel {
+pub(crate) enum EvalMethod {
     /// A DataFusion expression, on the gathered rows or on the whole batch.
     Expression(Formula),
     /// Patterns, which read their strings where they lie.
     Rule(Rule),
     /// A junction of its own, which starts from the outer one's undecided rows.
     Nested { junction: Box<Junction>, is_negated: bool },
-    /// Another kernel that reads only the dictionary in `slot`, on one row for each value.
-    PerValue { slot: usize, kernel: Box<Kernel>, cache: ValueCache },
+    /// Another method that reads only the dictionary in `common_expr`, on one row for each value.
+    PerValue { common_expr: usize, method: Box<EvalMethod>, cache: ValueCache },
 }
 
 /// A condition: an argument of a junction, a WHEN, or a whole Boolean expression.
 #[derive(Debug)]
 pub(crate) struct Argument {
-    pub kernel: Kernel,
-    pub traits: Traits,
+    pub method: EvalMethod,
+    pub properties: Properties,
     /// What it was compiled from, for EXPLAIN and errors.
     pub written: Tree<PhysicalExprRef>,
 }
@@ -49,7 +49,7 @@ pub(super) struct Run {
 impl Argument {
     /// Answers on `rows`, of which there must be some.
     pub(in crate::eval) fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
-        frame.once(self, rows, |frame| self.kernel.answer(frame, rows))
+        frame.once(self, rows, |frame| self.method.answer(frame, rows))
     }
 
     /// The same, timed. Unless `masked`, it may look at the other rows.
@@ -60,11 +60,11 @@ impl Argument {
     fn timed(&self, frame: &mut Frame, rows: &Rows, masked: bool) -> Result<Run> {
         let (clock, before) = (frame.clock(), frame.memo.ledger);
         let start = clock.now();
-        let (answer, seen, gathering) = match &self.kernel {
-            Kernel::Expression(formula) if !formula.only_compares => {
+        let (answer, seen, gathering) = match &self.method {
+            EvalMethod::Expression(formula) if !formula.only_compares => {
                 let all = (!masked).then(|| Rows::all(rows.batch_len()));
                 let shown = all.as_ref().unwrap_or(rows);
-                let columns = frame.read(&formula.slots, shown)?;
+                let columns = frame.read(&formula.common_exprs, shown)?;
                 let gathering = (!shown.is_all())
                     .then(|| frame.memo.ledger.own_time(before, clock.since(start)));
                 (
@@ -81,7 +81,7 @@ impl Argument {
     }
 }
 
-impl Kernel {
+impl EvalMethod {
     fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         match self {
             Self::Expression(formula) => match formula.in_place(frame, rows)? {
@@ -101,10 +101,12 @@ impl Kernel {
                 Ok(if *is_negated { answer.negated(rows) } else { answer })
             }
             // The cache has no place for a failure.
-            Self::PerValue { kernel, .. } if frame.is_by_rows() => kernel.answer(frame, rows),
-            Self::PerValue { slot, kernel, cache } => match frame.whole(*slot, rows)? {
-                Some(column) => cache.answer(&column, rows, &mut |rows| kernel.answer(frame, rows)),
-                None => kernel.answer(frame, rows),
+            Self::PerValue { method, .. } if frame.is_by_rows() => method.answer(frame, rows),
+            Self::PerValue { common_expr, method, cache } => match frame
+                .whole(*common_expr, rows)?
+            {
+                Some(column) => cache.answer(&column, rows, &mut |rows| method.answer(frame, rows)),
+                None => method.answer(frame, rows),
             },
         }
     }

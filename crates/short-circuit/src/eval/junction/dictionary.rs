@@ -112,7 +112,7 @@ impl Judged {
         evaluate: Evaluate,
     ) -> Result<Answer> {
         let (keys, null_slot) = (column.keys(), self.values.len());
-        let slot =
+        let common_expr =
             |row: usize| if keys.is_null(row) { null_slot } else { keys.value(row).as_usize() };
 
         let mut wanted = rows.none();
@@ -121,8 +121,8 @@ impl Judged {
             if self.unknown_values == 0 && !wants_null {
                 break;
             }
-            if self.truths[slot(row)] == Truth::Unknown {
-                self.truths[slot(row)] = Truth::Wanted;
+            if self.truths[common_expr(row)] == Truth::Unknown {
+                self.truths[common_expr(row)] = Truth::Wanted;
                 wanted.insert(row);
                 wants_null &= keys.is_valid(row);
                 self.unknown_values -= usize::from(keys.is_valid(row));
@@ -130,9 +130,9 @@ impl Judged {
         }
         if !wanted.is_empty() {
             let Answer { is_true, is_null } = evaluate(&wanted)?;
-            wanted.for_each(|row| self.truths[slot(row)] = Truth::False);
-            is_true.for_each(|row| self.truths[slot(row)] = Truth::True);
-            is_null.for_each(|row| self.truths[slot(row)] = Truth::Null);
+            wanted.for_each(|row| self.truths[common_expr(row)] = Truth::False);
+            is_true.for_each(|row| self.truths[common_expr(row)] = Truth::True);
+            is_null.for_each(|row| self.truths[common_expr(row)] = Truth::Null);
         }
 
         let rows_with = |truth| {
@@ -142,7 +142,7 @@ impl Judged {
                 let has_truth = |row: usize| truths[keys[row].as_usize()] == truth;
                 return rows.and_bits(&BooleanBuffer::collect_bool(keys.len(), has_truth));
             }
-            rows.filter(|row| self.truths[slot(row)] == truth)
+            rows.filter(|row| self.truths[common_expr(row)] == truth)
         };
         let may_be_null = self.truths.len() > rows.count() || self.truths.contains(&Truth::Null);
         Ok(Answer {

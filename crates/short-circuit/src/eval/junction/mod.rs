@@ -19,17 +19,17 @@ use recursive::recursive;
 use self::answer::Progress;
 use self::argument::Run;
 use self::recovery::Recovery;
-use self::sampling::Probe;
-use self::warm_up::Audition;
+use self::sampling::Sampler;
+use self::warm_up::WarmUp;
 use super::{Answer, Argument, Failures, Frame};
-use crate::learn::{Barrier, Learner, Observation, Plan, Report, Traits, promote};
+use crate::learn::{Barrier, Learner, Observation, Plan, Properties, Report, promote};
 use crate::rows::Rows;
 use crate::rows::meter::Meter;
 use crate::tree::Kind;
 
 /// The first order is tried on this many rows. A whole batch in the wrong order can cost as much as
 /// twenty in the right one.
-const PILOT_ROWS: usize = 512;
+const FIRST_ROWS: usize = 512;
 
 #[derive(Debug)]
 pub(crate) struct Junction {
@@ -59,8 +59,8 @@ impl Totals {
 impl Junction {
     pub(crate) fn new(kind: Kind, arguments: Vec<Argument>, learner: Learner) -> Self {
         let totals = arguments.iter().map(|_| Totals::default()).collect();
-        let traits: Traits = arguments.iter().map(|argument| argument.traits).collect();
-        let may_split_a_batch = traits.is_safe() && !traits.user_defined;
+        let properties: Properties = arguments.iter().map(|argument| argument.properties).collect();
+        let may_split_a_batch = properties.is_infallible() && !properties.user_defined;
         Self { kind, arguments, totals, learner, may_split_a_batch }
     }
 
@@ -72,8 +72,8 @@ impl Junction {
 
     /// Whether it has paid calls whose order may change.
     pub(super) fn has_prices_to_weigh(&self) -> bool {
-        let mut paid = self.arguments.iter().filter(|argument| argument.traits.is_paid);
-        paid.next().is_some() && paid.any(|later| later.traits.barrier == Barrier::None)
+        let mut paid = self.arguments.iter().filter(|argument| argument.properties.is_paid);
+        paid.next().is_some() && paid.any(|later| later.properties.barrier == Barrier::None)
     }
 
     /// Answers on `rows`.
@@ -81,12 +81,12 @@ impl Junction {
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         // Another partition may change the order while this one waits for a call.
         let plan = frame.once(self, rows, |_| Ok(self.learner.plan()))?;
-        if !(plan.is_a_guess && rows.count() >= 4 * PILOT_ROWS && self.may_split_a_batch) {
+        if !(plan.is_a_guess && rows.count() >= 4 * FIRST_ROWS && self.may_split_a_batch) {
             return self.follow(&plan, frame, rows);
         }
-        let pilot = rows.sample(PILOT_ROWS, 0);
-        let first = self.follow(&plan, frame, &pilot)?;
-        let rest = self.follow(&self.learner.plan(), frame, &rows.without(&pilot))?;
+        let first_rows = rows.sample(FIRST_ROWS, 0);
+        let first = self.follow(&plan, frame, &first_rows)?;
+        let rest = self.follow(&self.learner.plan(), frame, &rows.without(&first_rows))?;
         Ok(first.join(&rest))
     }
 
@@ -106,25 +106,26 @@ impl Junction {
         is_by_rows: bool,
     ) -> Result<(Answer, Failures)> {
         let mut progress = Progress::new(self.kind, rows);
-        let mut probe = Probe::new(plan, self.kind);
+        let mut sampler = Sampler::new(plan, self.kind);
         let mut observations = Vec::with_capacity(plan.order.len());
-        let mut audition = Audition::new(&self.arguments);
+        let mut warm_up = WarmUp::new(&self.arguments);
         let (mut order, mut promoted) = (Cow::Borrowed(&plan.order[..]), None);
 
         for place in 0..order.len() {
-            if let Some(contest) = plan.audition.as_ref().filter(|contest| contest.place == place) {
+            if let Some(sampling) = plan.warm_up.as_ref().filter(|sampling| sampling.place == place)
+            {
                 promoted =
-                    audition.hold(contest, self.kind, frame, progress.undecided(), &self.learner);
+                    warm_up.hold(sampling, self.kind, frame, progress.undecided(), &self.learner);
                 promoted.inspect(|&winner| promote(order.to_mut(), place, winner));
             }
             let index = order[place];
             let undecided = progress.undecided().count();
-            let shown = probe.rows_for(place, index, progress.undecided());
+            let shown = sampler.rows_for(place, index, progress.undecided());
             if shown.is_empty() {
                 continue;
             }
             let masked = plan.masks(index, shown.count(), shown.batch_len());
-            let run = match audition.run(index, frame, &shown, masked) {
+            let run = match warm_up.run(index, frame, &shown, masked) {
                 Ok(run) => run,
                 Err(error) if frame.is_waiting() => return Err(error),
                 Err(error) => {
@@ -132,13 +133,13 @@ impl Junction {
                     let failure = was_exact.then_some((error, undecided));
                     self.learner.record_failure(index);
                     let recovery = Recovery::new(self, &order[place..], failure, is_by_rows);
-                    observations.extend(recovery.run(frame, &mut audition, &mut progress)?);
-                    // Its contests were cut short.
-                    probe = Probe::new(plan, self.kind);
+                    observations.extend(recovery.run(frame, &mut warm_up, &mut progress)?);
+                    // Its sampling rounds were cut short.
+                    sampler = Sampler::new(plan, self.kind);
                     break;
                 }
             };
-            probe.score(index, &run.answer);
+            sampler.score(index, &run.answer);
             let asked = shown.count();
             observations.push(fold(index, run, asked, &mut progress));
         }
@@ -148,12 +149,14 @@ impl Junction {
             self.totals[*index].evaluated.add(*evaluated, *elapsed - *charged);
             self.totals[*index].decided.fetch_add(*decided as u64, Relaxed);
         }
-        let trials = audition.trials();
-        for trial in &trials {
-            self.totals[trial.index].evaluated.add(trial.rows, trial.elapsed - trial.charged);
+        let sample_runs = warm_up.sample_runs();
+        for sample_run in &sample_runs {
+            self.totals[sample_run.index]
+                .evaluated
+                .add(sample_run.rows, sample_run.elapsed - sample_run.charged);
         }
-        let (batch_len, scores) = (rows.batch_len(), probe.into_scores());
-        let report = Report { batch_len, observations, scores, trials, promoted };
+        let (batch_len, scores) = (rows.batch_len(), sampler.into_scores());
+        let report = Report { batch_len, observations, scores, sample_runs, promoted };
         self.learner.record(plan, &report);
         Ok(progress.finish())
     }

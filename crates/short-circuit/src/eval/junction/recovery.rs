@@ -14,7 +14,7 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::answer::Progress;
 use super::fold;
-use super::warm_up::Audition;
+use super::warm_up::WarmUp;
 use crate::eval::frame::Frame;
 use crate::eval::{Answer, Failures, Junction};
 use crate::learn::{Barrier, Observation};
@@ -55,7 +55,7 @@ impl<'a> Recovery<'a> {
     pub(crate) fn run(
         mut self,
         frame: &mut Frame,
-        audition: &mut Audition,
+        warm_up: &mut WarmUp,
         progress: &mut Progress,
     ) -> Result<Vec<Observation>> {
         let mut observations = Vec::new();
@@ -63,7 +63,7 @@ impl<'a> Recovery<'a> {
             && let Some(next) = self.next_to_try(undecided)
         {
             let index = self.pending[next].index;
-            match audition.run(index, frame, progress.undecided(), true) {
+            match warm_up.run(index, frame, progress.undecided(), true) {
                 Ok(run) => {
                     observations.push(fold(index, run, undecided, progress));
                     self.pending.remove(next);
@@ -84,7 +84,8 @@ impl<'a> Recovery<'a> {
 
     /// The first pending argument that may run and has not failed on these very rows.
     fn next_to_try(&self, undecided: usize) -> Option<usize> {
-        let barrier = |argument: &Pending| self.junction.arguments[argument.index].traits.barrier;
+        let barrier =
+            |argument: &Pending| self.junction.arguments[argument.index].properties.barrier;
         let is_stuck = |a: &Pending| a.failure.as_ref().is_some_and(|(_, rows)| *rows == undecided);
         let earliest_of = |is_wanted: &dyn Fn(&Pending) -> bool| {
             self.pending.iter().filter(|a| is_wanted(a)).map(|argument| argument.index).min()
@@ -110,11 +111,12 @@ impl<'a> Recovery<'a> {
     fn by_rows(mut self, frame: &mut Frame, progress: &mut Progress) -> Result<()> {
         self.pending.sort_by_key(|argument| argument.index);
         let arguments = &self.junction.arguments;
-        let is_a_barrier = |other: &Pending| arguments[other.index].traits.barrier != Barrier::None;
+        let is_a_barrier =
+            |other: &Pending| arguments[other.index].properties.barrier != Barrier::None;
         let is_hopeless = !self.is_by_rows && self.pending.iter().skip(1).all(is_a_barrier);
         let mut out_of_reach = progress.undecided().none();
         for Pending { index, failure, .. } in self.pending {
-            let (argument, barrier) = (&arguments[index], arguments[index].traits.barrier);
+            let (argument, barrier) = (&arguments[index], arguments[index].properties.barrier);
             if barrier == Barrier::Volatile {
                 out_of_reach = progress.failed();
             }

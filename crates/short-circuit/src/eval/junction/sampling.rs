@@ -1,13 +1,13 @@
-//! Holds the learner's contests on one batch.
+//! Holds the learner's sampling rounds on one batch.
 //!
-//! A contest asks which argument should stand at some place. A sample of the rows that reach that
+//! A sampling round asks which argument should stand at some place. A sample of the rows that reach that
 //! place is kept in each contender's mask, so all are scored on the same rows, and none is called
 //! twice.
 
 use std::borrow::Cow;
 
 use crate::eval::Answer;
-use crate::learn::{Contest, Plan, Score};
+use crate::learn::{Plan, Sampling, Score};
 use crate::rows::Rows;
 use crate::tree::Kind;
 
@@ -19,14 +19,14 @@ fn sample_size(undecided: usize, round: usize) -> usize {
     (if round.is_multiple_of(2) { size } else { size / 4 }).max(32)
 }
 
-pub(super) struct Probe<'a> {
+pub(super) struct Sampler<'a> {
     plan: &'a Plan,
     kind: Kind,
-    /// The contests that have begun, in the plan's order.
-    begun: Vec<(&'a Contest, Rows, Score)>,
+    /// The sampling rounds that have begun, in the plan's order.
+    begun: Vec<(&'a Sampling, Rows, Score)>,
 }
 
-impl<'a> Probe<'a> {
+impl<'a> Sampler<'a> {
     pub(crate) fn new(plan: &'a Plan, kind: Kind) -> Self {
         Self { plan, kind, begun: Vec::new() }
     }
@@ -38,22 +38,23 @@ impl<'a> Probe<'a> {
         index: usize,
         undecided: &'r Rows,
     ) -> Cow<'r, Rows> {
-        let next = self.plan.contests.get(self.begun.len());
-        if let Some(contest) = next.filter(|contest| contest.place == place) {
+        let next = self.plan.samplings.get(self.begun.len());
+        if let Some(sampling) = next.filter(|sampling| sampling.place == place) {
             let sample =
                 undecided.sample(sample_size(undecided.count(), self.plan.round), self.plan.round);
-            let score = Score { sampled: sample.count(), decided: vec![0; contest.entrants.len()] };
-            self.begun.push((contest, sample, score));
+            let score =
+                Score { sampled: sample.count(), decided: vec![0; sampling.entrants.len()] };
+            self.begun.push((sampling, sample, score));
         }
         self.begun
             .iter()
-            .filter(|(contest, ..)| contest.entrants.contains(&index))
+            .filter(|(sampling, ..)| sampling.entrants.contains(&index))
             .fold(Cow::Borrowed(undecided), |rows, (_, sample, _)| Cow::Owned(rows.or(sample)))
     }
 
     pub(super) fn score(&mut self, index: usize, answer: &Answer) {
-        for (contest, sample, score) in &mut self.begun {
-            if let Some(entrant) = contest.entrants.iter().position(|&entrant| entrant == index) {
+        for (sampling, sample, score) in &mut self.begun {
+            if let Some(entrant) = sampling.entrants.iter().position(|&entrant| entrant == index) {
                 score.decided[entrant] = answer.decided(self.kind, sample).count();
             }
         }

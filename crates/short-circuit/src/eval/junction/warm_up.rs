@@ -1,14 +1,14 @@
-//! Holds the learner's [audition](crate::learn::warm_up) on one batch.
+//! Holds the learner's [warm-up](crate::learn::warm_up) on one batch.
 //!
 //! The entrants' answers on the sample are kept, and completed when each one's turn comes. So none
-//! sees a row twice, and the batch succeeds or fails as it would have without an audition.
+//! sees a row twice, and the batch succeeds or fails as it would have without a warm-up.
 
 use datafusion::common::Result;
 
 use super::argument::Run;
 use crate::eval::{Answer, Argument, Frame};
 use crate::learn::warm_up::winner;
-use crate::learn::{Contest, Learner, Trial};
+use crate::learn::{Learner, SampleRun, Sampling};
 use crate::rows::Rows;
 use crate::tree::Kind;
 
@@ -18,13 +18,13 @@ const MIN_ROWS: usize = 256;
 /// The sample is about one row in 16, within these limits.
 const SAMPLE_ROWS: (usize, usize) = (32, 64);
 
-pub(super) struct Audition<'a> {
+pub(super) struct WarmUp<'a> {
     arguments: &'a [Argument],
     /// The entrants that answered, each with the sample and its run on that.
-    tried: Vec<(Trial, Rows, Run)>,
+    tried: Vec<(SampleRun, Rows, Run)>,
 }
 
-impl<'a> Audition<'a> {
+impl<'a> WarmUp<'a> {
     pub(crate) fn new(arguments: &'a [Argument]) -> Self {
         Self { arguments, tried: Vec::new() }
     }
@@ -32,7 +32,7 @@ impl<'a> Audition<'a> {
     /// Gives the entrant that should take the place from its holder, if any.
     pub(crate) fn hold(
         &mut self,
-        contest: &Contest,
+        sampling: &Sampling,
         kind: Kind,
         frame: &mut Frame,
         undecided: &Rows,
@@ -45,13 +45,13 @@ impl<'a> Audition<'a> {
         // Where the rows lie close together, a draw can miss them.
         let mut draws = (0..undecided.count()).map(|round| undecided.sample(size, round));
         let sample = draws.find(|sample| sample.count() >= size / 2)?;
-        for &index in &contest.entrants {
+        for &index in &sampling.entrants {
             // An error that matters comes again in the entrant's turn.
             let Ok(run) = self.arguments[index].run(frame, &sample, true) else {
                 learner.record_failure(index);
                 continue;
             };
-            let trial = Trial {
+            let sample_run = SampleRun {
                 index,
                 rows: run.rows,
                 elapsed: run.elapsed + run.charged,
@@ -59,9 +59,9 @@ impl<'a> Audition<'a> {
                 share_decided: run.answer.decided(kind, &sample).count() as f64
                     / sample.count() as f64,
             };
-            self.tried.push((trial, sample.clone(), run));
+            self.tried.push((sample_run, sample.clone(), run));
         }
-        winner(contest.entrants[0], &self.trials())
+        winner(sampling.entrants[0], &self.sample_runs())
     }
 
     /// [`Argument::run`] for argument `index`, with its answers on the sample filled in.
@@ -73,7 +73,9 @@ impl<'a> Audition<'a> {
         masked: bool,
     ) -> Result<Run> {
         let argument = &self.arguments[index];
-        let Some(position) = self.tried.iter().position(|(trial, ..)| trial.index == index) else {
+        let Some(position) =
+            self.tried.iter().position(|(sample_run, ..)| sample_run.index == index)
+        else {
             return argument.run(frame, rows, masked);
         };
         let (_, sample, Run { answer, .. }) = &self.tried[position];
@@ -88,7 +90,7 @@ impl<'a> Audition<'a> {
     }
 
     /// The work on the sample that no result of [`run`](Self::run) accounts for.
-    pub(super) fn trials(&self) -> Vec<Trial> {
-        self.tried.iter().map(|(trial, ..)| *trial).collect()
+    pub(super) fn sample_runs(&self) -> Vec<SampleRun> {
+        self.tried.iter().map(|(sample_run, ..)| *sample_run).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Calls of functions that are async or have a price.
 //!
-//! Such a call is a slot, and so is made only for the rows that need it, and once for each. On top
+//! Such a call is a common expression, and so is made only for the rows that need it, and once for each. On top
 //! of that it is made once for each [`distinct`] list of arguments in a batch, and not at all for
 //! one that is in the query's [`cache`]. [`resume`] lets a program wait for the answer.
 
@@ -25,7 +25,7 @@ pub(crate) use cache::{Cache, Lease};
 pub(super) use distinct::Distinct;
 pub(crate) use function::Function;
 pub(crate) use resume::Evaluation;
-pub(super) use resume::Journal;
+pub(super) use resume::ReplayLog;
 
 #[derive(Debug)]
 pub(crate) struct PaidCall {
@@ -68,8 +68,13 @@ impl PaidCall {
         }
     }
 
-    /// Its values on `rows`, if it need not wait for them. It is the program's `slot`.
-    pub(super) fn evaluate(&self, slot: usize, frame: &mut Frame, rows: &Rows) -> Result<ArrayRef> {
+    /// Its values on `rows`, if it need not wait for them. It is the program's `common_expr`.
+    pub(super) fn evaluate(
+        &self,
+        common_expr: usize,
+        frame: &mut Frame,
+        rows: &Rows,
+    ) -> Result<ArrayRef> {
         let before = frame.memo.ledger;
         let (columns, failures) = frame.scope(frame.is_by_rows(), |frame| {
             let columns = self.arguments.iter().map(|value| value.evaluate(frame, rows));
@@ -83,22 +88,22 @@ impl PaidCall {
             charged: frame.memo.ledger.charged_since(before),
         };
         if failed.is_empty() {
-            return self.answers(slot, frame, request);
+            return self.answers(common_expr, frame, request);
         }
         let (mut result, rest) = (Branches::new(rows, &data_type), request.rows.clone());
         if !rest.is_empty() {
             let mask = rest.clone().compacted_to(rows).to_mask();
             request.arguments = filter_record_batch(&request.arguments, &mask)?;
-            result.take(rest, self.answers(slot, frame, request)?.into())?;
+            result.take(rest, self.answers(common_expr, frame, request)?.into())?;
         }
         result.finish()?.into_array(rows.count())
     }
 
-    fn answers(&self, slot: usize, frame: &mut Frame, request: Request) -> Result<ArrayRef> {
+    fn answers(&self, common_expr: usize, frame: &mut Frame, request: Request) -> Result<ArrayRef> {
         let (rows, arguments) = (request.rows.clone(), request.arguments.clone());
         let answers = frame.scope(false, |frame| {
-            frame.once(self, &rows, |frame| match &mut frame.memo.journal {
-                Some(journal) => Err(journal.suspend(slot, request)),
+            frame.once(self, &rows, |frame| match &mut frame.memo.replay_log {
+                Some(replay_log) => Err(replay_log.suspend(common_expr, request)),
                 None => self.call_at_once(&request, frame),
             })
         });

@@ -1,7 +1,7 @@
 //! Lets a program wait for a call, though its evaluator is not async.
 //!
 //! At a paid call the evaluation stops, as if by an error. The call is awaited, and the evaluation
-//! starts over. A *journal* has the outcome of each part that had finished, so the second attempt
+//! starts over. A *replay log* has the outcome of each part that had finished, so the second attempt
 //! computes nothing again on its way back to the call.
 //!
 //! An async evaluator would slow down every other query, and a thread for each partition would
@@ -24,17 +24,17 @@ type Outcome<T> = Result<T, Arc<DataFusionError>>;
 type Entry = (Rows, Box<dyn Any + Send>);
 
 #[derive(Debug, Default)]
-pub(crate) struct Journal {
+pub(crate) struct ReplayLog {
     /// By the address of a part of the program.
     outcomes: HashMap<usize, Vec<Entry>>,
-    /// The call that the evaluation has stopped at, and its slot.
+    /// The call that the evaluation has stopped at, and its common expression.
     waiting: Option<(usize, Request)>,
 }
 
-impl Journal {
+impl ReplayLog {
     /// Gives the error that unwinds the evaluation. Nobody sees it.
-    pub(super) fn suspend(&mut self, slot: usize, request: Request) -> DataFusionError {
-        self.waiting = Some((slot, request));
+    pub(super) fn suspend(&mut self, common_expr: usize, request: Request) -> DataFusionError {
+        self.waiting = Some((common_expr, request));
         DataFusionError::Internal("a paid call was not awaited".to_owned())
     }
 
@@ -69,7 +69,7 @@ impl Frame<'_> {
         rows: &Rows,
         evaluate: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        match (&self.memo.journal, self.is_by_rows()) {
+        match (&self.memo.replay_log, self.is_by_rows()) {
             (None, _) => evaluate(self),
             (_, false) => self.replayed(part, rows, evaluate),
             (_, true) => {
@@ -85,14 +85,16 @@ impl Frame<'_> {
         rows: &Rows,
         evaluate: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let journal = self.memo.journal.as_ref();
-        if let Some(known) = journal.and_then(|journal| journal.recall(address_of(part), rows)) {
+        let replay_log = self.memo.replay_log.as_ref();
+        if let Some(known) =
+            replay_log.and_then(|replay_log| replay_log.recall(address_of(part), rows))
+        {
             return known;
         }
         let result = evaluate(self);
-        match &mut self.memo.journal {
-            Some(journal) if journal.waiting.is_none() => {
-                journal.note(address_of(part), rows, result)
+        match &mut self.memo.replay_log {
+            Some(replay_log) if replay_log.waiting.is_none() => {
+                replay_log.note(address_of(part), rows, result)
             }
             _ => result,
         }
@@ -100,7 +102,7 @@ impl Frame<'_> {
 
     /// Whether an error is only the evaluation stopping at a call.
     pub(in crate::eval) fn is_waiting(&self) -> bool {
-        self.memo.journal.as_ref().is_some_and(|journal| journal.waiting.is_some())
+        self.memo.replay_log.as_ref().is_some_and(|replay_log| replay_log.waiting.is_some())
     }
 }
 
@@ -128,7 +130,7 @@ impl<'a> Evaluation<'a> {
     ) -> Self {
         let program = any_output.program();
         let mut memo = Memo::new(program, batch);
-        memo.journal = Some(Journal::default());
+        memo.replay_log = Some(ReplayLog::default());
         Self { program, memo, cache, called_rows: 0, spared_rows: 0 }
     }
 
@@ -150,22 +152,22 @@ impl<'a> Evaluation<'a> {
         let value = output.begin(&mut self.memo);
         loop {
             let result = value.evaluate(&mut Frame::new(self.program, &mut self.memo), rows);
-            let Some((slot, request)) = self.journal().waiting.take() else {
-                // Without the journal's copy, an error can be itself again.
-                self.journal().outcomes.clear();
+            let Some((common_expr, request)) = self.replay_log().waiting.take() else {
+                // Without the replay log's copy, an error can be itself again.
+                self.replay_log().outcomes.clear();
                 return result.map_err(unshared)?.into_array(rows.count());
             };
-            let Source::Paid(call) = &self.program.slots[slot].source else {
-                return internal_err!("slot {slot} is no call");
+            let Source::Paid(call) = &self.program.common_exprs[common_expr].source else {
+                return internal_err!("common expression {common_expr} is no call");
             };
             let answers = self.answers(call, &request).await;
             let _read_in_the_next_attempt =
-                self.journal().note(address_of(call), &request.rows, answers);
+                self.replay_log().note(address_of(call), &request.rows, answers);
         }
     }
 
-    fn journal(&mut self) -> &mut Journal {
-        self.memo.journal.get_or_insert_default()
+    fn replay_log(&mut self) -> &mut ReplayLog {
+        self.memo.replay_log.get_or_insert_default()
     }
 
     async fn answers(&mut self, call: &PaidCall, request: &Request) -> Result<ArrayRef> {

@@ -9,7 +9,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use crate::eval::{
-    Argument, Catch, Formula, Junction, Kernel, Output, PaidCall, Program, ShortCircuitExpr,
+    Argument, Catch, EvalMethod, Formula, Junction, Output, PaidCall, Program, ShortCircuitExpr,
     Source, Value,
 };
 use crate::learn::Barrier;
@@ -57,14 +57,16 @@ impl Program {
     /// A line of the tree format for each argument of `output`, if that is a junction.
     pub(crate) fn boxed_arguments(&self, output: &Output) -> Option<String> {
         let Value::Condition(condition) = &output.value else { return None };
-        let Kernel::Nested { junction, is_negated: false } = &condition.kernel else { return None };
+        let EvalMethod::Nested { junction, is_negated: false } = &condition.method else {
+            return None;
+        };
         let arguments = junction.in_running_order();
         let mut lines = String::new();
         // The box sorts its lines by what precedes the `=`.
         for (place, (argument, _)) in (1..).zip(&arguments).take(MAX_IN_A_BOX) {
             let joint = if place > 1 { operator(junction.kind).trim_start() } else { "" };
-            let (kernel, text) = (argument.kernel.kind(), Written::abridged(&argument.written));
-            lines += &format!("{place}. {joint}{kernel}={text}\n");
+            let (method, text) = (argument.method.kind(), Written::abridged(&argument.written));
+            lines += &format!("{place}. {joint}{method}={text}\n");
         }
         if arguments.len() > MAX_IN_A_BOX {
             lines += &format!("and {} more\n", arguments.len() - MAX_IN_A_BOX);
@@ -73,27 +75,32 @@ impl Program {
     }
 
     fn shared_values(&self, output: &Output, style: Style) -> Vec<String> {
-        let slots = self.slots[output.introduces.0.clone()].iter().filter_map(|slot| {
-            let (value, meter) = match &slot.source {
-                Source::Input(_) => return None,
-                Source::Paid(call) => {
-                    return Some(format!("{} = {}", slot.field.name(), Shown(call, style)));
-                }
-                Source::Step(value) => (value, None),
-                Source::Shared { value, meter } => (value, Some(meter)),
-            };
-            let figures = meter
-                .filter(|meter| style == Style::Full && meter.rows() > 0)
-                .map(|meter| format!(" {{rows={}, time={:.2?}}}", meter.rows(), meter.time()));
-            let (name, value) = (slot.field.name(), Shown(value, style));
-            Some(format!("{name} = {value}{}", figures.unwrap_or_default()))
-        });
-        slots.collect()
+        let common_exprs =
+            self.common_exprs[output.introduces.0.clone()].iter().filter_map(|common_expr| {
+                let (value, meter) = match &common_expr.source {
+                    Source::Input(_) => return None,
+                    Source::Paid(call) => {
+                        return Some(format!(
+                            "{} = {}",
+                            common_expr.field.name(),
+                            Shown(call, style)
+                        ));
+                    }
+                    Source::Step(value) => (value, None),
+                    Source::Shared { value, meter } => (value, Some(meter)),
+                };
+                let figures = meter
+                    .filter(|meter| style == Style::Full && meter.rows() > 0)
+                    .map(|meter| format!(" {{rows={}, time={:.2?}}}", meter.rows(), meter.time()));
+                let (name, value) = (common_expr.field.name(), Shown(value, style));
+                Some(format!("{name} = {value}{}", figures.unwrap_or_default()))
+            });
+        common_exprs.collect()
     }
 
     fn pass(&self, number: usize) -> Option<String> {
         let (subject, set) =
-            (&self.slots[self.passes[number].subject], &self.passes[number].patterns);
+            (&self.common_exprs[self.passes[number].subject], &self.passes[number].patterns);
         (set.len() > 1 && set.passes.rows() + set.searches.rows() > 0).then(|| {
             format!(
                 "pass {} = {} patterns on {} \
@@ -174,9 +181,9 @@ impl Display for Shown<'_, Formula> {
 impl Display for Shown<'_, Argument> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self(argument, style) = *self;
-        match argument.kernel.innermost() {
-            Kernel::Expression(formula) => Shown(formula, style).fmt(f),
-            Kernel::Nested { junction, is_negated } => {
+        match argument.method.innermost() {
+            EvalMethod::Expression(formula) => Shown(formula, style).fmt(f),
+            EvalMethod::Nested { junction, is_negated } => {
                 let not = if *is_negated { "NOT " } else { "" };
                 write!(f, "{not}{}", Shown(junction.as_ref(), style))
             }
@@ -202,11 +209,15 @@ impl Display for Shown<'_, Junction> {
                 continue;
             }
             write!(f, " {{place={place}")?;
-            match argument.traits.barrier {
+            match argument.properties.barrier {
                 Barrier::Volatile => f.write_str(", barrier=volatile")?,
                 Barrier::Pinned => f.write_str(", barrier=pinned")?,
-                Barrier::None if argument.traits.can_panic => f.write_str(", barrier=pinned")?,
-                Barrier::None if argument.traits.can_fail => f.write_str(", barrier=can_fail")?,
+                Barrier::None if argument.properties.can_panic => {
+                    f.write_str(", barrier=pinned")?
+                }
+                Barrier::None if argument.properties.can_fail => {
+                    f.write_str(", barrier=can_fail")?
+                }
                 Barrier::None => {}
             }
             if has_run {
@@ -214,7 +225,7 @@ impl Display for Shown<'_, Junction> {
                 let decided = totals.decided();
                 write!(f, ", evaluated={evaluated}, decided={decided}, time={time:.2?}")?;
             }
-            write!(f, ", kernel={}}}", argument.kernel.kind())?;
+            write!(f, ", kernel={}}}", argument.method.kind())?;
         }
         fmt_rest(separator, arguments.len(), MAX_LISTED, f)?;
         f.write_str(if arguments.is_empty() { "" } else { close })

@@ -8,7 +8,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use super::explain::Written;
-use crate::eval::{Argument, Junction, Kernel, Program, ShortCircuitExpr, Source, Value};
+use crate::eval::{Argument, EvalMethod, Junction, Program, ShortCircuitExpr, Source, Value};
 use crate::tree::Kind;
 
 /// The figures of one AND or OR, summed over all partitions.
@@ -66,7 +66,7 @@ impl Display for KernelKind {
     }
 }
 
-impl Kernel {
+impl EvalMethod {
     pub(crate) fn kind(&self) -> KernelKind {
         match self {
             Self::Expression(_) => KernelKind::Expression,
@@ -78,7 +78,7 @@ impl Kernel {
 
     /// The kernel that does the work.
     pub(crate) fn innermost(&self) -> &Self {
-        if let Self::PerValue { kernel, .. } = self { kernel } else { self }
+        if let Self::PerValue { method, .. } = self { method } else { self }
     }
 }
 
@@ -111,7 +111,7 @@ impl<'a> Junctions<'a> {
             let arguments = arguments.map(|(place, (argument, totals))| ArgumentFigures {
                 text: Written::whole(&argument.written).to_string(),
                 place,
-                kernel: argument.kernel.kind(),
+                kernel: argument.method.kind(),
                 evaluated: totals.evaluated.rows(),
                 decided: totals.decided(),
                 time: totals.evaluated.time(),
@@ -125,7 +125,7 @@ impl<'a> Junctions<'a> {
     /// Rows evaluated, rows decided and time. A nested junction counts by its own arguments.
     pub(crate) fn totals(&self) -> (u64, u64, Duration) {
         let arguments = self.found.iter().flat_map(|junction| junction.in_running_order());
-        arguments.filter(|(argument, _)| argument.kernel.kind() != KernelKind::Nested).fold(
+        arguments.filter(|(argument, _)| argument.method.kind() != KernelKind::Nested).fold(
             Default::default(),
             |(evaluated, decided, time), (_, own)| {
                 (
@@ -152,8 +152,8 @@ impl<'a> Junctions<'a> {
         }
         self.programs.push(program);
         program.outputs.iter().for_each(|output| self.add_value(&output.value));
-        for slot in &program.slots {
-            match &slot.source {
+        for common_expr in &program.common_exprs {
+            match &common_expr.source {
                 Source::Input(_) => {}
                 Source::Step(value) | Source::Shared { value, .. } => self.add_value(value),
                 Source::Paid(call) => call.arguments.iter().for_each(|value| self.add_value(value)),
@@ -180,9 +180,9 @@ impl<'a> Junctions<'a> {
 
     #[recursive]
     fn add_argument(&mut self, argument: &'a Argument) {
-        match argument.kernel.innermost() {
-            Kernel::Expression(formula) => self.add_expr(&formula.expr),
-            Kernel::Nested { junction, .. } => {
+        match argument.method.innermost() {
+            EvalMethod::Expression(formula) => self.add_expr(&formula.expr),
+            EvalMethod::Nested { junction, .. } => {
                 self.found.push(junction);
                 junction.in_running_order().into_iter().for_each(|(a, _)| self.add_argument(a));
             }

@@ -66,9 +66,9 @@ impl Pass<'_> {
     }
 
     pub(super) fn may_wait(self, tree: &Tree<PhysicalExprRef>, schema: &Schema) -> bool {
-        let traits = Compiler::new(self.config, schema).traits(tree);
-        traits.can_fail
-            && !traits.is_volatile()
+        let properties = Compiler::new(self.config, schema).properties(tree);
+        properties.can_fail
+            && !properties.is_volatile()
             && !tree.leaves().any(|e| contains(e, is_async_call))
     }
 

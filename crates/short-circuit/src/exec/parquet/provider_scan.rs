@@ -58,21 +58,26 @@ fn guarded(
         return Arc::clone(&plan).map_children(|input| guarded(input, above, config));
     };
     let compiler = Compiler::new(config, scan.file_source().table_schema().table_schema());
-    let is_safe =
-        |expr: &PhysicalExprRef| compiler.classifier().physical(expr, compiler.schema).is_safe();
+    let is_infallible = |expr: &PhysicalExprRef| {
+        compiler.classifier().physical(expr, compiler.schema).is_infallible()
+    };
     let is_pushed = |node: &PhysicalExprRef| {
         node.is::<ShortCircuitExpr>()
             || node.is::<PrefilterExpr>()
             || node.is::<DynamicFilterPhysicalExpr>()
     };
-    if is_safe(&predicate) || contains(&predicate, is_pushed) || !filters_rows(scan, config) {
+    if is_infallible(&predicate) || contains(&predicate, is_pushed) || !filters_rows(scan, config) {
         return Ok(Transformed::no(plan));
     }
 
     let conjuncts = Tree::open(Arc::clone(&predicate), Context::Truth).into_conjuncts();
     let is_checked_again = above.is_some_and(|above| texts(&predicate).is_subset(&texts(above)));
     let stages = stages(conjuncts, compiler)?.into_iter().map(|stage| {
-        if is_checked_again && !is_safe(&stage) { Arc::new(PrefilterExpr(stage)) } else { stage }
+        if is_checked_again && !is_infallible(&stage) {
+            Arc::new(PrefilterExpr(stage))
+        } else {
+            stage
+        }
     });
     let guarded = with_predicate(&plan, conjunction(stages));
     Ok(guarded.map_or(Transformed::no(plan), Transformed::yes))

@@ -30,7 +30,7 @@ use crate::exec::MaskedCallExec;
 use crate::exec::join_parts::JoinParts;
 use crate::exec::operators::compiled::input_statistics;
 use crate::functions::Carrier;
-use crate::learn::{Barrier, Traits};
+use crate::learn::{Barrier, Properties};
 use crate::rewrite::physical::contains;
 use crate::tree::{Context, Kind, Tree};
 
@@ -81,7 +81,7 @@ fn lay_out(
     let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
     let is_converted = !converted_columns(scan).is_empty();
     let can_fail =
-        is_converted || conjuncts.iter().any(|conjunct| compiler.traits(conjunct).can_fail);
+        is_converted || conjuncts.iter().any(|conjunct| compiler.properties(conjunct).can_fail);
     if may_be_dropped && can_fail && filters_rows(scan, config) {
         let predicate = with_prefilters(conjuncts, is_converted, compiler)?;
         return Ok(Some(Arc::new(
@@ -89,7 +89,7 @@ fn lay_out(
         )));
     }
     if !is_sealed(filter.predicate())
-        && conjuncts.iter().all(|conjunct| compiler.traits(conjunct).is_trivial())
+        && conjuncts.iter().all(|conjunct| compiler.properties(conjunct).is_trivial())
     {
         return Ok(None);
     }
@@ -98,7 +98,7 @@ fn lay_out(
         .iter()
         .filter(|_| conjuncts.len() > 1)
         // As a stage, the copy would run on rows.
-        .filter(|conjunct| !compiler.traits(conjunct).can_panic || !filters_rows(scan, config))
+        .filter(|conjunct| !compiler.properties(conjunct).can_panic || !filters_rows(scan, config))
         .filter_map(|conjunct| page_filter(conjunct, compiler));
     let page_filters: Vec<_> = page_filters.collect();
     let parts: Vec<_> = if filters_rows(scan, config) {
@@ -127,14 +127,14 @@ fn with_prefilters(
     compiler: Compiler,
 ) -> Result<PhysicalExprRef> {
     let may_be_copied = |conjunct: &&Tree<PhysicalExprRef>| {
-        let traits = compiler.traits(conjunct);
-        traits.is_safe() || (traits.is_traceless() && !traits.user_defined)
+        let properties = compiler.properties(conjunct);
+        properties.is_infallible() || (properties.is_traceless() && !properties.user_defined)
     };
     let before_volatile = conjuncts.iter().take_while(|conjunct| !conjunct.is_volatile());
     let ahead: Vec<_> = before_volatile.filter(may_be_copied).cloned().collect();
-    let is_exact = |traits: Traits| traits.is_safe() && !is_converted;
+    let is_exact = |properties: Properties| properties.is_infallible() && !is_converted;
     let mut rest = conjuncts;
-    rest.retain(|conjunct| !(ahead.contains(conjunct) && is_exact(compiler.traits(conjunct))));
+    rest.retain(|conjunct| !(ahead.contains(conjunct) && is_exact(compiler.properties(conjunct))));
     let ahead = if ahead.is_empty() { Vec::new() } else { stages(ahead, compiler)? };
     let ahead = ahead.into_iter().map(|stage| {
         match is_exact(compiler.classifier().physical(&stage, compiler.schema)) {
@@ -170,14 +170,16 @@ pub(super) fn stages(
     compiler: Compiler,
 ) -> Result<Vec<PhysicalExprRef>> {
     let is_light = |conjunct: &Tree<PhysicalExprRef>| {
-        compiler.traits(conjunct).is_trivial()
+        compiler.properties(conjunct).is_trivial()
             || matches!(conjunct, Tree::Leaf(leaf) if PatternMatch::of(leaf, compiler.schema)
                 .is_some_and(|found| found.patterns[0].is_plain() && found.subject.is::<Column>()))
     };
     let heavy_end = conjuncts.iter().rposition(|conjunct| !is_light(conjunct)).map(|last| last + 1);
     // Waiting for a wide guard takes a prefilter, which not everything can have.
-    let traits: Traits = conjuncts.iter().map(|conjunct| compiler.traits(conjunct)).collect();
-    let may_wait = traits.is_safe() || (traits.barrier == Barrier::None && !traits.user_defined);
+    let properties: Properties =
+        conjuncts.iter().map(|conjunct| compiler.properties(conjunct)).collect();
+    let may_wait = properties.is_infallible()
+        || (properties.barrier == Barrier::None && !properties.user_defined);
     let wide: Vec<_> = conjuncts
         .extract_if(heavy_end.unwrap_or(conjuncts.len()).., |c| {
             may_wait && reads_wide_column(c, compiler)
@@ -187,8 +189,8 @@ pub(super) fn stages(
     let (mut light, mut last) = (Vec::new(), Vec::new());
     // `reorder_filters` may run the last stage first, so it repeats the guards that it relies on.
     let needs_guards = |conjunct: &Tree<PhysicalExprRef>| {
-        let traits = compiler.traits(conjunct);
-        !traits.is_safe() || traits.user_defined
+        let properties = compiler.properties(conjunct);
+        !properties.is_infallible() || properties.user_defined
     };
     let has_guards = conjuncts.iter().any(needs_guards);
     for (position, conjunct) in conjuncts.into_iter().enumerate() {
@@ -201,7 +203,7 @@ pub(super) fn stages(
         }
     }
     if may_overtake {
-        light.sort_by_key(|conjunct| compiler.traits(conjunct).expensive);
+        light.sort_by_key(|conjunct| compiler.properties(conjunct).expensive);
     }
 
     let mut stages: Vec<PhysicalExprRef> =
@@ -209,7 +211,7 @@ pub(super) fn stages(
     let node = |conjuncts| {
         Compiler { statistics: None, ..compiler }.node(Tree::Junction(Kind::Where, conjuncts))
     };
-    if traits.can_fail && !wide.is_empty() {
+    if properties.can_fail && !wide.is_empty() {
         stages.push(Arc::new(PrefilterExpr(node(last.clone())?)));
         stages.push(node([wide, last].concat())?);
     } else {
@@ -231,8 +233,8 @@ fn reads_wide_column(conjunct: &Tree<PhysicalExprRef>, compiler: Compiler) -> bo
 /// A copy of `CAST(column) < literal` for page pruning, which cannot use it among its guards.
 fn page_filter(conjunct: &Tree<PhysicalExprRef>, compiler: Compiler) -> Option<PhysicalExprRef> {
     let Tree::Leaf(leaf) = conjunct else { return None };
-    let traits = compiler.traits(conjunct);
-    (is_cast_comparison(leaf) && traits.can_fail && !traits.expensive)
+    let properties = compiler.properties(conjunct);
+    (is_cast_comparison(leaf) && properties.can_fail && !properties.expensive)
         .then(|| Arc::new(PrefilterExpr(Arc::clone(leaf))) as _)
 }
 

@@ -178,7 +178,7 @@ fn widen(
     // In a node, the condition keeps its guards wherever it is copied.
     let mut condition = Compiler::new(config, &schema).node(predicate.tree.clone())?;
     // A row on which it fails goes on, marked, and its values may be what decides it further up.
-    if compiler.traits(&predicate.tree).can_fail {
+    if compiler.properties(&predicate.tree).can_fail {
         condition = Carrier::Prefilter.around(Tree::Leaf(condition), &schema)?;
     }
     let mut roots = vec![predicate];

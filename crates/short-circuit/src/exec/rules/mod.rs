@@ -27,7 +27,7 @@ use datafusion_physical_expr::{PhysicalExprRef, split_conjunction};
 use log::debug;
 
 use self::hand_over::hand_over;
-use self::projection::{has_risky_projection, is_limit};
+use self::projection::{has_projection_to_keep_above, is_limit};
 use super::errors::{self, Stage};
 use super::operators::compiled::{CompiledExec, input_statistics};
 use super::operators::figures::metered;
@@ -185,10 +185,11 @@ pub fn shield(
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let plan = compile_operators(plan, Stage::First, config)?;
-    let has_risk = has_risky_projection(&plan, ShortCircuitOptions::of(config))?;
+    let has_one_to_keep_above =
+        has_projection_to_keep_above(&plan, ShortCircuitOptions::of(config))?;
     // No projection is swapped with an operator of ours.
     rewrite(plan, config, |plan| {
-        if let Some(filter) = plan.downcast_ref::<FilterExec>().filter(|_| has_risk) {
+        if let Some(filter) = plan.downcast_ref::<FilterExec>().filter(|_| has_one_to_keep_above) {
             let predicate = Arc::clone(filter.predicate());
             return Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), predicate)?)));
         }
@@ -196,7 +197,7 @@ pub fn shield(
         // and an adaptive planner may turn a hash join into a merge join.
         let has_filter = plan.downcast_ref::<HashJoinExec>().is_some_and(|j| j.filter().is_some())
             || plan.downcast_ref::<SortMergeJoinExec>().is_some_and(|j| j.filter().is_some());
-        Ok((has_filter || (has_risk && is_limit(plan))).then(|| {
+        Ok((has_filter || (has_one_to_keep_above && is_limit(plan))).then(|| {
             let fence: Plan = Arc::new(CooperativeExec::new(Arc::clone(plan)));
             Arc::new(CompiledExec::unseen(Arc::clone(&fence), fence)) as _
         }))
@@ -222,7 +223,7 @@ fn compile_operator(plan: &Plan, stage: Stage, config: &ConfigOptions) -> Result
         with_nested_loop_filter(
             join,
             join.filter()
-                .map(|filter| hide_risky_parts(filter, stage, config))
+                .map(|filter| hide_guarded_parts(filter, stage, config))
                 .transpose()?
                 .flatten(),
         )
@@ -258,15 +259,15 @@ fn compile_filter(
 ) -> Result<Option<Plan>> {
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
-    let traits = compiler.classifier().physical(filter.predicate(), &schema);
+    let properties = compiler.classifier().physical(filter.predicate(), &schema);
     let statistics =
-        compiler.is_worth_a_junction(traits).then(|| input_statistics(filter)).flatten();
+        compiler.is_worth_a_junction(properties).then(|| input_statistics(filter)).flatten();
     let compiled = Compiler { statistics: statistics.as_deref(), ..compiler }
         .compile(&stages::without_page_filters(filter.predicate()), Context::Truth)?;
     if Arc::ptr_eq(&compiled, filter.predicate()) {
         return Ok(None);
     }
-    if !traits.can_fail || traits.is_volatile() {
+    if !properties.can_fail || properties.is_volatile() {
         return Ok(Some(Arc::new(CompiledExec::filter(Arc::clone(plan), compiled)?)));
     }
     let is_plain =
@@ -304,20 +305,20 @@ fn with_nested_loop_filter(
 /// DataFusion computes each one-sided part of a nested-loop filter for every input row, even from
 /// within a CASE or a lambda. This hides the parts that must not be: a call that leaves a trace, an AND
 /// that a NULL would no longer decide, and what can fail once it is too late to carry its errors.
-fn hide_risky_parts(
+fn hide_guarded_parts(
     filter: &JoinFilter,
     stage: Stage,
     config: &ConfigOptions,
 ) -> Result<Option<JoinFilter>> {
     let compiler = Compiler::new(config, filter.schema());
-    let is_safe = |expr: &PhysicalExprRef| {
-        let traits = compiler.classifier().physical(expr, compiler.schema);
-        traits.is_safe()
-            || (traits.is_traceless() && stage == Stage::Last && !contains(expr, is_junction))
+    let is_infallible = |expr: &PhysicalExprRef| {
+        let properties = compiler.classifier().physical(expr, compiler.schema);
+        properties.is_infallible()
+            || (properties.is_traceless() && stage == Stage::Last && !contains(expr, is_junction))
     };
     let has_guard = |node: &PhysicalExprRef| {
         let is_lazy = stage == Stage::First || node.is::<CaseExpr>() || is_junction(node);
-        node.is::<LambdaExpr>() || (is_lazy && !is_safe(node))
+        node.is::<LambdaExpr>() || (is_lazy && !is_infallible(node))
     };
     if !contains(filter.expression(), has_guard) {
         return Ok(None);
@@ -333,7 +334,7 @@ fn hide_risky_parts(
             collect_columns(expr).iter().map(|c| filter.column_indices()[c.index()].side).collect();
         let is_one_sided =
             sides.first().is_some_and(|first| sides.iter().all(|side| side == first));
-        is_one_sided && !has_variables && !contains(expr, needs_its_mask) && is_safe(expr)
+        is_one_sided && !has_variables && !contains(expr, needs_its_mask) && is_infallible(expr)
     };
     let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
     // The whole node is one-sided too, if its guards have gone to the other input.

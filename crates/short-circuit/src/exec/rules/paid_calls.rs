@@ -240,16 +240,16 @@ fn without_free_conjuncts(
 ) -> (Vec<PhysicalExprRef>, Vec<Condition>) {
     let (mut ahead, mut rest, mut may_go_ahead) = (Vec::new(), Vec::new(), true);
     for conjunct in conjuncts {
-        let traits = compiler.traits(&conjunct);
-        let keeps_its_place = traits.user_defined && compiler.options.reorder == Reorder::Off;
-        may_go_ahead &= !keeps_its_place && !traits.is_volatile();
-        let is_free = may_go_ahead && !traits.user_defined;
-        if is_free && traits.is_safe() {
+        let properties = compiler.properties(&conjunct);
+        let keeps_its_place = properties.user_defined && compiler.options.reorder == Reorder::Off;
+        may_go_ahead &= !keeps_its_place && !properties.is_volatile();
+        let is_free = may_go_ahead && !properties.user_defined;
+        if is_free && properties.is_infallible() {
             ahead.push(conjunct.into_plain());
             continue;
         }
         if is_free
-            && traits.barrier == Barrier::None
+            && properties.barrier == Barrier::None
             && let Tree::Leaf(leaf) = &conjunct
         {
             ahead.push(Arc::new(PrefilterExpr(Arc::clone(leaf))));

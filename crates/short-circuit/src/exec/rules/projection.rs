@@ -84,16 +84,18 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
         above.input().downcast_ref::<ProjectionExec>().filter(|p| p.expr().iter().any(is_added))
     });
     let chain: Vec<&ProjectionExec> = chain.collect();
-    let traits = |item: &ProjectionExpr, holder: &ProjectionExec| {
+    let properties = |item: &ProjectionExpr, holder: &ProjectionExec| {
         Classifier::of(config).physical(&item.expr, &holder.input().schema())
     };
     let has_moved_work = |lower: &&ProjectionExec| {
-        lower.expr().iter().any(|item| is_added(item) && traits(item, lower).expensive)
+        lower.expr().iter().any(|item| is_added(item) && properties(item, lower).expensive)
     };
     let Some(depth) = chain[1..].iter().rposition(has_moved_work) else { return Ok(None) };
     let (lowers, input) = (&chain[1..depth + 2], chain[depth + 1].input());
     let all = || chain[..depth + 2].iter().flat_map(|projection| projection.expr());
-    if lowers.iter().any(|lower| lower.expr().iter().any(|item| traits(item, lower).is_volatile()))
+    if lowers
+        .iter()
+        .any(|lower| lower.expr().iter().any(|item| properties(item, lower).is_volatile()))
         || all().any(|item| has_lambda_variables(&item.expr))
     {
         return Ok(None);
@@ -147,9 +149,12 @@ pub(crate) fn size(expr: &PhysicalExprRef, column_sizes: &[usize]) -> usize {
     size
 }
 
-pub(crate) fn has_risky_projection(plan: &Plan, options: &ShortCircuitOptions) -> Result<bool> {
+pub(crate) fn has_projection_to_keep_above(
+    plan: &Plan,
+    options: &ShortCircuitOptions,
+) -> Result<bool> {
     plan.exists(|node| {
-        Ok(node.downcast_ref().is_some_and(|projection| is_risky(projection, options)))
+        Ok(node.downcast_ref().is_some_and(|projection| must_stay_above(projection, options)))
     })
 }
 
@@ -158,10 +163,10 @@ pub(crate) fn is_limit(plan: &Plan) -> bool {
 }
 
 /// Whether it must stay above a filter or limit: below, it could fail, or do its costly work on more rows.
-pub(crate) fn is_risky(projection: &ProjectionExec, options: &ShortCircuitOptions) -> bool {
+pub(crate) fn must_stay_above(projection: &ProjectionExec, options: &ShortCircuitOptions) -> bool {
     let schema = projection.input().schema();
     projection.expr().iter().any(|item| {
-        let traits = Classifier::new(options).physical(&item.expr, &schema);
-        !traits.is_safe() || traits.expensive
+        let properties = Classifier::new(options).physical(&item.expr, &schema);
+        !properties.is_infallible() || properties.expensive
     })
 }

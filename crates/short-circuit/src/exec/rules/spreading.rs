@@ -22,7 +22,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_physical_expr::expressions::CastExpr;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
-use super::projection::{is_limit, is_risky};
+use super::projection::{is_limit, must_stay_above};
 use crate::classify::{Classifier, picks_by_position};
 use crate::rewrite::physical::contains;
 
@@ -42,7 +42,7 @@ pub(super) fn undone(
     let Some(rows) = below.downcast_ref().map(RepartitionExec::input) else { return Ok(None) };
     let has_waited = is_limit(rows)
         && rows.output_partitioning().partition_count() == 1
-        && projections.iter().any(|projection| is_risky(projection, classifier.options));
+        && projections.iter().any(|projection| must_stay_above(projection, classifier.options));
     let is_one_batch = rows.fetch().is_some_and(|n| n <= config.execution.batch_size.into());
     let is_slow = || projections.iter().any(|projection| has_slow_work(projection, classifier));
     if merge.fetch().is_some() || !has_waited || (!is_one_batch && is_slow()) {
@@ -57,10 +57,10 @@ pub(super) fn undone(
 fn has_slow_work(projection: &ProjectionExec, classifier: Classifier) -> bool {
     let schema = projection.input().schema();
     let is_slow = |node: &PhysicalExprRef| {
-        let traits = classifier.physical_node(node, &schema);
+        let properties = classifier.physical_node(node, &schema);
         let name = node.downcast_ref().map(ScalarFunctionExpr::name);
-        let is_a_copy = !traits.user_defined && name.is_some_and(picks_by_position);
-        traits.expensive && !is_a_copy && !node.is::<CastExpr>()
+        let is_a_copy = !properties.user_defined && name.is_some_and(picks_by_position);
+        properties.expensive && !is_a_copy && !node.is::<CastExpr>()
     };
     projection.expr().iter().any(|item| contains(&item.expr, is_slow))
 }

@@ -92,8 +92,8 @@ fn may_be_expensive(node: &Expr) -> bool {
 
 fn is_expensive_call(node: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
     may_be_expensive(node) && {
-        let traits = classifier.logical_node(node, schema);
-        traits.expensive && !traits.is_volatile() && node.any_column_refs()
+        let properties = classifier.logical_node(node, schema);
+        properties.expensive && !properties.is_volatile() && node.any_column_refs()
     }
 }
 

@@ -71,7 +71,7 @@ impl<'a> Operands<'a> {
             // Stock DataFusion would have made a column of it. Its planner refuses `ORDER BY abs(f(x))`.
             Expr::ScalarFunction(_) if Marker::of_call(node) == Some(Marker::ValuesInUse) => true,
             Expr::ScalarFunction(_) if is_leaf_call(node) => {
-                !self.classifier.logical_node(node, &self.schema).is_safe()
+                !self.classifier.logical_node(node, &self.schema).is_infallible()
             }
             _ => {
                 is_junction(node)
@@ -92,10 +92,10 @@ impl<'a> Operands<'a> {
             return Vec::new();
         };
         guarded.retain(|argument| {
-            let traits = self.classifier.logical(argument, &self.schema);
+            let properties = self.classifier.logical(argument, &self.schema);
             // Some aggregates insist on a constant, such as a percentile.
-            (argument.any_column_refs() || traits.is_volatile())
-                && (!traits.is_safe() || self.is_worth_hoisting(argument))
+            (argument.any_column_refs() || properties.is_volatile())
+                && (!properties.is_infallible() || self.is_worth_hoisting(argument))
                 && !is_masked_by(&filter, argument)
         });
         guarded
@@ -138,7 +138,7 @@ pub(crate) fn hoist_junctions(
         };
         if let Some((filter, _)) = filtered_arguments(&mut expr)
             && is_junction(filter)
-            && !classifier.logical(filter, &operands.schema).is_safe()
+            && !classifier.logical(filter, &operands.schema).is_infallible()
         {
             *filter = as_condition(std::mem::take(filter));
         }

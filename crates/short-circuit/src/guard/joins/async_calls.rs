@@ -21,7 +21,7 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::utils::conjunction;
 use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder};
 
-use super::gather::take_risky_keys;
+use super::gather::take_pinned_keys;
 use super::inputs::extracted_keys;
 use crate::classify::Classifier;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
@@ -43,13 +43,13 @@ pub(crate) fn move_async_calls_below(
     {
         return Ok(());
     }
-    let on = conjunction(take_risky_keys(join, classifier).into_iter().chain(join.filter.take()));
+    let on = conjunction(take_pinned_keys(join, classifier).into_iter().chain(join.filter.take()));
     let Some(on) = on else { return Ok(()) };
     let mut conjuncts = Conjuncts { classifier, schema: &join_scope(join) }.open(on);
     let mut mover = Mover { join, classifier, config, is_restricted: [false; 2] };
     for position in 0..conjuncts.len() {
         let conjunct = &conjuncts[position];
-        if conjunct.is_async() && !conjunct.traits.is_volatile() {
+        if conjunct.is_async() && !conjunct.properties.is_volatile() {
             let later = later_guards(&conjuncts, position);
             let guards: Vec<&Conjunct> = later.chain(&conjuncts[..position]).collect();
             conjuncts[position] = mover.without_calls(conjunct.expr.clone(), &guards)?;
@@ -87,7 +87,7 @@ impl Mover<'_> {
         let scope = join_scope(self.join);
         let filters = Conjuncts { classifier: self.classifier, schema: &scope };
         let is_usable =
-            |guard: &&Conjunct| guard.role != Role::Alone && !guard.traits.is_volatile();
+            |guard: &&Conjunct| guard.role != Role::Alone && !guard.properties.is_volatile();
         let guards: Vec<&Conjunct> = guards.iter().copied().filter(is_usable).collect();
         let local = guards.iter().filter(|guard| reads_only(&guard.expr, inputs[side].schema()));
         let value = only_when(passing_where_it_fails(local.copied(), filters), value);
@@ -100,7 +100,7 @@ impl Mover<'_> {
         Ok(Transformed::yes(Column::from_name(name).into()))
     }
 
-    /// The input on `side`, with as few other rows as can be told without a risk.
+    /// The input on `side`, with as few other rows as can be told without making a call.
     fn rows_with_a_partner(
         &mut self,
         side: usize,
@@ -111,7 +111,7 @@ impl Mover<'_> {
         let (rows, partners) = (Arc::clone(&inputs[side]), &inputs[1 - side]);
         let keys = extracted_keys(self.join).map(|key| filters.conjunct(key));
         let on = keys.chain(guards.iter().copied().cloned());
-        let on = on.filter(|guard| guard.traits.is_traceless() && !guard.expr.contains_outer());
+        let on = on.filter(|guard| guard.properties.is_traceless() && !guard.expr.contains_outer());
         let on: Vec<Expr> = on.map(|guard| guard.expr).collect();
         let reads_both = |expr: &Expr| !inputs.iter().any(|input| reads_only(expr, input.schema()));
         // For a NOT IN, a NULL key counts though it has no partner.

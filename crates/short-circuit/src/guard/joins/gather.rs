@@ -27,16 +27,16 @@ use crate::tree::{Context, Tree};
 
 /// Whether `join`, or one that [`take_conditions`] would reach, is an inner join with such a condition.
 #[recursive]
-pub(crate) fn has_risky_conditions(join: &Join, classifier: Classifier) -> bool {
+pub(crate) fn has_pinned_conditions(join: &Join, classifier: Classifier) -> bool {
     let mut inputs = [&join.left, &join.right].into_iter().zip(open_sides(join, classifier));
-    (join.join_type == JoinType::Inner && (has_risky_filter(join, classifier) || has_risky_keys(join, classifier)))
+    (join.join_type == JoinType::Inner && (has_pinned_filter(join, classifier) || has_pinned_keys(join, classifier)))
         || inputs.any(|(input, is_open)| {
-            is_open && matches!(input.as_ref(), LogicalPlan::Join(lower) if has_risky_conditions(lower, classifier))
+            is_open && matches!(input.as_ref(), LogicalPlan::Join(lower) if has_pinned_conditions(lower, classifier))
         })
 }
 
 /// Takes all but the safe keys out of a tree of inner joins, in written order. From below an outer
-/// join it takes only what is risky and no key.
+/// join it takes only what is pinned and no key.
 pub(crate) fn take_conditions(join: &mut Join, filters: Conjuncts) -> Vec<Expr> {
     let mut taken = Vec::new();
     take(join, &JoinInputs::of(join), false, filters, &mut taken);
@@ -72,7 +72,7 @@ fn take(
         return;
     }
     if !is_below_outer {
-        taken.extend(take_risky_keys(join, filters.classifier));
+        taken.extend(take_pinned_keys(join, filters.classifier));
     }
     let is_traceless = |part: &Expr| filters.conjunct(part.clone()).role == Role::Guard;
     let may_be_key = |node: &Expr| {
@@ -89,7 +89,7 @@ fn take(
     let conditions = join.filter.take().into_iter().flat_map(split_conjunction_owned);
     let conditions: Vec<Expr> =
         conditions.map(with_keys_out_of_not).flat_map(split_conjunction_owned).collect();
-    // A risky key has to stay, however it is written, and so have its guards.
+    // A pinned key has to stay, however it is written, and so have its guards.
     let all_stay = is_below_outer
         && conditions.iter().any(|part| !is_traceless(part) && contains(part, may_be_key));
     let stays =
@@ -102,34 +102,34 @@ fn take(
 /// The inputs whose conditions may wait until after `join`. They must not be guards of its own.
 fn open_sides(join: &Join, classifier: Classifier) -> [bool; 2] {
     let can_wait = join.join_type == JoinType::Inner
-        || !(has_risky_filter(join, classifier) || has_risky_keys(join, classifier));
+        || !(has_pinned_filter(join, classifier) || has_pinned_keys(join, classifier));
     filterable_sides(join.join_type).map(|is_filterable| is_filterable && can_wait)
 }
 
-fn has_risky_filter(join: &Join, classifier: Classifier) -> bool {
+fn has_pinned_filter(join: &Join, classifier: Classifier) -> bool {
     join.filter
         .as_ref()
         .is_some_and(|on| classifier.logical(on, &join_scope(join)).leaves_a_trace())
 }
 
 /// USING and the DataFrame API put keys straight into the join. One alone has no other to guard it.
-fn has_risky_keys(join: &Join, classifier: Classifier) -> bool {
-    join.on.len() > 1 && join.on.iter().any(|key| is_risky_key(key, join, classifier))
+fn has_pinned_keys(join: &Join, classifier: Classifier) -> bool {
+    join.on.len() > 1 && join.on.iter().any(|key| is_pinned_key(key, join, classifier))
 }
 
-fn is_risky_key((left, right): &(Expr, Expr), join: &Join, classifier: Classifier) -> bool {
+fn is_pinned_key((left, right): &(Expr, Expr), join: &Join, classifier: Classifier) -> bool {
     join.null_equality == NullEquality::NullEqualsNothing
         && (classifier.logical(left, join.left.schema()).leaves_a_trace()
             || classifier.logical(right, join.right.schema()).leaves_a_trace())
 }
 
-pub(crate) fn take_risky_keys(join: &mut Join, classifier: Classifier) -> Vec<Expr> {
-    if !has_risky_keys(join, classifier) {
+pub(crate) fn take_pinned_keys(join: &mut Join, classifier: Classifier) -> Vec<Expr> {
+    if !has_pinned_keys(join, classifier) {
         return Vec::new();
     }
     let keys = std::mem::take(&mut join.on);
-    let (risky, safe): (Vec<_>, Vec<_>) =
-        keys.into_iter().partition(|key| is_risky_key(key, join, classifier));
+    let (pinned, safe): (Vec<_>, Vec<_>) =
+        keys.into_iter().partition(|key| is_pinned_key(key, join, classifier));
     join.on = safe;
-    risky.into_iter().map(|(left, right)| left.eq(right)).collect()
+    pinned.into_iter().map(|(left, right)| left.eq(right)).collect()
 }

@@ -42,12 +42,14 @@ pub(crate) fn free_keys(join: &Join, conjuncts: &mut Vec<Conjunct>, filters: Con
 
     for position in 0..conjuncts.len() {
         let conjunct = &conjuncts[position];
-        if (conjunct.role != Role::Risky && !conjunct.is_async()) || conjunct.traits.is_volatile() {
+        if (conjunct.role != Role::Pinned && !conjunct.is_async())
+            || conjunct.properties.is_volatile()
+        {
             continue;
         }
         let pair = inputs.read_by(&conjunct.expr);
         // After the join, a paid call has fewer rows to see.
-        if conjunct.traits.is_paid && keyed.contains(&pair) {
+        if conjunct.properties.is_paid && keyed.contains(&pair) {
             continue;
         }
         // Later guards on the same input go below an inner join by themselves.
@@ -63,8 +65,8 @@ impl JoinInputs {
     /// `NOT (a.id <> b.id OR f)` as `a.id = b.id` and `NOT f`. A NULL then decides the row, which
     /// under NOT it does not, so this is done only for a key.
     fn with_keys_out_of_not(&self, conjunct: Conjunct, filters: Conjuncts) -> Vec<Conjunct> {
-        if (conjunct.role == Role::Risky || conjunct.is_async())
-            && !conjunct.traits.is_volatile()
+        if (conjunct.role == Role::Pinned || conjunct.is_async())
+            && !conjunct.properties.is_volatile()
             && is_junction(&conjunct.expr)
             && let Tree::Not(inner) = Tree::open(conjunct.expr.clone(), Context::Truth)
         {
@@ -94,7 +96,7 @@ impl JoinInputs {
             }
             let is_local = |guard: &&Conjunct| {
                 !matches!(guard.role, Role::Alone | Role::Free)
-                    && !guard.traits.is_volatile()
+                    && !guard.properties.is_volatile()
                     && self.read_by(&guard.expr).iter().all(|input| inputs.contains(input))
             };
             let guards = later_guards(conjuncts, position).chain(&conjuncts[..position]);
@@ -118,7 +120,8 @@ pub(crate) fn extract_keys(
         && join.filter.is_some()
     {
         let schema = join_scope(join);
-        if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_safe()) {
+        if let Some(on) = join.filter.take_if(|on| !classifier.logical(on, &schema).is_infallible())
+        {
             let on = unused_values::compact_within(on, classifier, &schema)?;
             let filters = Conjuncts { classifier, schema: &schema };
             join.filter = if classifier.logical(&on, &schema).is_traceless() {

@@ -158,10 +158,10 @@ impl AfterLimit<'_> {
         let keys = sort_expr.iter().flatten().map(|key| &key.expr).chain(on_expr);
         let keys: HashSet<&Expr> = keys.map(without_alias).collect();
         let waits = |item: &Expr| {
-            let (item, traits) =
+            let (item, properties) =
                 (without_alias(item), self.classifier.logical(item, input.schema()));
             !keys.contains(item)
-                && (traits.leaves_a_trace() || (traits.user_defined && traits.can_fail))
+                && (properties.leaves_a_trace() || (properties.user_defined && properties.can_fail))
                 && !contains(item, is_subquery)
                 && self.timing(item, input.schema(), &cut) == Timing::Late
         };

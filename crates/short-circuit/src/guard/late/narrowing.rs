@@ -74,11 +74,11 @@ impl AfterLimit<'_> {
             self.classifier.logical(value, schema).is_traceless()
                 && self.timing(value, schema, cut) != Timing::Late
         };
-        let traits = self.classifier.logical(part, schema);
+        let properties = self.classifier.logical(part, schema);
         match condition {
             _ if !is_movable(part) => None,
             _ if !is_early(part) => None,
-            Some(condition) if traits.expensive => {
+            Some(condition) if properties.expensive => {
                 (is_movable(&condition) && is_early(&condition)).then_some(Ahead::Where(condition))
             }
             _ => Some(Ahead::Always),

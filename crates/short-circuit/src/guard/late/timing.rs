@@ -51,11 +51,12 @@ impl AfterLimit<'_> {
         if contains(item, |node| is_leaf_call(node) && !node.any_column_refs()) {
             return Timing::Early;
         }
-        let traits = self.classifier.logical(item, input);
-        if is_constant(item) && !traits.user_defined {
+        let properties = self.classifier.logical(item, input);
+        if is_constant(item) && !properties.user_defined {
             return Timing::Either;
         }
-        if traits.leaves_a_trace() || (traits.user_defined && (traits.expensive || traits.can_fail))
+        if properties.leaves_a_trace()
+            || (properties.user_defined && (properties.expensive || properties.can_fail))
         {
             return Timing::Late;
         }
@@ -64,8 +65,8 @@ impl AfterLimit<'_> {
         // Finding the bad rows of a parser takes far longer than a copy too.
         let is_worth_its_inputs = has_narrow_inputs
             || contains(item, is_slower_than_a_copy)
-            || (traits.can_fail && !cut.copies_many_rows());
-        if traits.expensive && is_worth_its_inputs && cut.keeps_few_rows() {
+            || (properties.can_fail && !cut.copies_many_rows());
+        if properties.expensive && is_worth_its_inputs && cut.keeps_few_rows() {
             Timing::Late
         } else if (cut.sort.is_none() || (has_narrow_inputs && columns.len() <= 1))
             && !contains(item, is_subquery)

@@ -55,10 +55,10 @@ pub(crate) fn is_guarded_condition(case: &Case) -> bool {
 }
 
 /// `(a AND g) OR (b AND g)` as `g AND (a OR b)`, for each safe `g`. The simplifier does this to
-/// find join keys, and cannot once the OR is sealed. A risky `g` comes out behind its guards.
+/// find join keys, and cannot once the OR is sealed. A pinned `g` comes out behind its guards.
 pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tree<Expr> {
     let is_traceless =
-        |tree: &Tree<Expr>| tree.leaves().all(|leaf| sealer.traits(leaf).is_traceless());
+        |tree: &Tree<Expr>| tree.leaves().all(|leaf| sealer.properties(leaf).is_traceless());
     let mut conjuncts = Vec::new();
     for conjunct in tree.into_conjuncts() {
         let Tree::Junction(Kind::Or, branches) = &conjunct else {

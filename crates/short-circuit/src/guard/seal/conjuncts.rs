@@ -12,7 +12,7 @@ use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use crate::classify::Classifier;
 use crate::functions::Carrier;
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::rewrite::logical::{contains, is_async_call, subquery_of};
 use crate::rewrite::plan::filter;
 use crate::tree::{Context, Kind, Tree};
@@ -22,7 +22,7 @@ pub(crate) enum Role {
     /// Leaves no trace, and is copied into the carrier of those after it that do.
     Guard,
     /// Must not run ahead of the conjuncts before it.
-    Risky,
+    Pinned,
     /// Relies on the operators below it, so it stays where it is.
     Held,
     /// Goes where DataFusion takes it and guards nothing: a join key, or a
@@ -36,18 +36,18 @@ pub(crate) enum Role {
 #[derive(Debug, Clone)]
 pub(crate) struct Conjunct {
     pub expr: Expr,
-    pub traits: Traits,
+    pub properties: Properties,
     pub role: Role,
 }
 
 impl Conjunct {
-    pub(crate) fn is_risky(&self) -> bool {
-        self.role == Role::Held || (self.role != Role::Free && self.traits.leaves_a_trace())
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.role == Role::Held || (self.role != Role::Free && self.properties.leaves_a_trace())
     }
 
     /// Keeps it where it is, unless it may run anywhere.
     pub(crate) fn hold(&mut self) {
-        if matches!(self.role, Role::Guard | Role::Risky) && !self.traits.is_safe() {
+        if matches!(self.role, Role::Guard | Role::Pinned) && !self.properties.is_infallible() {
             self.role = Role::Held;
         }
     }
@@ -83,20 +83,20 @@ impl Conjuncts<'_> {
     }
 
     pub(crate) fn conjunct(self, expr: Expr) -> Conjunct {
-        let traits = self.classifier.logical(&expr, self.schema);
-        // Inlining a projection can put a new risk into the plain parts of a prefilter.
-        let role = if !traits.can_fail && is_prefilter(&expr) {
+        let properties = self.classifier.logical(&expr, self.schema);
+        // Inlining a projection can put something fallible into the plain parts of a prefilter.
+        let role = if !properties.can_fail && is_prefilter(&expr) {
             Role::Free
         } else if contains(&expr, |node| becomes_join(node) || is_async_call(node)) {
             Role::Alone
         } else if is_correlated_key(&expr) {
             Role::Free
-        } else if traits.is_traceless() {
+        } else if properties.is_traceless() {
             Role::Guard
         } else {
-            Role::Risky
+            Role::Pinned
         };
-        Conjunct { expr, traits, role }
+        Conjunct { expr, properties, role }
     }
 
     /// Drops repeats, and prefilters that have met their originals.
@@ -108,7 +108,7 @@ impl Conjuncts<'_> {
             };
         let mut seen: HashSet<&Expr> = prefilters.iter().collect();
         let is_new: Vec<bool> =
-            conjuncts.iter().map(|c| c.traits.is_volatile() || seen.insert(&c.expr)).collect();
+            conjuncts.iter().map(|c| c.properties.is_volatile() || seen.insert(&c.expr)).collect();
         drop(seen);
         conjuncts.into_iter().zip(is_new).filter_map(|(c, is_new)| is_new.then_some(c)).collect()
     }
@@ -116,20 +116,20 @@ impl Conjuncts<'_> {
     /// The conjuncts as one predicate. Those that must stand alone are left unguarded, and with an
     /// async one all stay plain, in their order.
     ///
-    /// A guard that is written after all that is risky stays outside the carrier. The evaluator has
+    /// A guard that is written after all that is pinned stays outside the carrier. The evaluator has
     /// the whole predicate, and lets such a guard save a row.
     pub(crate) fn close(self, conjuncts: Vec<Conjunct>) -> Option<Expr> {
-        self.close_up_to(conjuncts, |c| matches!(c.role, Role::Risky | Role::Held))
+        self.close_up_to(conjuncts, |c| matches!(c.role, Role::Pinned | Role::Held))
     }
 
     /// The same with those guards in the carrier too, for a rule that may take the predicate apart.
     pub(crate) fn close_with_all_guards(self, conjuncts: Vec<Conjunct>) -> Option<Expr> {
-        if conjuncts.iter().any(|c| c.traits.is_volatile())
-            || !conjuncts.iter().any(Conjunct::is_risky)
+        if conjuncts.iter().any(|c| c.properties.is_volatile())
+            || !conjuncts.iter().any(Conjunct::is_pinned)
         {
             return self.close(conjuncts);
         }
-        self.close_up_to(conjuncts, |c| matches!(c.role, Role::Risky | Role::Held | Role::Guard))
+        self.close_up_to(conjuncts, |c| matches!(c.role, Role::Pinned | Role::Held | Role::Guard))
     }
 
     fn close_up_to(
@@ -151,15 +151,15 @@ impl Conjuncts<'_> {
             .any(|c| !matches!(c.role, Role::Free | Role::Alone) && c.expr.contains_outer());
         let (mut outside, mut inside) = (Vec::new(), Vec::new());
         let mut conjuncts = conjuncts.into_iter();
-        for Conjunct { expr, role, traits } in conjuncts.by_ref().take(last + 1) {
+        for Conjunct { expr, role, properties } in conjuncts.by_ref().take(last + 1) {
             let keeps_its_place =
-                is_correlated && traits.leaves_a_trace() && is_correlated_key(&expr);
+                is_correlated && properties.leaves_a_trace() && is_correlated_key(&expr);
             match if role == Role::Free && keeps_its_place { Role::Guard } else { role } {
                 Role::Guard => {
                     inside.push(Tree::Leaf(expr.clone()));
                     outside.push(expr);
                 }
-                Role::Risky | Role::Held => inside.push(Tree::open(expr, Context::Truth)),
+                Role::Pinned | Role::Held => inside.push(Tree::open(expr, Context::Truth)),
                 Role::Free | Role::Alone => outside.push(expr),
             }
         }
@@ -168,16 +168,16 @@ impl Conjuncts<'_> {
         conjunction(outside.into_iter().chain(conjuncts.map(|conjunct| conjunct.expr)))
     }
 
-    /// Sorts the conjuncts into filters, bottom first. One is enough, unless something is risky
+    /// Sorts the conjuncts into filters, bottom first. One is enough, unless something is pinned
     /// and something must stand alone. Then all that is safe comes first. It also stands beside the
     /// last subquery, so that DataFusion can copy a condition into each subquery's side of its join.
     pub(crate) fn levels(self, conjuncts: Vec<Conjunct>) -> Vec<Vec<Conjunct>> {
         let is_guarded_key = |c: &Conjunct| {
-            c.traits.leaves_a_trace()
-                && (c.traits.can_fail || !is_prefilter(&c.expr))
+            c.properties.leaves_a_trace()
+                && (c.properties.can_fail || !is_prefilter(&c.expr))
                 && !c.expr.contains_outer()
         };
-        if !conjuncts.iter().any(|c| c.is_risky() || is_guarded_key(c))
+        if !conjuncts.iter().any(|c| c.is_pinned() || is_guarded_key(c))
             || conjuncts.iter().all(|c| c.role != Role::Alone)
         {
             return vec![conjuncts];
@@ -195,11 +195,11 @@ impl Conjuncts<'_> {
         let mut levels = vec![Vec::new(); 3];
         let mut may_overtake = true;
         for conjunct in conjuncts {
-            may_overtake &= !conjunct.traits.is_volatile();
+            may_overtake &= !conjunct.properties.is_volatile();
             let top = levels.len() - 1;
             match conjunct.role {
                 Role::Free if may_overtake => levels[keys].push(conjunct),
-                _ if may_overtake && !conjunct.is_risky() => levels[safe].push(conjunct),
+                _ if may_overtake && !conjunct.is_pinned() => levels[safe].push(conjunct),
                 Role::Alone => levels.extend([vec![conjunct], Vec::new()]),
                 _ => levels[top].push(conjunct),
             }
@@ -228,9 +228,9 @@ impl Conjuncts<'_> {
 }
 
 /// The guards ahead of all that they guard, for a reader that goes strictly from left to right.
-pub(crate) fn safe_first(mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
-    let end = conjuncts.iter().position(|c| c.traits.is_volatile()).unwrap_or(conjuncts.len());
-    conjuncts[..end].sort_by_key(Conjunct::is_risky);
+pub(crate) fn guards_first(mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
+    let end = conjuncts.iter().position(|c| c.properties.is_volatile()).unwrap_or(conjuncts.len());
+    conjuncts[..end].sort_by_key(Conjunct::is_pinned);
     conjuncts
 }
 
@@ -239,8 +239,8 @@ pub(crate) fn later_guards(
     conjuncts: &[Conjunct],
     position: usize,
 ) -> impl Iterator<Item = &Conjunct> {
-    let later = conjuncts[position..].iter().take_while(|c| !c.traits.is_volatile());
-    later.skip(1).filter(|conjunct| conjunct.traits.is_traceless())
+    let later = conjuncts[position..].iter().take_while(|c| !c.properties.is_volatile());
+    later.skip(1).filter(|conjunct| conjunct.properties.is_traceless())
 }
 
 pub(crate) fn is_prefilter(expr: &Expr) -> bool {

@@ -30,10 +30,10 @@ pub(crate) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchem
     if contains(expr, |node| is_ours(node) || is_coalesce(node)) {
         return true;
     }
-    let traits = classifier.logical(expr, schema);
+    let properties = classifier.logical(expr, schema);
     let has_lambda = || contains(expr, |node| matches!(node, Expr::Lambda(_)));
-    traits.leaves_a_trace()
-        || (traits.can_fail && (unused_values::may_have_some(expr, schema) || has_lambda()))
+    properties.leaves_a_trace()
+        || (properties.can_fail && (unused_values::may_have_some(expr, schema) || has_lambda()))
 }
 
 /// Whether `expr` is operators alone and divides by a column, which no simplifying makes safe.
@@ -52,7 +52,7 @@ impl Sealer<'_> {
     #[recursive]
     pub(crate) fn seal(&self, expr: Expr, context: Context) -> Result<Expr> {
         if is_junction(&expr) {
-            if self.traits(&expr).leaves_a_trace() {
+            if self.properties(&expr).leaves_a_trace() {
                 return Ok(self.tree(expr, context)?.close(self.classifier, self.schema()));
             }
             return self.leaves(expr);
@@ -99,7 +99,7 @@ impl Sealer<'_> {
 
     /// Opens `expr` and seals each of its leaves.
     pub(crate) fn tree(&self, expr: Expr, context: Context) -> Result<Tree<Expr>> {
-        // Much that looks risky is not once it is simplified: a constant, an unwrapped cast.
+        // Simplifying can take the call out of a leaf, or the failure: a constant, an unwrapped cast.
         // It has to be known now, or it would be hidden from pruning.
         let is_from_a_pass = |node: &Expr| {
             Carrier::of(node).is_some_and(Carrier::is_junction) && !contains(node, is_subquery)
@@ -107,7 +107,7 @@ impl Sealer<'_> {
         let is_new = !contains(&expr, is_from_a_pass) && !is_prefilter(&expr);
         let tree = Tree::open(expr, context).try_map(&mut |leaf| {
             let leaf = self.seal(leaf, Context::Value)?;
-            let is_settled = || is_plain_division(&leaf) || self.traits(&leaf).is_traceless();
+            let is_settled = || is_plain_division(&leaf) || self.properties(&leaf).is_traceless();
             if leaf.as_literal().is_some() || (!is_constant(&leaf) && (!is_new || is_settled())) {
                 return Ok(leaf);
             }
@@ -162,7 +162,7 @@ impl Sealer<'_> {
         let is_boolean_and_fallible =
             case.when_then_expr.iter().any(|(_, then)| {
                 then.get_type(self.schema()).is_ok_and(|t| t == DataType::Boolean)
-            }) && self.traits(&Expr::Case(case.clone())).can_fail;
+            }) && self.properties(&Expr::Case(case.clone())).can_fail;
         let value = |value: Box<Expr>| self.seal(*value, Context::Value).map(Box::new);
         let branches = case
             .when_then_expr
@@ -189,7 +189,7 @@ impl Sealer<'_> {
         if is_coalesce(&expr) {
             return self.coalesce(call);
         }
-        if self.traits(&expr).leaves_a_trace()
+        if self.properties(&expr).leaves_a_trace()
             && let Ok(ExprSimplifyResult::Simplified(case @ Expr::Case(_))) =
                 call.func.simplify(call.args, self.context)
         {
@@ -216,8 +216,8 @@ impl Sealer<'_> {
             return last.clone().cast_to(&data_type, self.schema());
         }
 
-        let is_worth_it = others.iter().any(|argument| !self.traits(argument).is_trivial())
-            || (data_type == DataType::Boolean && self.traits(last).leaves_a_trace());
+        let is_worth_it = others.iter().any(|argument| !self.properties(argument).is_trivial())
+            || (data_type == DataType::Boolean && self.properties(last).leaves_a_trace());
         // DataFusion takes time exponential in the depth of nested lambdas to find their types.
         let is_carrier = |node: &Expr| Carrier::of(node) == Some(Carrier::Coalesce);
         let would_nest = data_type != DataType::Boolean
@@ -251,7 +251,7 @@ pub(crate) fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Resu
         sealer.tree(predicate, Context::Truth)?.into_conjuncts().into_iter().map(|tree| {
             let conjunct = filters.conjunct(tree.close(filters.classifier, filters.schema));
             Conjunct {
-                role: if is_held && conjunct.role == Role::Risky {
+                role: if is_held && conjunct.role == Role::Pinned {
                     Role::Held
                 } else {
                     conjunct.role

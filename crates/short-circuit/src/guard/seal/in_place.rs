@@ -8,7 +8,7 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Expr, LogicalPlan, Operator, lit};
 
 use super::Sealer;
-use super::conjuncts::{Role, safe_first};
+use super::conjuncts::{Role, guards_first};
 use super::expression::sealed_conjuncts;
 use crate::classify::Classifier;
 use crate::functions::Carrier;
@@ -64,10 +64,10 @@ pub(crate) fn seal(
         }
         let mut conjuncts = sealed_conjuncts(Some(expr), &sealer)?;
         // Within a CASE, it would cost the remote database its hash join.
-        for key in conjuncts.iter_mut().filter(|c| c.is_risky() && compares_two_tables(&c.expr)) {
+        for key in conjuncts.iter_mut().filter(|c| c.is_pinned() && compares_two_tables(&c.expr)) {
             key.role = Role::Free;
         }
-        Ok(sealer.filters().close(safe_first(conjuncts)).unwrap_or(lit(true)))
+        Ok(sealer.filters().close(guards_first(conjuncts)).unwrap_or(lit(true)))
     })
 }
 

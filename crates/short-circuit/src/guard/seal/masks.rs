@@ -3,7 +3,7 @@
 use datafusion::common::tree_node::TreeNode;
 use datafusion_expr::{Case, Expr, lit};
 
-use super::conjuncts::{Conjunct, Conjuncts, safe_first};
+use super::conjuncts::{Conjunct, Conjuncts, guards_first};
 use crate::functions::{Carrier, Marker};
 
 /// `CASE WHEN condition THEN value END`, unless that is what `value` already is.
@@ -24,13 +24,13 @@ pub(crate) fn passing_where_it_fails<'c>(
     filters: Conjuncts,
 ) -> Option<Expr> {
     let guards = guards.map(|guard| filters.conjunct(guard.expr.clone()));
-    let all = filters.close(safe_first(guards.collect()))?;
+    let all = filters.close(guards_first(guards.collect()))?;
     let can_fail = filters.classifier.logical(&all, filters.schema).can_fail;
     Some(if can_fail { Carrier::Prefilter.call([all]) } else { all })
 }
 
 /// A condition that is always true and reads the outer row. As a guard it is sealed in with what is
-/// risky, which DataFusion then has to take up to the join.
+/// pinned, which DataFusion then has to take up to the join.
 pub(crate) fn tether_for(conjunct: &Expr) -> Option<Expr> {
     let mut outer = None;
     let _infallible = conjunct.exists(|node| {

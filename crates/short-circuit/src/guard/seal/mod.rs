@@ -15,7 +15,7 @@ use datafusion_expr::simplify::SimplifyContext;
 
 use self::conjuncts::Conjuncts;
 use crate::classify::Classifier;
-use crate::learn::Traits;
+use crate::learn::Properties;
 
 pub(crate) struct Sealer<'a> {
     pub classifier: Classifier<'a>,
@@ -29,7 +29,7 @@ impl Sealer<'_> {
         self.context.schema()
     }
 
-    pub(crate) fn traits(&self, expr: &Expr) -> Traits {
+    pub(crate) fn properties(&self, expr: &Expr) -> Properties {
         self.classifier.logical(expr, self.schema())
     }
 

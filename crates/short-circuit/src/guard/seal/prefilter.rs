@@ -15,23 +15,26 @@ use recursive::recursive;
 use super::conjuncts::{Conjunct, Conjuncts, Role};
 use super::normal_form::{junction, negated};
 use crate::functions::Carrier;
-use crate::learn::Traits;
+use crate::learn::Properties;
 use crate::tree::{Context, Kind, Tree};
 
 impl Conjuncts<'_> {
     /// `None` if the conjunct needs none, or can have none. A call that leaves a trace is left out.
     pub(crate) fn prefilter(self, conjunct: &Conjunct) -> Option<Expr> {
-        self.prefilter_of(conjunct, Traits::is_traceless)
+        self.prefilter_of(conjunct, Properties::is_traceless)
     }
 
     /// The same with only the parts that it `may_copy`.
     pub(crate) fn prefilter_of(
         self,
         conjunct: &Conjunct,
-        may_copy: fn(Traits) -> bool,
+        may_copy: fn(Properties) -> bool,
     ) -> Option<Expr> {
-        let Conjunct { expr, traits, role } = conjunct;
-        if !matches!(role, Role::Guard | Role::Risky) || traits.is_safe() || traits.is_volatile() {
+        let Conjunct { expr, properties, role } = conjunct;
+        if !matches!(role, Role::Guard | Role::Pinned)
+            || properties.is_infallible()
+            || properties.is_volatile()
+        {
             return None;
         }
         self.weakened(Tree::open(expr.clone(), Context::Truth), may_copy)
@@ -39,11 +42,11 @@ impl Conjuncts<'_> {
 
     /// `None` stands for TRUE.
     #[recursive]
-    fn weakened(self, tree: Tree<Expr>, may_copy: fn(Traits) -> bool) -> Option<Expr> {
-        let traits: Traits =
+    fn weakened(self, tree: Tree<Expr>, may_copy: fn(Properties) -> bool) -> Option<Expr> {
+        let properties: Properties =
             tree.leaves().map(|e| self.classifier.logical(e, self.schema)).collect();
         match tree {
-            _ if traits.is_safe() => Some(tree.into_plain()),
+            _ if properties.is_infallible() => Some(tree.into_plain()),
             Tree::Junction(kind, arguments) => {
                 let parts =
                     arguments.into_iter().map(|a| self.weakened(a, may_copy).map(Tree::Leaf));
@@ -56,7 +59,7 @@ impl Conjuncts<'_> {
             Tree::Not(inner) if !matches!(*inner, Tree::Junction(Kind::Where, _)) => {
                 self.weakened(negated(*inner), may_copy)
             }
-            leaf => may_copy(traits)
+            leaf => may_copy(properties)
                 .then(|| Carrier::Prefilter.call([leaf.close(self.classifier, self.schema)])),
         }
     }

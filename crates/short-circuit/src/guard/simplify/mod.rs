@@ -89,7 +89,7 @@ pub(crate) fn node(
         matches!((&plan, node), (LogicalPlan::Filter(filter), Expr::Case(case))
             if is_guarded_condition(case) && split_conjunction(&filter.predicate).contains(&node))
     };
-    if !has(&plan, &|node| is_at_risk(node, classifier, &schema) && !is_an_and(node)) {
+    if !has(&plan, &|node| must_stay_whole(node, classifier, &schema) && !is_an_and(node)) {
         return simplify(plan);
     }
     let plan = map_keeping_names(plan, |expr| protect(expr, classifier, &schema))?;
@@ -100,7 +100,7 @@ fn is_boolean(expr: &Expr, schema: &DFSchema) -> bool {
     expr.get_type(schema).is_ok_and(|data_type| data_type == DataType::Boolean)
 }
 
-fn is_at_risk(node: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
+fn must_stay_whole(node: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
     let Expr::Case(Case { expr: None, when_then_expr, .. }) = node else { return false };
     // Compared with a literal, a CASE of literals becomes a Boolean one.
     let is_constant = |value: &Expr| !value.any_column_refs();
@@ -115,9 +115,9 @@ fn is_at_risk(node: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
 
 fn protect(expr: Expr, classifier: Classifier, schema: &DFSchema) -> Result<Expr> {
     let protected = expr.transform_up(|node| {
-        let is_at_risk = is_at_risk(&node, classifier, schema);
+        let must_stay_whole = must_stay_whole(&node, classifier, schema);
         Ok(match node {
-            Expr::Case(case) if is_at_risk => {
+            Expr::Case(case) if must_stay_whole => {
                 Transformed::yes(Expr::Case(Case { expr: Some(Box::new(lit(true))), ..case }))
             }
             other => Transformed::no(other),

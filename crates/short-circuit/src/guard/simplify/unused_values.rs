@@ -1,4 +1,4 @@
-//! Keeps a risky cast or call from seeing values that no row uses: those of a dictionary whose rows
+//! Keeps a fallible cast or call from seeing values that no row uses: those of a dictionary whose rows
 //! are gone, and those of a list, map or struct under a NULL or outside a slice.
 //!
 //! ```text

@@ -4,7 +4,7 @@
 //! things keep it to those that the query asks about:
 //!
 //! - the outer row's guards are copied into the subquery's WHERE, or into its key;
-//! - a risky conjunct there is made to read the outer row, so that it ends up in the join;
+//! - a pinned conjunct there is made to read the outer row, so that it ends up in the join;
 //! - what cannot go there, such as an aggregate's argument, gets [restricted](super::restrict) rows.
 //!
 //! ```text
@@ -33,7 +33,7 @@ use crate::rewrite::reach::paths_to;
 use crate::rewrite::repeatable::can_be_repeated;
 use crate::tree::{Context, Tree};
 
-pub(crate) fn is_risky_lateral(plan: &LogicalPlan, classifier: Classifier) -> bool {
+pub(crate) fn is_pinned_lateral(plan: &LogicalPlan, classifier: Classifier) -> bool {
     let LogicalPlan::Join(join) = plan else { return false };
     let right = match join.right.as_ref() {
         LogicalPlan::SubqueryAlias(alias) => &alias.input,
@@ -52,7 +52,7 @@ pub(crate) fn guard_subqueries(
         return Ok(plan);
     };
     let outer = |conditions| OuterRows { rows: Arc::clone(&rows), conditions, config };
-    if is_risky_lateral(&plan, sealer.classifier)
+    if is_pinned_lateral(&plan, sealer.classifier)
         && let LogicalPlan::Join(join) = &mut plan
     {
         let mut right = Arc::make_mut(&mut join.right);
@@ -108,14 +108,13 @@ struct Above {
     has_aggregate: bool,
     /// Anything but projections and the like.
     has_more_than_columns: bool,
-    has_risk: bool,
+    has_pinned_call: bool,
 }
 
 impl Sealer<'_> {
     fn needs_its_guards(&self, node: &Expr) -> bool {
-        let is_risky_comparison =
-            matches!(node, Expr::SetComparison(test) if self.traits(&test.expr).leaves_a_trace());
-        is_risky_comparison
+        let is_pinned_comparison = matches!(node, Expr::SetComparison(test) if self.properties(&test.expr).leaves_a_trace());
+        is_pinned_comparison
             || (is_subquery(node)
                 && self.classifier.logical_node(node, self.schema()).leaves_a_trace())
     }
@@ -141,7 +140,7 @@ impl Sealer<'_> {
                 Expr::SetComparison(SetComparison { subquery, expr, .. }) => {
                     *subquery = guarded;
                     // The operand ends up in the subquery's WHERE.
-                    if self.traits(expr).leaves_a_trace() {
+                    if self.properties(expr).leaves_a_trace() {
                         **expr = only_when(
                             conjunction(self.repeatable(&guards).cloned()),
                             std::mem::take(expr),
@@ -179,7 +178,7 @@ impl Sealer<'_> {
         let mut is_complete = true;
         guards.iter().filter(move |guard| {
             let is_kept =
-                can_be_copied(guard) && (is_complete || self.traits(guard).is_traceless());
+                can_be_copied(guard) && (is_complete || self.properties(guard).is_traceless());
             is_complete &= is_kept;
             is_kept
         })
@@ -226,7 +225,7 @@ impl Sealer<'_> {
             matches!(&plan, LogicalPlan::Aggregate(node) if !node.aggr_expr.is_empty());
         above.has_more_than_columns |= !is_selection;
         above.needs_values |= !is_selection;
-        above.has_risk |= above.needs_values
+        above.has_pinned_call |= above.needs_values
             && any_expression(&plan, |e| self.classifier.logical(e, &schema).leaves_a_trace());
         match plan
             .map_children(|input| self.descend(input, above, guards, outer).map(Transformed::yes))?
@@ -256,16 +255,16 @@ impl Sealer<'_> {
                 input,
             )));
         }
-        let has_inner_risk =
+        let has_pinned_inner_part =
             conjuncts.iter().any(|conjunct| !conjunct.contains_outer() && !is_traceless(conjunct));
-        let has_outer_risk =
+        let has_pinned_outer_part =
             conjuncts.iter().any(|conjunct| conjunct.contains_outer() && !is_traceless(conjunct));
         let stays_inside = |c: &Expr| {
             contains(c, is_subquery) || (!c.contains_outer() && contains(c, is_async_call))
         };
         let can_go_to_the_join =
             !above.has_more_than_columns && !conjuncts.iter().any(stays_inside);
-        if above.has_risk || (has_inner_risk && !can_go_to_the_join) {
+        if above.has_pinned_call || (has_pinned_inner_part && !can_go_to_the_join) {
             input = outer.restrict(input, &conjuncts, self)?;
         }
 
@@ -281,7 +280,7 @@ impl Sealer<'_> {
                 };
                 *key = std::mem::take(key).map_children(guard)?.data;
             }
-        } else if has_outer_risk || (has_inner_risk && can_go_to_the_join) {
+        } else if has_pinned_outer_part || (has_pinned_inner_part && can_go_to_the_join) {
             let tether = conjuncts.iter().find_map(tether_for).filter(|_| can_go_to_the_join);
             conjuncts.splice(0..0, tether.into_iter().chain(copies));
         }
@@ -317,9 +316,9 @@ impl Sealer<'_> {
             return Ok(None);
         };
         let inner = filter.input.schema();
-        let traits = self.classifier.logical(value, inner);
+        let properties = self.classifier.logical(value, inner);
         let runs_in_join = |guard: &Expr| guard.contains_outer() && !is_correlated_key(guard);
-        if traits.is_traceless()
+        if properties.is_traceless()
             || test.negated
             || !can_be_copied(value)
             || !split_conjunction(&filter.predicate).into_iter().any(runs_in_join)

@@ -31,7 +31,7 @@ use crate::rewrite::repeatable::{can_be_repeated, can_run_twice, depends_on_row_
 /// Each copy of the outer rows may hold subqueries that are restricted in turn. These limits keep
 /// that from doubling the plan again and again.
 const MAX_OPERATORS: usize = 200;
-const MAX_RISKY_SUBQUERIES: usize = 3;
+const MAX_PINNED_SUBQUERIES: usize = 3;
 
 /// The rows that reach a subquery.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl OuterRows<'_> {
         let (before, after) = conjuncts.split_at(call.unwrap_or(conjuncts.len()));
         let conjuncts: Vec<&Expr> =
             before.iter().chain(after.iter().filter(|c| is_traceless(c))).collect();
-        // A correlated conjunct that is risky needs its guards.
+        // A correlated conjunct that is pinned needs its guards.
         let end = conjuncts
             .iter()
             .rposition(|c| c.contains_outer() && !is_traceless(c))
@@ -113,12 +113,12 @@ impl OuterRows<'_> {
 
     /// After a condition that cannot be copied, only the safe ones may run.
     fn condition(&self, sealer: &Sealer) -> Option<Expr> {
-        let (mut is_complete, mut risky_subqueries) = (true, 0);
+        let (mut is_complete, mut pinned_subqueries) = (true, 0);
         let kept = self.conditions.iter().filter(|condition| {
-            let is_traceless = sealer.traits(condition).is_traceless();
-            risky_subqueries += usize::from(!is_traceless && contains(condition, is_subquery));
+            let is_traceless = sealer.properties(condition).is_traceless();
+            pinned_subqueries += usize::from(!is_traceless && contains(condition, is_subquery));
             let is_kept = can_be_repeated(condition)
-                && (is_traceless || (is_complete && risky_subqueries <= MAX_RISKY_SUBQUERIES));
+                && (is_traceless || (is_complete && pinned_subqueries <= MAX_PINNED_SUBQUERIES));
             is_complete &= is_kept;
             is_kept
         });

@@ -63,7 +63,7 @@ pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transfo
             columns.sort();
             let inlined = columns.into_iter().cloned().map(Expr::from).filter(|column| {
                 inputs.iter().any(|input| {
-                    reads_only(column, input.schema()) && is_risky_below(column, input, classifier)
+                    reads_only(column, input.schema()) && is_pinned_below(column, input, classifier)
                 })
             });
             let mut operands: Vec<Expr> = inlined.collect();
@@ -120,14 +120,14 @@ fn is_aggregate_of(column: &Column, plan: &LogicalPlan) -> bool {
 
 /// Whether `value` can fail, once the definitions of its columns in `plan` are put in their place.
 #[recursive]
-fn is_risky_below(value: &Expr, plan: &LogicalPlan, classifier: Classifier) -> bool {
+fn is_pinned_below(value: &Expr, plan: &LogicalPlan, classifier: Classifier) -> bool {
     plan.inputs().into_iter().enumerate().any(|(position, input)| {
         // An outer join may become an inner one.
         let lower = in_input(value, plan, position)
             .or_else(|| reads_only(value, input.schema()).then(|| value.clone()));
         lower.is_some_and(|lower| {
             classifier.logical(&lower, input.schema()).can_fail
-                || is_risky_below(&lower, input, classifier)
+                || is_pinned_below(&lower, input, classifier)
         })
     })
 }

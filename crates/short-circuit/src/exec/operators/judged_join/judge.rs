@@ -259,7 +259,7 @@ impl Judge {
                 };
                 let mut classes = right.classes(&of_right.rows, &wildcards, &read[1])?;
                 let keys = right.key_bytes(&classes, &wildcards, join.null_equality)?;
-                let mut trial = Trial {
+                let mut trial = SampleRun {
                     inputs: [&self.left, right],
                     classes: [&mut index.classes, &mut classes],
                     filter: join.filter,
@@ -286,7 +286,7 @@ impl Judge {
 }
 
 /// Pairs of classes on their way through the filter.
-struct Trial<'a> {
+struct SampleRun<'a> {
     inputs: [&'a Input; 2],
     classes: [&'a mut Classes; 2],
     filter: Option<&'a JoinFilter>,
@@ -300,7 +300,7 @@ struct Trial<'a> {
     found: Vec<([usize; 2], [bool; 2])>,
 }
 
-impl Trial<'_> {
+impl SampleRun<'_> {
     fn is_news(&self, pair: [usize; 2]) -> [bool; 2] {
         [0, 1].map(|side| {
             self.each_pair || (self.each[side] && self.classes[side].partners[pair[side]].is_none())

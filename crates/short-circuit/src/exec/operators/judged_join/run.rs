@@ -144,7 +144,7 @@ impl Run {
         let filter_can_fail = parts
             .filter
             .and_then(|f| f.expression().downcast_ref::<ShortCircuitExpr>())
-            .is_some_and(|f| f.traits().can_fail);
+            .is_some_and(|f| f.properties().can_fail);
         let is_in_doubt = [court.is_left_in_doubt, can_doubt[1]];
         court.kind = running_kind(
             &parts,

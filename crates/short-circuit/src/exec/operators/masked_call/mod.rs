@@ -217,7 +217,7 @@ impl ExecutionPlan for MaskedCallExec {
         filters: Vec<PhysicalExprRef>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
-        let is_volatile = self.outputs.iter().any(|output| output.traits().is_volatile());
+        let is_volatile = self.outputs.iter().any(|output| output.properties().is_volatile());
         match phase == FilterPushdownPhase::Post && self.fetch.is_none() && !is_volatile {
             true => FilterDescription::from_children(filters, &self.children()),
             false => Ok(FilterDescription::all_unsupported(&filters, &self.children())),

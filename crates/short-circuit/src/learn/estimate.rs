@@ -14,6 +14,31 @@ pub(super) const MARGIN: f64 = 0.05;
 /// Taken for an argument of which nothing is known.
 pub(crate) const EVEN_ODDS: f64 = 0.5;
 
+/// An argument that could take a place in the order, as far as it is known.
+pub(super) trait Contender: Copy {
+    fn share_decided(self) -> f64;
+
+    /// Its time on this `part` of the rows that reach the place.
+    fn time(self, part: f64) -> f64;
+
+    /// Whether going ahead of `holder` saves more than `margin` of the time that the two take.
+    fn saves(self, margin: f64, holder: Self) -> bool {
+        let time =
+            |first: Self, second: Self| first.time(1.0) + second.time(1.0 - first.share_decided());
+        time(self, holder) < (1.0 - margin) * time(holder, self)
+    }
+}
+
+impl Contender for Estimate {
+    fn share_decided(self) -> f64 {
+        self.share_decided
+    }
+
+    fn time(self, part: f64) -> f64 {
+        part * self.nanos_per_row
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Estimate {
     pub nanos_per_row: f64,
@@ -42,11 +67,7 @@ impl Estimate {
     }
 
     pub(super) fn beats(self, holder: Self) -> bool {
-        let cost = |first: Self, second: Self| {
-            first.nanos_per_row + (1.0 - first.share_decided) * second.nanos_per_row
-        };
         // Where neither decides much, either order costs about the same, and a third may be behind.
-        cost(self, holder) < (1.0 - MARGIN) * cost(holder, self)
-            || 2.0 * self.rank() < holder.rank()
+        self.saves(MARGIN, holder) || 2.0 * self.rank() < holder.rank()
     }
 }

@@ -1,6 +1,6 @@
 //! Which orders the barriers allow, and which of two arguments should go first.
 
-use super::estimate::{Estimate, MARGIN};
+use super::estimate::{Contender, Estimate, MARGIN};
 use super::statistics::Statistics;
 use super::{Barrier, Profile};
 
@@ -48,6 +48,17 @@ pub(super) struct Traffic {
     pub batch_len: f64,
 }
 
+impl Contender for (Entrant<'_>, Traffic) {
+    fn share_decided(self) -> f64 {
+        self.0.share
+    }
+
+    fn time(self, part: f64) -> f64 {
+        let (entrant, traffic) = self;
+        entrant.statistics.cost(part * traffic.rows, traffic.batch_len)
+    }
+}
+
 impl Entrant<'_> {
     /// ClickHouse's and Velox's rank: time per decided row. Fixed cost is left out, since it is
     /// paid at any place.
@@ -57,11 +68,7 @@ impl Entrant<'_> {
 
     /// Whether going ahead of `holder` clearly saves time, gathering and fixed costs included.
     pub(super) fn beats(self, holder: Self, traffic: Traffic) -> bool {
-        let time = |first: Self, second: Self| {
-            first.statistics.cost(traffic.rows, traffic.batch_len)
-                + second.statistics.cost(traffic.rows * (1.0 - first.share), traffic.batch_len)
-        };
-        time(self, holder) < (1.0 - MARGIN) * time(holder, self)
+        (self, traffic).saves(MARGIN, (holder, traffic))
     }
 }
 

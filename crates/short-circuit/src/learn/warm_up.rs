@@ -3,6 +3,7 @@
 //! A batch in the wrong order can cost as much as twenty in the right one, and every partition
 //! would pay it. So each contender is first tried on the same few rows.
 
+use super::estimate::{Contender, Estimate};
 use super::order::candidates;
 use super::statistics::Statistics;
 use super::{Barrier, SampleRun, Sampling};
@@ -27,13 +28,11 @@ pub(super) fn opening(order: &[usize], arguments: &[Statistics]) -> Option<Sampl
 
 /// The best of the `trials` that clearly beat the `holder`'s.
 pub(crate) fn winner(holder: usize, sample_runs: &[SampleRun]) -> Option<usize> {
-    let holder = sample_runs.iter().find(|sample_run| sample_run.index == holder)?;
-    let time = |first: &SampleRun, second: &SampleRun| {
-        first.elapsed.as_secs_f64() + (1.0 - first.share_decided) * second.elapsed.as_secs_f64()
+    let estimate = |run: &SampleRun| Estimate {
+        nanos_per_row: run.elapsed.as_nanos() as f64 / run.rows.max(1) as f64,
+        share_decided: run.share_decided,
     };
-    let rank = |sample_run: &SampleRun| {
-        sample_run.elapsed.as_secs_f64() / sample_run.share_decided.max(f64::EPSILON)
-    };
-    let better = sample_runs.iter().filter(|t| time(t, holder) < (1.0 - MARGIN) * time(holder, t));
-    better.min_by(|a, b| rank(a).total_cmp(&rank(b))).map(|sample_run| sample_run.index)
+    let holder = estimate(sample_runs.iter().find(|run| run.index == holder)?);
+    let better = sample_runs.iter().filter(|run| estimate(run).saves(MARGIN, holder));
+    better.min_by(|a, b| estimate(a).rank().total_cmp(&estimate(b).rank())).map(|run| run.index)
 }

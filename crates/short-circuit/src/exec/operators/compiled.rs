@@ -33,6 +33,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) struct CompiledExec {
     written: Plan,
     compiled: Plan,
+    /// What is serialised in place of `written`, if that would lose its guards.
+    sealed: Option<Plan>,
     /// Whether EXPLAIN shows the compiled form.
     is_shown: bool,
     /// The expressions whose figures it reports.
@@ -44,30 +46,33 @@ pub(crate) struct CompiledExec {
 impl CompiledExec {
     /// `written` is a `FilterExec`, and `predicate` means the same as its own.
     pub(crate) fn filter(written: Plan, predicate: PhysicalExprRef) -> Result<Self> {
-        let Some(filter) = written.downcast_ref::<FilterExec>() else {
-            return internal_err!("{} is not a filter", written.name());
-        };
         let metered = vec![Arc::clone(&predicate)];
-        let compiled = Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?);
-        Ok(Self { written, compiled, is_shown: true, metered, properties: None })
+        let compiled = with_predicate(&written, predicate)?;
+        Ok(Self { written, compiled, sealed: None, is_shown: true, metered, properties: None })
     }
 
-    /// The same, for a predicate that can fail. What is serialised is the written form, so that gets the
-    /// compiled predicate too, behind the `plain` conjuncts that give it its properties.
+    /// The same, for a predicate that can fail. It is serialised as the `plain` conjuncts, from which a
+    /// receiver learns its properties, and then the compiled predicate.
     pub(crate) fn guarded_filter(
-        original: &FilterExec,
+        written: Plan,
         plain: Vec<PhysicalExprRef>,
         predicate: PhysicalExprRef,
     ) -> Result<Self> {
         let both = conjunction(plain.into_iter().chain([Arc::clone(&predicate)]));
-        let written = FilterExecBuilder::from(original).with_predicate(both).build()?;
-        let properties = Some(Arc::clone(original.properties()));
-        Ok(Self { properties, ..Self::filter(Arc::new(written), predicate)? })
+        let sealed = with_predicate(&written, both)?;
+        Ok(Self { sealed: Some(sealed), ..Self::filter(written, predicate)? })
     }
 
     /// `compiled` gives the rows that `written` would, and has nothing more to tell a reader.
     pub(crate) fn unseen(written: Plan, compiled: Plan) -> Self {
-        Self { written, compiled, is_shown: false, metered: Vec::new(), properties: None }
+        Self {
+            written,
+            compiled,
+            sealed: None,
+            is_shown: false,
+            metered: Vec::new(),
+            properties: None,
+        }
     }
 
     /// An operator that only passes the rows of `input` on, and claims `properties` for them.
@@ -81,6 +86,7 @@ impl CompiledExec {
         Self {
             written: Arc::clone(&operator),
             compiled: operator,
+            sealed: None,
             is_shown: true,
             metered,
             properties: None,
@@ -106,11 +112,19 @@ impl CompiledExec {
         Ok(Arc::new(Self {
             written,
             compiled,
+            sealed: self.sealed.as_ref().map(change).transpose()?,
             metered: self.metered.clone(),
             properties: self.properties.clone(),
             ..*self
         }))
     }
+}
+
+fn with_predicate(filter: &Plan, predicate: PhysicalExprRef) -> Result<Plan> {
+    let Some(filter) = filter.downcast_ref::<FilterExec>() else {
+        return internal_err!("{} is not a filter", filter.name());
+    };
+    Ok(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?))
 }
 
 /// The predicate that `operator` evaluates, if it is a filter.
@@ -145,7 +159,7 @@ impl ExecutionPlan for CompiledExec {
 
     /// Whoever looks for a stock operator finds the written one, which guards without us.
     fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
-        Some(self.written.as_ref())
+        Some(self.sealed.as_ref().unwrap_or(&self.written).as_ref())
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

@@ -274,7 +274,7 @@ fn compile_filter(
         |part: &&PhysicalExprRef| compiler.classifier().physical(part, &schema).is_trivial();
     let plain =
         split_conjunction(filter.predicate()).into_iter().filter(is_plain).cloned().collect();
-    Ok(Some(Arc::new(CompiledExec::guarded_filter(filter, plain, compiled)?)))
+    Ok(Some(Arc::new(CompiledExec::guarded_filter(Arc::clone(plan), plain, compiled)?)))
 }
 
 fn with_expression(filter: &JoinFilter, expression: PhysicalExprRef) -> Option<JoinFilter> {

@@ -39,7 +39,8 @@ async fn run(ctx: &SessionContext, sql: &str) -> Result<String> {
     let batches = async { ctx.sql(sql).await?.collect().await };
     let batches = tokio::time::timeout(Duration::from_secs(300), batches)
         .await
-        .expect("the cluster hangs")?;
+        .expect("the cluster hangs")
+        .map_err(|error| error.context(sql))?;
     Ok(pretty_format_batches(&batches)?.to_string())
 }
 
@@ -81,6 +82,10 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
         "SELECT count(*) FROM t WHERE id < 90 AND s <> 'n/a' AND CAST(s AS BIGINT) NOT IN (SELECT id FROM t WHERE id < 9)",
         "SELECT sum(try(CAST(s AS INT) / d)), count(try(9 / d)), max(try_error(9 / d)) FROM t",
         "SELECT count(*) FROM t a JOIN t b ON a.id = b.id * 3 WHERE CAST(a.s AS INT) > 999",
+        // Errors cross an ordered shuffle, and one between the halves of an aggregate.
+        "SELECT 12 / d FROM t WHERE id < 90 ORDER BY d DESC, id LIMIT 3",
+        "SELECT d, CASE WHEN d > 0 THEN sum(id / d) END FROM t GROUP BY d ORDER BY d",
+        "SELECT sum(q) FROM (SELECT id, max(d) AS m, sum(id / d) AS q FROM t WHERE id < 90 GROUP BY id) WHERE m > 0",
     ];
     for is_adaptive in [false, true] {
         run(&cluster, &format!("SET ballista.planner.adaptive.enabled = {is_adaptive}")).await?;

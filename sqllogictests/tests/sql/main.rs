@@ -21,6 +21,7 @@ mod sharing;
 mod size;
 #[cfg(unix)]
 mod streams;
+mod tpc;
 mod tries;
 mod verifier;
 

@@ -1,5 +1,7 @@
 //! Describes logical expressions to the classifier.
 
+use std::borrow::Borrow;
+
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
@@ -46,6 +48,22 @@ impl Classifier<'_> {
         }
     }
 
+    /// Whether `expr` leaves a trace. Only a call can, so most need no `schema` to tell.
+    pub(crate) fn leaves_a_trace<S: Borrow<DFSchema>>(
+        self,
+        expr: &Expr,
+        schema: impl FnOnce() -> S,
+    ) -> bool {
+        let is_plain = |node: &Expr| {
+            matches!(
+                node,
+                Expr::Column(_) | Expr::Literal(..) | Expr::Cast(_) | Expr::BinaryExpr(_)
+            )
+        };
+        let has_a_call = expr.exists(|node| Ok(!is_plain(node))).unwrap_or(true);
+        (has_a_call || self.pins_errors) && self.logical(expr, schema().borrow()).leaves_a_trace()
+    }
+
     /// Hands each operator's type up, or a long sum would take time quadratic in its length.
     #[recursive]
     fn judged<'e>(self, expr: &'e Expr, schema: &'e DFSchema) -> (Properties, Typed<'e>) {
@@ -68,7 +86,9 @@ impl Classifier<'_> {
     fn with_children(self, expr: &Expr, schema: &DFSchema) -> Properties {
         let mut properties = self.logical_node(expr, schema);
         let _infallible = expr.apply_children(|child| {
-            properties = properties | self.logical(child, schema);
+            if child.as_literal().is_none() {
+                properties = properties | self.logical(child, schema);
+            }
             Ok(TreeNodeRecursion::Continue)
         });
         let drops_errors = Carrier::of(expr).is_some_and(Carrier::drops_errors);

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::utils::take_function_args;
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{
-    CaseExpr, Column, DynamicFilterPhysicalExpr, LambdaExpr,
+    CaseExpr, Column, DynamicFilterPhysicalExpr, LambdaExpr, Literal,
 };
 use log::debug;
 
@@ -147,7 +147,9 @@ impl Compiler<'_> {
             let mut position = 0;
             Arc::clone(&node).map_children(|child| {
                 position += 1;
-                let is_ours = is_eager(&node, position - 1, &child) || child.is::<LambdaExpr>();
+                let is_ours = child.is::<Literal>()
+                    || is_eager(&node, position - 1, &child)
+                    || child.is::<LambdaExpr>();
                 let compiled = if is_ours {
                     Arc::clone(&child)
                 } else {

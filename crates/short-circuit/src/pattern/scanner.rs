@@ -123,7 +123,13 @@ struct Lane {
 }
 
 fn find_all(automaton: &impl Automaton, start: StateID, texts: &[&[u8]], report: impl FnMut(Hit)) {
-    let mut reporter = Reporter { texts, report, last_hits: Vec::new() };
+    let mut reporter = Reporter {
+        texts,
+        report,
+        last_hits: Vec::new(),
+        known: [None; LANES],
+        in_one_case: [None; LANES],
+    };
     let mut waiting = (0..texts.len()).map(|text| Lane { text, walked: 0, state: start });
     let mut lanes: Vec<Lane> = waiting.by_ref().take(LANES).collect();
     while let Ok(full) = <&mut [Lane; LANES]>::try_from(&mut lanes[..]) {
@@ -153,7 +159,9 @@ fn advance<const N: usize>(
     for step in 0..steps {
         for (i, bytes) in ahead.iter().enumerate() {
             states[i] = automaton.next_state(Anchored::No, states[i], bytes[step]);
-            if automaton.is_special(states[i]) {
+            if automaton.is_special(states[i])
+                && reporter.known[i] != Some((lanes[i].text, states[i]))
+            {
                 reporter.report(automaton, states[i], i, lanes[i].text, lanes[i].walked + step + 1);
             }
         }
@@ -171,6 +179,10 @@ struct Reporter<'t, F> {
     report: F,
     /// For each literal and lane, the text and the end of its last hit in a state with many literals.
     last_hits: Vec<[Option<(usize, usize)>; LANES]>,
+    /// For each lane, a text and a state that has nothing more to tell of it.
+    known: [Option<(usize, StateID)>; LANES],
+    /// For each lane, a text and whether all its letters are in one case, so that each literal has one spelling.
+    in_one_case: [Option<(usize, bool)>; LANES],
 }
 
 impl<F: FnMut(Hit)> Reporter<'_, F> {
@@ -190,17 +202,35 @@ impl<F: FnMut(Hit)> Reporter<'_, F> {
         if count >= MANY_LITERALS && self.last_hits.is_empty() {
             self.last_hits.resize(automaton.patterns_len(), [None; LANES]);
         }
+        let has_one_spelling = count >= MANY_LITERALS && self.is_in_one_case(lane, text);
+        if has_one_spelling {
+            self.known[lane] = Some((text, state));
+        }
         for literal in (0..count).map(|i| automaton.match_pattern(state, i)) {
             if count >= MANY_LITERALS {
                 let spelling =
                     |end: usize| &self.texts[text][end - automaton.pattern_len(literal)..end];
-                let last = self.last_hits[literal][lane].replace((text, end));
-                if last.is_some_and(|last| last.0 == text && spelling(last.1) == spelling(end)) {
+                let last = self.last_hits[literal][lane]
+                    .replace((text, end))
+                    .filter(|last| last.0 == text);
+                if last.is_some_and(|last| has_one_spelling || spelling(last.1) == spelling(end)) {
                     return;
                 }
             }
             (self.report)(Hit { text, literal: literal.as_usize(), end });
         }
+    }
+
+    fn is_in_one_case(&mut self, lane: usize, text: usize) -> bool {
+        let bytes = self.texts[text];
+        let known = self.in_one_case[lane].filter(|known| known.0 == text).unwrap_or_else(|| {
+            (
+                text,
+                !bytes.iter().any(u8::is_ascii_uppercase)
+                    || !bytes.iter().any(u8::is_ascii_lowercase),
+            )
+        });
+        self.in_one_case[lane].insert(known).1
     }
 }
 

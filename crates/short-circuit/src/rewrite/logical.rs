@@ -1,7 +1,7 @@
 //! Logical expressions as [`Tree`]s, and back.
 
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, ExpressionPlacement, Operator, Subquery, lit,
 };
@@ -84,8 +84,20 @@ pub(crate) fn is_match(op: Operator) -> bool {
         || matches!(op, LikeMatch | ILikeMatch | NotLikeMatch | NotILikeMatch)
 }
 
+/// `exists` would check the room on the stack at each node, which takes longer than most tests do.
 pub(crate) fn contains(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
-    expr.exists(|node| Ok(is_wanted(node))).unwrap_or_default()
+    let (mut next, mut waiting) = (Some(expr), Vec::new());
+    while let Some(node) = next {
+        if is_wanted(node) {
+            return true;
+        }
+        let _infallible = node.apply_children(|child| {
+            waiting.push(child);
+            Ok(TreeNodeRecursion::Continue)
+        });
+        next = waiting.pop();
+    }
+    false
 }
 
 pub(crate) fn is_coalesce(node: &Expr) -> bool {

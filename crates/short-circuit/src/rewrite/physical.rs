@@ -80,7 +80,15 @@ pub(crate) fn contains(
     expr: &PhysicalExprRef,
     is_wanted: impl Fn(&PhysicalExprRef) -> bool,
 ) -> bool {
-    expr.exists(|node| Ok(is_wanted(node))).unwrap_or_default()
+    let (mut next, mut waiting) = (Some(expr), Vec::new());
+    while let Some(node) = next {
+        if is_wanted(node) {
+            return true;
+        }
+        waiting.extend(node.children());
+        next = waiting.pop();
+    }
+    false
 }
 
 /// `expr` with another expression in place of each column.

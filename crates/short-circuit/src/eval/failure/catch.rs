@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::StructArray;
+use arrow::array::{Array, StructArray, make_array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field, Fields};
@@ -63,6 +63,10 @@ impl Catch {
             Self::Null | Self::Value | Self::Prefilter if failures.is_empty() => return Ok(value),
             Self::Error if failures.is_empty() => column::without_errors(len),
             Self::Error => gather.of(&failures.to_column(rows.batch_len()))?,
+            // A number's placeholder is whatever lies under its NULL.
+            Self::Value if !field.is_nullable() && field.data_type().is_numeric() => {
+                make_array(value.into_array(len)?.to_data().into_builder().nulls(None).build()?)
+            }
             Self::Value if !field.is_nullable() => {
                 let placeholder = ScalarValue::new_default(field.data_type())?.to_scalar()?;
                 zip(&failed().to_mask(), &placeholder, &value.into_array(len)?)?

@@ -15,6 +15,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, DictionaryArray, Int32Array, StringArray, StringBuilder,
     new_null_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type};
 use arrow::error::ArrowError;
@@ -50,16 +51,44 @@ pub(crate) fn failed_rows(errors: &dyn Array) -> Option<Rows> {
     if texts.logical_null_count() == texts.len() {
         return None;
     }
-    Some(Rows::all(errors.len()).not_null(errors)).filter(|rows| !rows.is_empty())
+    let all = Rows::all(errors.len());
+    let rows = match errors.as_dictionary_opt::<Int32Type>().map(DictionaryArray::keys) {
+        // The usual form needs no look at each row's text.
+        Some(keys) if keys.null_count() == 0 && texts.null_count() == 1 && texts.is_null(0) => {
+            let keys = keys.values();
+            all.and_bits(&BooleanBuffer::collect_bool(keys.len(), |row| keys[row] != 0))
+        }
+        _ => all.not_null(errors),
+    };
+    Some(rows).filter(|rows| !rows.is_empty())
 }
 
-/// The text at `row` of a dictionary, or of plain strings.
+/// Reads an error column, which is a dictionary or plain strings.
+#[derive(Clone, Copy)]
+pub(crate) struct Texts<'a> {
+    keys: Option<&'a Int32Array>,
+    texts: Option<&'a StringArray>,
+}
+
+impl<'a> Texts<'a> {
+    pub(crate) fn of(errors: &'a dyn Array) -> Self {
+        let dictionary = errors.as_dictionary_opt::<Int32Type>();
+        let texts = dictionary.map_or(errors, |errors| errors.values());
+        Self { keys: dictionary.map(DictionaryArray::keys), texts: texts.as_string_opt() }
+    }
+
+    #[inline]
+    pub(crate) fn at(self, row: usize) -> Option<&'a str> {
+        let position = match self.keys {
+            Some(keys) => keys.is_valid(row).then(|| keys.value(row) as usize)?,
+            None => row,
+        };
+        self.texts.filter(|texts| texts.is_valid(position)).map(|texts| texts.value(position))
+    }
+}
+
 pub(crate) fn text_at(errors: &dyn Array, row: usize) -> Option<&str> {
-    let (texts, position) = match errors.as_dictionary_opt::<Int32Type>() {
-        Some(errors) => (errors.values().as_ref(), errors.key(row)?),
-        None => (errors, row),
-    };
-    texts.as_string_opt::<i32>().filter(|t| t.is_valid(position)).map(|t| t.value(position))
+    Texts::of(errors).at(row)
 }
 
 pub(crate) fn error_at(errors: &dyn Array, row: usize) -> DataFusionError {
@@ -149,7 +178,8 @@ impl Builder {
         errors: &dyn Array,
         places: impl Iterator<Item = (usize, usize)>,
     ) {
-        self.extend(places.filter_map(|(row, from)| Some((row, text_at(errors, from)?))));
+        let texts = Texts::of(errors);
+        self.extend(places.filter_map(|(row, from)| Some((row, texts.at(from)?))));
     }
 
     /// Gives each row its text. Neighbours that have the very same one share it.
@@ -174,10 +204,10 @@ impl Builder {
         let (operands, mut last) = (operands.as_string_view(), None);
         let start = format!("{SEPARATOR}{to}{SEPARATOR}{argument}{SEPARATOR}");
         for (row, from) in places {
-            let operand = operands.value(from);
-            if last.replace(operand) != Some(operand) {
+            let view = operands.views()[from];
+            if last.replace(view) != Some(view) {
                 let _infallible = self.texts.write_str(&start);
-                self.texts.append_value(operand);
+                self.texts.append_value(operands.value(from));
             }
             self.repeat(row);
         }

@@ -122,10 +122,13 @@ impl Pass<'_> {
         for ((call, filter), usage) in
             aggregate.aggr_expr().iter().zip(aggregate.filter_expr()).zip(uses)
         {
-            let may_wait = !usage.is_certain || filter.is_some() || picks_one_row(call);
+            let may_wait = !usage.is_certain || picks_one_row(call);
             for operand in operands_of(call, filter) {
-                below.add(&operand, Use { is_certain: !may_wait, ..Use::default() });
-                operands.push((operand, !usage.is_certain || picks_one_row(call)));
+                let is_filtered =
+                    filter.as_ref().is_some_and(|filter| !Arc::ptr_eq(filter, &operand));
+                below
+                    .add(&operand, Use { is_certain: !may_wait && !is_filtered, ..Use::default() });
+                operands.push((operand, may_wait));
             }
         }
         let input = self.input(plan, 0, &below)?;

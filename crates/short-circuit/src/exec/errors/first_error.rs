@@ -5,6 +5,7 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::common::{HashMap, Result, ScalarValue};
 use datafusion_expr::function::AccumulatorArgs;
@@ -35,31 +36,39 @@ impl AggregateUDFImpl for FirstError {
         &self.0
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(column::data_type())
+    fn return_type(&self, errors: &[DataType]) -> Result<DataType> {
+        Ok(errors.first().cloned().unwrap_or_else(column::data_type))
     }
 
-    fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::<FailedGroups>::default())
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(FailedGroups::new(args.return_type())))
     }
 
     fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
         true
     }
 
-    fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::<FailedGroups>::default())
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        Ok(Box::new(FailedGroups::new(args.return_type())))
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct FailedGroups {
+    data_type: DataType,
     texts: HashMap<usize, String>,
     bytes: usize,
     groups: usize,
 }
 
 impl FailedGroups {
+    fn new(data_type: &DataType) -> Self {
+        Self { data_type: data_type.clone(), texts: HashMap::new(), bytes: 0, groups: 0 }
+    }
+
     fn add(
         &mut self,
         columns: &[ArrayRef],
@@ -80,7 +89,7 @@ impl FailedGroups {
     }
 
     /// The errors of the first `len` groups, which are then forgotten.
-    fn emit(&mut self, len: usize) -> ArrayRef {
+    fn emit(&mut self, len: usize) -> Result<ArrayRef> {
         let mut errors = column::Builder::new(len);
         for (group, text) in std::mem::take(&mut self.texts) {
             match group.checked_sub(len) {
@@ -92,7 +101,7 @@ impl FailedGroups {
             }
         }
         self.groups = self.groups.saturating_sub(len);
-        errors.finish()
+        Ok(cast(&errors.finish(), &self.data_type)?)
     }
 }
 
@@ -123,13 +132,13 @@ impl GroupsAccumulator for FailedGroups {
         values: &[ArrayRef],
         filter: Option<&BooleanArray>,
     ) -> Result<Vec<ArrayRef>> {
-        let mut each_row = Self::default();
+        let mut each_row = Self::new(&self.data_type);
         each_row.add(values, filter, |row| row);
-        Ok(vec![each_row.emit(values.first().map_or(0, |column| column.len()))])
+        Ok(vec![each_row.emit(values.first().map_or(0, |column| column.len()))?])
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        Ok(self.emit(if let EmitTo::First(len) = emit_to { len } else { self.groups }))
+        self.emit(if let EmitTo::First(len) = emit_to { len } else { self.groups })
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
@@ -154,8 +163,7 @@ impl Accumulator for FailedGroups {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let text = ScalarValue::Utf8(self.texts.get(&0).cloned());
-        Ok(ScalarValue::Dictionary(Box::new(DataType::Int32), Box::new(text)))
+        ScalarValue::Utf8(self.texts.get(&0).cloned()).cast_to(&self.data_type)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

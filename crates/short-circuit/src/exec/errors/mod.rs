@@ -105,7 +105,9 @@ impl Pass<'_> {
         let mut before_the_limit = demand.clone();
         before_the_limit.columns.iter_mut().for_each(|usage| usage.is_certain &= !is_limit(plan));
         let tracked = self.operator(plan, &before_the_limit)?;
-        self.with_properties_of(plan, tracked)?.raising_all_but(demand, self.config)
+        self.fit_to_travel(
+            self.with_properties_of(plan, tracked)?.raising_all_but(demand, self.config)?,
+        )
     }
 
     fn operator(self, plan: &Plan, demand: &Demand) -> Result<Tracked> {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -13,15 +13,15 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::expressions::{BinaryExpr, Column, lit};
+use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, lit};
 use datafusion_physical_expr::utils::collect_columns;
 
-use super::Pass;
 use super::demand::{Demand, Use};
 use super::tracked::{Errors, Item, Tracked};
+use super::{Pass, Stage};
 use crate::compile::Compiler;
 use crate::exec::MaskedCallExec;
-use crate::exec::columns::{column, error_field, error_name, extended, picking};
+use crate::exec::columns::{column, error_field, error_name, extended, is_error_column, picking};
 use crate::exec::parquet::stages::without_page_filters;
 use crate::exec::rules::hand_over::{is_handed_over, kept_columns};
 use crate::functions::Carrier;
@@ -114,12 +114,19 @@ impl Pass<'_> {
     /// A projection whose `outputs` are one program. The first have the metadata of `like`.
     pub(super) fn compiled(
         self,
-        outputs: Vec<(PhysicalExprRef, String)>,
+        mut outputs: Vec<(PhysicalExprRef, String)>,
         input: Plan,
         like: Option<&SchemaRef>,
     ) -> Result<Plan> {
-        let (exprs, schema) =
-            (Vec::from_iter(outputs.iter().map(|(expr, _)| expr)), input.schema());
+        let schema = input.schema();
+        for (expr, name) in &mut outputs {
+            if self.stage == Stage::First
+                && is_dictionary_of_errors(&Field::new(&*name, expr.data_type(&schema)?, true))
+            {
+                *expr = Arc::new(CastExpr::new(Arc::clone(expr), DataType::Utf8, None));
+            }
+        }
+        let exprs = Vec::from_iter(outputs.iter().map(|(expr, _)| expr));
         let exprs = Compiler::new(self.config, &schema).compile_all(&exprs, Context::Value)?;
         let items =
             exprs.into_iter().zip(outputs).map(|(expr, (_, name))| ProjectionExpr::new(expr, name));
@@ -131,6 +138,23 @@ impl Pass<'_> {
             input,
             &like,
         )?))
+    }
+
+    /// `rows` with plain strings for their errors, if they may go to another process. Arrow Flight
+    /// would make that of a dictionary, whatever the plan says.
+    pub(super) fn fit_to_travel(self, rows: Tracked) -> Result<Tracked> {
+        let schema = rows.plan.schema();
+        if self.stage == Stage::Last || !schema.fields().iter().any(|f| is_dictionary_of_errors(f))
+        {
+            return Ok(rows);
+        }
+        let columns =
+            schema.fields().iter().enumerate().map(|(i, f)| (column(&schema, i), f.name().clone()));
+        let own = Arc::new(schema.project(&Vec::from_iter(0..rows.values.len()))?);
+        Ok(Tracked {
+            plan: self.compiled(columns.collect(), Arc::clone(&rows.plan), Some(&own))?,
+            ..rows
+        })
     }
 
     pub(super) fn filter(
@@ -233,6 +257,10 @@ impl Pass<'_> {
             picking(Arc::new(new.limited_to(calls.fetch())), &kept)
         })
     }
+}
+
+fn is_dictionary_of_errors(field: &Field) -> bool {
+    is_error_column(field) && matches!(field.data_type(), DataType::Dictionary(..))
 }
 
 fn verdict_and_error(

@@ -107,9 +107,7 @@ fn open_sides(join: &Join, classifier: Classifier) -> [bool; 2] {
 }
 
 fn has_pinned_filter(join: &Join, classifier: Classifier) -> bool {
-    join.filter
-        .as_ref()
-        .is_some_and(|on| classifier.logical(on, &join_scope(join)).leaves_a_trace())
+    join.filter.as_ref().is_some_and(|on| classifier.leaves_a_trace(on, || join_scope(join)))
 }
 
 /// USING and the DataFrame API put keys straight into the join. One alone has no other to guard it.

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, UInt64Type};
-use datafusion::common::{HashMap, Result, internal_err};
+use datafusion::common::{Result, internal_err};
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use parking_lot::Mutex;
@@ -32,11 +32,11 @@ pub(super) struct Doubts {
 struct Known {
     texts: Vec<Box<str>>,
     /// For the rows of each batch, one more than the position of their text, or 0.
-    rows: HashMap<u64, Vec<u32>>,
+    rows: Vec<Vec<u32>>,
 }
 
-fn place(number: u64) -> (u64, usize) {
-    (number >> POSITION_BITS, (number & ((1 << POSITION_BITS) - 1)) as usize)
+fn place(number: u64) -> (usize, usize) {
+    ((number >> POSITION_BITS) as usize, (number & ((1 << POSITION_BITS) - 1)) as usize)
 }
 
 impl Doubts {
@@ -55,8 +55,13 @@ impl Doubts {
                 texts.push(text.into());
             }
             let (batch, position) = place(numbers.value(row));
-            let rows = batches.entry(batch).or_default();
-            rows.resize(rows.len().max(position + 1), 0);
+            if batches.len() <= batch {
+                batches.resize(batch + 1, Vec::new());
+            }
+            let rows = &mut batches[batch];
+            if rows.len() <= position {
+                rows.resize((position + 1).next_power_of_two(), 0);
+            }
             rows[position] = texts.len() as u32;
         }
     }
@@ -75,7 +80,7 @@ impl Doubts {
         let text_of = |number: u64| {
             let (batch, position) = place(number);
             Some(
-                known.texts[known.rows.get(&batch)?.get(position)?.checked_sub(1)? as usize]
+                known.texts[known.rows.get(batch)?.get(position)?.checked_sub(1)? as usize]
                     .as_ref(),
             )
         };

@@ -18,6 +18,7 @@ use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 
 use super::parts_of;
+use crate::eval::column::Texts;
 use crate::eval::{Answer, Gather, by_rows, column};
 use crate::exec::columns::is_error_column;
 use crate::exec::join_parts::{JoinParts, is_inner_side, is_outer_side};
@@ -143,6 +144,10 @@ impl Input {
         columns.find_map(|errors| Some((errors, column::text_at(errors, row as usize)?)))
     }
 
+    pub(super) fn texts(&self) -> Vec<Texts<'_>> {
+        self.errors.iter().map(|&errors| Texts::of(self.batch.column(errors))).collect()
+    }
+
     fn compared_keys(&self, wildcards: &Wildcards) -> impl Iterator<Item = &ArrayRef> {
         self.keys.iter().zip(wildcards).filter(|(_, is_wild)| !**is_wild).map(|(key, _)| key)
     }
@@ -259,7 +264,7 @@ impl Judge {
                 };
                 let mut classes = right.classes(&of_right.rows, &wildcards, &read[1])?;
                 let keys = right.key_bytes(&classes, &wildcards, join.null_equality)?;
-                let mut trial = SampleRun {
+                let mut pairing = Pairing {
                     inputs: [&self.left, right],
                     classes: [&mut index.classes, &mut classes],
                     filter: join.filter,
@@ -275,10 +280,10 @@ impl Judge {
                     if let Some(candidates) =
                         key.as_ref().and_then(|key| index.by_keys.get_mut(key))
                     {
-                        trial.add(candidates, class)?;
+                        pairing.add(candidates, class)?;
                     }
                 }
-                trial.finish(is_inner, &mut findings)?;
+                pairing.finish(is_inner, &mut findings)?;
             }
         }
         Ok(findings)
@@ -286,7 +291,7 @@ impl Judge {
 }
 
 /// Pairs of classes on their way through the filter.
-struct SampleRun<'a> {
+struct Pairing<'a> {
     inputs: [&'a Input; 2],
     classes: [&'a mut Classes; 2],
     filter: Option<&'a JoinFilter>,
@@ -300,7 +305,7 @@ struct SampleRun<'a> {
     found: Vec<([usize; 2], [bool; 2])>,
 }
 
-impl SampleRun<'_> {
+impl Pairing<'_> {
     fn is_news(&self, pair: [usize; 2]) -> [bool; 2] {
         [0, 1].map(|side| {
             self.each_pair || (self.each[side] && self.classes[side].partners[pair[side]].is_none())

@@ -34,6 +34,7 @@ use super::doubts::{Doubts, LenientFilter};
 use super::judge::{Findings, Input, Judge, batch_of, columns_of_pairs, rows_in_doubt};
 use super::parts_of;
 use super::source::{Batches, Source};
+use crate::eval::column::Texts;
 use crate::eval::{Answer, ShortCircuitExpr, by_rows, column};
 use crate::exec::columns::extended;
 use crate::exec::join_parts::{JoinParts, SIDES, is_inner_side, is_outer_side, is_padded};
@@ -407,8 +408,9 @@ impl Court {
         for (side, mut pairs) in
             outer_rows.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty())
         {
+            let known = inputs.map(Input::texts);
             let texts =
-                pairs.iter().map(|&pair| (pair[side] as usize, text_of(inputs, pair, side)));
+                pairs.iter().map(|&pair| (pair[side] as usize, text_of(&known, pair, side)));
             self.doubts.add(inputs[side].batch.column(inputs[side].batch.num_columns() - 1), texts);
             // A row of the first input may have come out already. Other joins drop one whose key has failed.
             let is_late =
@@ -434,8 +436,9 @@ impl Court {
             }
         }
         let mut errors = column::Builder::new(pairs.len());
+        let texts = inputs.map(Input::texts);
         errors
-            .extend(pairs.iter().map(|&pair| text_of(inputs, pair, side.unwrap_or(1))).enumerate());
+            .extend(pairs.iter().map(|&pair| text_of(&texts, pair, side.unwrap_or(1))).enumerate());
         columns.push(errors.finish());
         let batch = batch_of(&self.schema, columns, pairs.len())?;
         self.reservation.try_grow(batch.get_array_memory_size())?;
@@ -496,7 +499,7 @@ impl Court {
 }
 
 /// The error of a `pair` in doubt. That of its row on `side` comes first.
-fn text_of<'a>(inputs: [&'a Input; 2], pair: [u32; 2], side: usize) -> &'a str {
-    let found = [side, 1 - side].into_iter().find_map(|side| inputs[side].error_at(pair[side]));
-    found.map_or("", |(_, text)| text)
+fn text_of<'a>(texts: &[Vec<Texts<'a>>; 2], pair: [u32; 2], side: usize) -> &'a str {
+    let of = |side: usize| texts[side].iter().find_map(|texts| texts.at(pair[side] as usize));
+    of(side).or_else(|| of(1 - side)).unwrap_or_default()
 }

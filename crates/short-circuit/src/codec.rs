@@ -28,7 +28,7 @@ use crate::eval::portable::CodecProbe;
 use crate::eval::{PrefilterExpr, ShortCircuitExpr};
 use crate::exec::join_parts::JoinParts;
 use crate::exec::operators::subquery_witness::{Witnessed, results_in};
-use crate::exec::{Charge, JudgedJoinExec, MaskedCallExec, OutcomeExec, Suspects};
+use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec, MaskedCallExec, OutcomeExec};
 use crate::tree::{Kind, Tree};
 
 /// No protobuf message starts with a zero byte, so these cannot be another codec's.
@@ -357,10 +357,10 @@ fn read_masked_call(
     )
 }
 
-fn judged_join(JudgedJoinExec { join, charge, .. }: &JudgedJoinExec) -> Body {
+fn judged_join(JudgedJoinExec { join, options, .. }: &JudgedJoinExec) -> Body {
     let positions =
         |columns: &Vec<usize>| Positions { columns: columns.iter().map(|&i| i as u32).collect() };
-    let inputs = charge.suspects.iter().map(|input| JudgedInput {
+    let inputs = options.sources.iter().map(|input| JudgedInput {
         keys: input.keys.iter().map(positions).collect(),
         marks: positions(&input.marks),
         tested: positions(&input.tested),
@@ -368,30 +368,31 @@ fn judged_join(JudgedJoinExec { join, charge, .. }: &JudgedJoinExec) -> Body {
     });
     let all = JoinParts::of(join).map(|parts| parts.output()).unwrap_or_default();
     let output =
-        charge.output.iter().filter_map(|column| all.iter().position(|other| other == column));
+        options.output.iter().filter_map(|column| all.iter().position(|other| other == column));
     let output = output.map(|position| position as u32).collect();
-    Body { inputs: inputs.collect(), output, raises: charge.raises, ..Body::default() }
+    Body { inputs: inputs.collect(), output, raises: options.raises, ..Body::default() }
 }
 
 fn read_judged_join(body: &Body, join: &Arc<dyn ExecutionPlan>) -> Result<JudgedJoinExec> {
     let damaged = || plan_datafusion_err!("a judged join does not fit its {}", join.name());
     let (parts, inputs) = (JoinParts::of(join).ok_or_else(damaged)?, join.children());
-    let suspects = |side: usize| {
+    let sources = |side: usize| {
         let (input, width) = (body.inputs.get(side)?, inputs[side].schema().fields().len());
         let columns = |p: &Positions| {
             p.columns.iter().map(|&i| Some(i as usize).filter(|&i| i < width)).collect()
         };
         let keys = input.keys.iter().map(columns).collect::<Option<_>>()?;
-        Some(Suspects {
+        Some(ErrorSources {
             keys,
             marks: columns(&input.marks)?,
             tested: columns(&input.tested)?,
             is_unique: input.is_unique,
         })
     };
-    let (suspects, all) =
-        ([suspects(0).ok_or_else(damaged)?, suspects(1).ok_or_else(damaged)?], parts.output());
+    let (sources, all) =
+        ([sources(0).ok_or_else(damaged)?, sources(1).ok_or_else(damaged)?], parts.output());
     let output = body.output.iter().map(|&i| all.get(i as usize).cloned().ok_or_else(damaged));
-    let charge = Charge { suspects, output: output.collect::<Result<_>>()?, raises: body.raises };
-    JudgedJoinExec::try_new(Arc::clone(join), charge, &body.config()?)
+    let options =
+        JudgeOptions { sources, output: output.collect::<Result<_>>()?, raises: body.raises };
+    JudgedJoinExec::try_new(Arc::clone(join), options, &body.config()?)
 }

@@ -10,7 +10,7 @@ pub(crate) mod rules;
 pub(crate) use errors::first_error;
 pub(crate) use operators::compiled::running_predicate;
 pub use operators::figures::figures;
-pub(crate) use operators::judged_join::{Charge, JudgedJoinExec, Suspects};
+pub(crate) use operators::judged_join::{ErrorSources, JudgeOptions, JudgedJoinExec};
 pub(crate) use operators::masked_call::MaskedCallExec;
 pub(crate) use operators::outcome::OutcomeExec;
 pub(crate) use rules::hand_over::is_handed_over;

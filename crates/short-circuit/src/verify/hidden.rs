@@ -32,7 +32,7 @@ use crate::eval::ShortCircuitExpr;
 use crate::exec::join_parts::{JoinParts, is_inner_side, is_padded};
 use crate::exec::parquet::file_scan;
 use crate::exec::rules::projection::is_limit;
-use crate::exec::{Charge, JudgedJoinExec, MaskedCallExec};
+use crate::exec::{JudgeOptions, JudgedJoinExec, MaskedCallExec};
 use crate::functions::{Carrier, Marker};
 use crate::rewrite::physical::bodies;
 
@@ -203,7 +203,7 @@ impl Audit {
                 .extend(calls.predicate().and_then(|_| accounts.next()).unwrap_or_default().owes);
             first.columns.extend(accounts);
         } else if let Some(join) = JoinParts::of(judged.map_or(plan, |judged| &judged.join)) {
-            return self.join(&join, judged.map(|judged| judged.charge.as_ref()), &inputs);
+            return self.join(&join, judged.map(|judged| judged.options.as_ref()), &inputs);
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
             return self.aggregate(aggregate, first);
         } else if plan.is::<UnionExec>()
@@ -247,7 +247,12 @@ impl Audit {
         Ok(first)
     }
 
-    fn join(&mut self, join: &JoinParts, charge: Option<&Charge>, inputs: &[Flow]) -> Result<Flow> {
+    fn join(
+        &mut self,
+        join: &JoinParts,
+        options: Option<&JudgeOptions>,
+        inputs: &[Flow],
+    ) -> Result<Flow> {
         let (kind, side_of) =
             (join.join_type, |source: &ColumnIndex| usize::from(source.side == JoinSide::Right));
         let mut condition = Debts::new();
@@ -256,7 +261,7 @@ impl Audit {
                 if is_inner_side(kind, side) { input.rows.clone() } else { Debts::new() };
             join.keys(side)
                 .try_for_each(|key| input.account(key).map(|key| owed.extend(key.owes)))?;
-            let judged = charge.iter().flat_map(|charge| charge.suspects[side].errors());
+            let judged = options.iter().flat_map(|options| options.sources[side].errors());
             condition.extend(
                 &owed - &judged.flat_map(|errors| input.columns[errors].pays.clone()).collect(),
             );
@@ -270,10 +275,11 @@ impl Audit {
                     .owes,
             );
         }
-        let own = charge.map(|_| self.new_debt(format_args!("the condition of a {kind} join")));
-        let is_unique = |side: usize| charge.is_some_and(|charge| charge.suspects[side].is_unique);
+        let own = options.map(|_| self.new_debt(format_args!("the condition of a {kind} join")));
+        let is_unique =
+            |side: usize| options.is_some_and(|options| options.sources[side].is_unique);
         let mut flow = Flow { columns: Vec::new(), rows: condition };
-        for source in charge.map_or(join.output(), |charge| charge.output.clone()) {
+        for source in options.map_or(join.output(), |options| options.output.clone()) {
             let side = side_of(&source);
             let mut column = inputs[side]
                 .columns

@@ -25,7 +25,7 @@ use super::{Pass, Stage};
 use crate::compile::Compiler;
 use crate::exec::columns::picking;
 use crate::exec::join_parts::{JoinParts, SIDES, is_inner_side, is_padded};
-use crate::exec::{Charge, JudgedJoinExec, Suspects};
+use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
 use crate::tree::Context;
 
 impl Pass<'_> {
@@ -58,7 +58,7 @@ impl Pass<'_> {
         });
         let becomes_a_value =
             is_unique.contains(&true) || matches!(kind, JoinType::LeftMark | JoinType::RightMark);
-        let suspects = [0, 1].map(|side| Suspects {
+        let sources = [0, 1].map(|side| ErrorSources {
             keys: join.keys(side).map(|key| Vec::from_iter(inputs[side].errors_in(key))).collect(),
             marks: inputs[side]
                 .marks
@@ -74,7 +74,7 @@ impl Pass<'_> {
         let judges_filter = can_judge
             && filter_can_wait
             && (!raises || (0..2).any(|side| is_inner_side(kind, side)));
-        let is_judged = judges_filter || suspects.iter().any(Suspects::can_be_in_doubt);
+        let is_judged = judges_filter || sources.iter().any(ErrorSources::can_be_in_doubt);
 
         // Columns are numbered here as in a cross join, followed by a mark and the join's own errors.
         let widths = [0, 1].map(|side| inputs[side].plan.schema().fields().len());
@@ -118,7 +118,7 @@ impl Pass<'_> {
                 };
                 let judged = JudgedJoinExec::try_new(
                     stock,
-                    Charge { suspects, output, raises },
+                    JudgeOptions { sources, output, raises },
                     self.config,
                 )?;
                 return picking(Arc::new(judged), &Vec::from_iter(0..kept.len()));

@@ -22,7 +22,7 @@ use crate::eval::column::Texts;
 use crate::eval::{Answer, Gather, by_rows, column};
 use crate::exec::columns::is_error_column;
 use crate::exec::join_parts::{JoinParts, is_inner_side, is_outer_side};
-use crate::exec::{Charge, Suspects};
+use crate::exec::{ErrorSources, JudgeOptions};
 use crate::rows::Rows;
 
 /// The pairs that the filter is shown at once.
@@ -30,7 +30,7 @@ const PAIRS_AT_ONCE: usize = 8192;
 
 pub(super) struct Judge {
     join: Plan,
-    charge: Arc<Charge>,
+    options: Arc<JudgeOptions>,
     /// The whole first input.
     pub left: Input,
     /// Its classes for each of its groups, and each choice of keys that are not compared.
@@ -90,10 +90,10 @@ pub(super) fn rows_in_doubt(
     batch: &RecordBatch,
     side: usize,
     join: &JoinParts,
-    suspects: &Suspects,
+    sources: &ErrorSources,
 ) -> Result<Rows> {
     let all = Rows::all(batch.num_rows());
-    let mut rows = failed_rows(batch, suspects.errors()).unwrap_or(all.none());
+    let mut rows = failed_rows(batch, sources.errors()).unwrap_or(all.none());
     // In a NOT IN, DataFusion 55 lets a NULL drop every row, even those for which the filter rejects it.
     // Judged here, such a pair has no error, and drops its own row alone.
     if cfg!(feature = "datafusion-55") && side == 1 && join.filter.is_some() {
@@ -110,15 +110,15 @@ impl Input {
         batch: RecordBatch,
         side: usize,
         join: &JoinParts,
-        suspects: &Suspects,
+        sources: &ErrorSources,
     ) -> Result<Self> {
         let all = Rows::all(batch.num_rows());
         let keys = join.keys(side).map(|key| key.evaluate(&batch)?.into_array(all.count()));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let in_doubt = rows_in_doubt(&batch, side, join, suspects)?;
+        let in_doubt = rows_in_doubt(&batch, side, join, sources)?;
         let group = |rows, is_in_doubt| Group { rows, wildcards: Vec::new(), is_in_doubt };
         let mut groups = vec![group(all.without(&in_doubt), false), group(in_doubt, true)];
-        for (number, (key, errors)) in keys.iter().zip(&suspects.keys).enumerate() {
+        for (number, (key, errors)) in keys.iter().zip(&sources.keys).enumerate() {
             let mut wild = failed_rows(&batch, errors.iter().copied()).unwrap_or(all.none());
             if number < join.null_aware_keys {
                 wild = wild.or(&all.without(&all.not_null(key)));
@@ -135,7 +135,7 @@ impl Input {
             groups = halves.filter(|group| !group.rows.is_empty()).collect();
         }
         groups.retain(|group| !group.rows.is_empty());
-        Ok(Self { batch, keys, errors: suspects.errors().collect(), groups })
+        Ok(Self { batch, keys, errors: sources.errors().collect(), groups })
     }
 
     /// The error that puts `row` in doubt, and the column that has it.
@@ -221,15 +221,19 @@ fn class_numbers(columns: &[ArrayRef], len: usize) -> Result<Vec<usize>> {
 }
 
 impl Judge {
-    pub(super) fn new(join: &JoinParts, charge: Arc<Charge>, left: RecordBatch) -> Result<Self> {
-        let left = Input::new(left, 0, join, &charge.suspects[0])?;
-        Ok(Self { join: Arc::clone(join.plan), charge, left, indexes: HashMap::new() })
+    pub(super) fn new(
+        join: &JoinParts,
+        options: Arc<JudgeOptions>,
+        left: RecordBatch,
+    ) -> Result<Self> {
+        let left = Input::new(left, 0, join, &options.sources[0])?;
+        Ok(Self { join: Arc::clone(join.plan), options, left, indexes: HashMap::new() })
     }
 
     pub(super) fn judge(&mut self, right: &Input) -> Result<Findings> {
-        let (join, charge) = (parts_of(&self.join)?, self.charge.as_ref());
+        let (join, options) = (parts_of(&self.join)?, self.options.as_ref());
         let is_inner = join.join_type == JoinType::Inner;
-        let tested = |side: usize| if is_inner { &charge.suspects[side].tested[..] } else { &[] };
+        let tested = |side: usize| if is_inner { &options.sources[side].tested[..] } else { &[] };
         let read = [0, 1].map(|side| {
             Vec::from_iter(join.filter_columns(side).chain(tested(side).iter().copied()))
         });
@@ -271,7 +275,7 @@ impl Judge {
                     each,
                     each_pair: is_inner && each == [true; 2],
                     // A sound match may yet decide the outer row of a semi or anti join.
-                    raises: charge.raises
+                    raises: options.raises
                         && !(0..2).any(|side| is_inner_side(join.join_type, side)),
                     waiting: Vec::new(),
                     found: Vec::new(),

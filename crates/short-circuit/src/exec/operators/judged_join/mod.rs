@@ -48,8 +48,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 /// What there is to judge.
 #[derive(Debug, Clone)]
-pub(crate) struct Charge {
-    pub suspects: [Suspects; 2],
+pub(crate) struct JudgeOptions {
+    pub sources: [ErrorSources; 2],
     /// The columns to give. A column of the join's own errors follows them.
     pub output: Vec<ColumnIndex>,
     /// Whether nothing above could drop a pair in doubt, so that the first one ends the query.
@@ -58,7 +58,7 @@ pub(crate) struct Charge {
 
 /// What can put a row of one input in doubt. The numbers are positions among its columns.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Suspects {
+pub(crate) struct ErrorSources {
     /// The error columns of each key.
     pub keys: Vec<Vec<usize>>,
     /// Marks that the stock join would not pass on.
@@ -69,7 +69,7 @@ pub(crate) struct Suspects {
     pub is_unique: bool,
 }
 
-impl Suspects {
+impl ErrorSources {
     pub(crate) fn errors(&self) -> impl Iterator<Item = usize> {
         self.keys.iter().flatten().chain(&self.marks).copied()
     }
@@ -83,7 +83,7 @@ impl Suspects {
 pub(crate) struct JudgedJoinExec {
     /// The stock join with all its columns. It is the pattern for the one that runs.
     pub join: Plan,
-    pub charge: Arc<Charge>,
+    pub options: Arc<JudgeOptions>,
     /// How many operators above the second input belong to the join: its shuffle and its sort. That
     /// input is judged below them, where all of it is seen before any partition of the join ends.
     arranging: usize,
@@ -95,11 +95,15 @@ pub(crate) struct JudgedJoinExec {
 }
 
 impl JudgedJoinExec {
-    pub(crate) fn try_new(join: Plan, charge: Charge, config: &ConfigOptions) -> Result<Self> {
+    pub(crate) fn try_new(
+        join: Plan,
+        options: JudgeOptions,
+        config: &ConfigOptions,
+    ) -> Result<Self> {
         let parts = parts_of(&join)?;
         let [left, mut right] = [0, 1].map(|side| Arc::clone(join.children()[side]));
         let mut arranging = 0;
-        if charge.suspects.iter().any(Suspects::can_be_in_doubt) {
+        if options.sources.iter().any(ErrorSources::can_be_in_doubt) {
             (right, arranging) = with_own_arrangement(&join, right)?;
         }
         let filter = parts.filter.map(|filter| {
@@ -115,23 +119,27 @@ impl JudgedJoinExec {
                 Arc::clone(filter.schema()),
             ))
         });
-        Self::of(parts.over([left, right], filter.transpose()?, None)?, Arc::new(charge), arranging)
+        Self::of(
+            parts.over([left, right], filter.transpose()?, None)?,
+            Arc::new(options),
+            arranging,
+        )
     }
 
-    fn of(join: Plan, charge: Arc<Charge>, arranging: usize) -> Result<Self> {
+    fn of(join: Plan, options: Arc<JudgeOptions>, arranging: usize) -> Result<Self> {
         let (parts, inputs) =
             (parts_of(&join)?, [0, 1].map(|side| Arc::clone(join.children()[side])));
-        let narrow = parts.over(inputs, parts.filter.cloned(), Some(&charge.output))?;
-        let schema = extended(&narrow.schema(), &[error_field(charge.output.len())]);
+        let narrow = parts.over(inputs, parts.filter.cloned(), Some(&options.output))?;
+        let schema = extended(&narrow.schema(), &[error_field(options.output.len())]);
         let properties = with_schema(narrow.properties(), schema)?;
         let is_single =
             [0, 1].map(|side| join.children()[side].output_partitioning().partition_count() == 1);
-        Ok(Self { join, charge, arranging, is_single, properties, run: Arc::default() })
+        Ok(Self { join, options, arranging, is_single, properties, run: Arc::default() })
     }
 
     /// Whether it may give rows in doubt that the stock join does not, outside that one's order.
     pub(crate) fn adds_rows(&self) -> bool {
-        !self.charge.raises && self.charge.suspects.iter().any(|side| side.can_be_in_doubt())
+        !self.options.raises && self.options.sources.iter().any(|side| side.can_be_in_doubt())
     }
 
     /// The second input of the stock join, over `rows` in place of ours.
@@ -204,7 +212,7 @@ impl ExecutionPlan for JudgedJoinExec {
             Arc::clone(&self.join),
             vec![left, self.arranged(right)?],
         )?;
-        let new = Self::of(join, Arc::clone(&self.charge), self.arranging)?;
+        let new = Self::of(join, Arc::clone(&self.options), self.arranging)?;
         Ok(Arc::new(Self { is_single: self.is_single, ..new }))
     }
 

@@ -38,7 +38,7 @@ use crate::eval::column::Texts;
 use crate::eval::{Answer, ShortCircuitExpr, by_rows, column};
 use crate::exec::columns::extended;
 use crate::exec::join_parts::{JoinParts, SIDES, is_inner_side, is_outer_side, is_padded};
-use crate::exec::{Charge, JudgedJoinExec, Suspects};
+use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
 use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::rows::Rows;
 
@@ -46,10 +46,10 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(super) type Started = Shared<BoxFuture<'static, Result<Arc<Run>, Arc<DataFusionError>>>>;
 
 /// What all partitions share while rows come in.
-struct Court {
+struct JoinState {
     /// The pattern for the stock join.
     join: Plan,
-    charge: Arc<Charge>,
+    options: Arc<JudgeOptions>,
     schema: SchemaRef,
     /// The type that the stock join runs as.
     kind: JoinType,
@@ -64,7 +64,7 @@ struct Court {
 }
 
 pub(super) struct Run {
-    court: Arc<Court>,
+    state: Arc<JoinState>,
     /// It has the output's columns, and then those that `finish` reads.
     join: Plan,
     filter: Option<Arc<LenientFilter>>,
@@ -122,12 +122,12 @@ fn replaying(input: &Plan, schema: SchemaRef, partitions: Vec<Vec<RecordBatch>>)
 
 impl Run {
     async fn new(operator: JudgedJoinExec, context: Arc<TaskContext>) -> Result<Self> {
-        let (parts, charge) = (parts_of(&operator.join)?, Arc::clone(&operator.charge));
+        let (parts, options) = (parts_of(&operator.join)?, Arc::clone(&operator.options));
         let inputs = [0, 1].map(|side| Arc::clone(operator.children()[side]));
-        let can_doubt = charge.suspects.each_ref().map(Suspects::can_be_in_doubt);
-        let mut court = Court {
+        let can_doubt = options.sources.each_ref().map(ErrorSources::can_be_in_doubt);
+        let mut state = JoinState {
             join: Arc::clone(&operator.join),
-            charge: Arc::clone(&charge),
+            options: Arc::clone(&options),
             schema: operator.schema(),
             kind: parts.join_type,
             left: Vec::new(),
@@ -137,26 +137,26 @@ impl Run {
             added: Mutex::default(),
             reservation: MemoryConsumer::new("JudgedJoin").register(context.memory_pool()),
         };
-        let schemas = [0, 1].map(|side| court.with_numbers(side, &inputs[side].schema()));
+        let schemas = [0, 1].map(|side| state.with_numbers(side, &inputs[side].schema()));
         let mut collected = None;
         if can_doubt.contains(&true) {
-            collected = Some(court.read_left(&inputs[0], &schemas[0], &context).await?);
+            collected = Some(state.read_left(&inputs[0], &schemas[0], &context).await?);
         }
         let filter_can_fail = parts
             .filter
             .and_then(|f| f.expression().downcast_ref::<ShortCircuitExpr>())
             .is_some_and(|f| f.properties().can_fail);
-        let is_in_doubt = [court.is_left_in_doubt, can_doubt[1]];
-        court.kind = running_kind(
+        let is_in_doubt = [state.is_left_in_doubt, can_doubt[1]];
+        state.kind = running_kind(
             &parts,
             filter_can_fail || (0..2).any(|s| is_in_doubt[s] && is_inner_side(parts.join_type, s)),
         );
-        let court = Arc::new(court);
+        let state = Arc::new(state);
 
         let left = match collected {
             Some(partitions) => {
                 let sound = |batches: Vec<_>| {
-                    batches.into_iter().map(|b| court.for_the_join(0, b)).collect()
+                    batches.into_iter().map(|b| state.for_the_join(0, b)).collect()
                 };
                 replaying(
                     &inputs[0],
@@ -164,22 +164,22 @@ impl Run {
                     partitions.into_iter().map(sound).collect::<Result<_>>()?,
                 )?
             }
-            None => court.source(0, &inputs[0], &schemas[0])?,
+            None => state.source(0, &inputs[0], &schemas[0])?,
         };
-        let mut right = court.source(1, &inputs[1], &schemas[1])?;
+        let mut right = state.source(1, &inputs[1], &schemas[1])?;
         // The one row for each row of the first input has to come out with all its doubts.
-        if can_doubt[1] && charge.suspects[1].is_unique {
+        if can_doubt[1] && options.sources[1].is_unique {
             right = replaying(
                 &right,
                 right.schema(),
-                read_whole(&right, &court.reservation, &context).await?,
+                read_whole(&right, &state.reservation, &context).await?,
             )?;
         }
         let (right, unread) = lent(operator.arranged(right)?, &context)?;
-        let (join, filter) = court.stock_join([left, right], filter_can_fail)?;
+        let (join, filter) = state.stock_join([left, right], filter_can_fail)?;
         let must_read_all =
-            is_in_doubt.contains(&true) && court.left.iter().any(|batch| batch.num_rows() > 0);
-        Ok(Self { court, join, filter, unread: if must_read_all { unread } else { Vec::new() } })
+            is_in_doubt.contains(&true) && state.left.iter().any(|batch| batch.num_rows() > 0);
+        Ok(Self { state, join, filter, unread: if must_read_all { unread } else { Vec::new() } })
     }
 
     pub(super) fn metrics(&self) -> Option<MetricsSet> {
@@ -193,14 +193,14 @@ impl Run {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
-        let (run, court, fetch) =
-            (Arc::clone(&self), Arc::clone(&self.court), self.court.join.fetch());
+        let (run, state, fetch) =
+            (Arc::clone(&self), Arc::clone(&self.state), self.state.join.fetch());
         let joined =
             self.join.execute(partition, context)?.map(move |batch| run.finish(batch?).map(Some));
         let unread = iter(self.unread.get(partition).cloned()).flat_map(borrowed).map_ok(|_| None);
         let batches = joined.chain(unread).chain(iter([Ok(None)])).flat_map(move |batch| {
-            let added = std::mem::take(&mut *court.added.lock());
-            added.iter().for_each(|batch| court.reservation.shrink(batch.get_array_memory_size()));
+            let added = std::mem::take(&mut *state.added.lock());
+            added.iter().for_each(|batch| state.reservation.shrink(batch.get_array_memory_size()));
             iter(added.into_iter().map(Ok).chain(batch.transpose()))
         });
         let limited = try_unfold(
@@ -217,9 +217,9 @@ impl Run {
 
     /// A batch of the stock join with its column of errors.
     fn finish(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let (court, len) = (self.court.as_ref(), batch.num_rows());
-        let parts = parts_of(&court.join)?;
-        let (output, rest) = batch.columns().split_at(court.charge.output.len());
+        let (state, len) = (self.state.as_ref(), batch.num_rows());
+        let parts = parts_of(&state.join)?;
+        let (output, rest) = batch.columns().split_at(state.options.output.len());
         let (mut output, mut kept) = (output.to_vec(), Rows::all(len));
         let errors = match (parts.join_type, rest) {
             (JoinType::Inner, read) => match (parts.filter, &self.filter) {
@@ -230,14 +230,14 @@ impl Run {
                 }
                 _ => column::without_errors(len),
             },
-            (kind, [numbers, own_errors @ .., marks]) if is_mark(court.kind) => {
+            (kind, [numbers, own_errors @ .., marks]) if is_mark(state.kind) => {
                 // A key that has failed holds a placeholder, and its matches mean nothing.
                 let matched = Answer::read(Arc::clone(marks).into(), &kept)?.is_true;
                 let matched = own_errors
                     .iter()
                     .filter_map(|e| column::failed_rows(e))
                     .fold(matched, |m, failed| m.without(&failed));
-                let errors = court.doubts.of(&[numbers], len, |row| matched.contains(row));
+                let errors = state.doubts.of(&[numbers], len, |row| matched.contains(row));
                 if matches!(kind, JoinType::LeftSemi | JoinType::RightSemi) {
                     kept = column::failed_rows(&errors)
                         .map_or(matched.clone(), |failed| failed.or(&matched));
@@ -247,7 +247,7 @@ impl Run {
                 errors
             }
             (_, numbers) => {
-                let errors = court.doubts.of(&Vec::from_iter(numbers), len, |_| false);
+                let errors = state.doubts.of(&Vec::from_iter(numbers), len, |_| false);
                 if parts.null_aware_keys > 0 {
                     kept = kept.filter(|row| column::text_at(&errors, row) != Some(""));
                 }
@@ -255,7 +255,7 @@ impl Run {
             }
         };
         output.push(errors);
-        let batch = batch_of(&court.schema, output, len)?;
+        let batch = batch_of(&state.schema, output, len)?;
         Ok(if kept.is_all() { batch } else { filter_record_batch(&batch, &kept.to_mask())? })
     }
 }
@@ -297,7 +297,7 @@ fn borrowed(batches: Arc<Mutex<Batches>>) -> Batches {
     poll_fn(move |task| batches.lock().poll_next_unpin(task)).boxed()
 }
 
-impl Court {
+impl JoinState {
     fn with_numbers(&self, side: usize, schema: &SchemaRef) -> SchemaRef {
         let numbers = Arc::new(Field::new(format!("{COLUMN_PREFIX}_row"), DataType::UInt64, false));
         if is_outer_side(self.kind, side) {
@@ -347,15 +347,15 @@ impl Court {
 
     /// The input on `side` as the stock join reads it, batch by batch.
     fn source(self: &Arc<Self>, side: usize, input: &Plan, schema: &SchemaRef) -> Result<Plan> {
-        let (court, rows, numbered) = (Arc::clone(self), Arc::clone(input), Arc::clone(schema));
+        let (state, rows, numbered) = (Arc::clone(self), Arc::clone(input), Arc::clone(schema));
         Source::over(input, Arc::clone(schema), move |partition, context| {
-            let (court, schema) = (Arc::clone(&court), Arc::clone(&numbered));
+            let (state, schema) = (Arc::clone(&state), Arc::clone(&numbered));
             let batches = rows.execute(partition, context)?.map(move |batch| {
-                let batch = court.numbered(batch?, &schema)?;
+                let batch = state.numbered(batch?, &schema)?;
                 if side == 1 {
-                    court.hear(&batch)?;
+                    state.judge_batch(&batch)?;
                 }
-                court.for_the_join(side, batch)
+                state.for_the_join(side, batch)
             });
             Ok(batches.boxed())
         })
@@ -379,26 +379,26 @@ impl Court {
 
     /// There are none if only the filter can fail.
     fn rows_in_doubt(&self, side: usize, batch: &RecordBatch) -> Result<Rows> {
-        match self.left.is_empty() && side == 1 && !self.charge.suspects[1].can_be_in_doubt() {
+        match self.left.is_empty() && side == 1 && !self.options.sources[1].can_be_in_doubt() {
             true => Ok(Rows::all(batch.num_rows()).none()),
             false => {
-                rows_in_doubt(batch, side, &parts_of(&self.join)?, &self.charge.suspects[side])
+                rows_in_doubt(batch, side, &parts_of(&self.join)?, &self.options.sources[side])
             }
         }
     }
 
     /// Judges a batch of the second input against all of the first.
-    fn hear(&self, batch: &RecordBatch) -> Result<()> {
+    fn judge_batch(&self, batch: &RecordBatch) -> Result<()> {
         let is_clean = !self.is_left_in_doubt && self.rows_in_doubt(1, batch)?.is_empty();
         let Some(first) = self.left.first().filter(|_| !is_clean) else { return Ok(()) };
         let parts = parts_of(&self.join)?;
-        let right = Input::new(batch.clone(), 1, &parts, &self.charge.suspects[1])?;
+        let right = Input::new(batch.clone(), 1, &parts, &self.options.sources[1])?;
         let mut judge = self.judge.lock();
         let judge = match &mut *judge {
             Some(judge) => judge,
             none => none.insert(Judge::new(
                 &parts,
-                Arc::clone(&self.charge),
+                Arc::clone(&self.options),
                 concat_batches(first.schema_ref(), &self.left)?,
             )?),
         };
@@ -414,7 +414,7 @@ impl Court {
             self.doubts.add(inputs[side].batch.column(inputs[side].batch.num_columns() - 1), texts);
             // A row of the first input may have come out already. Other joins drop one whose key has failed.
             let is_late =
-                side == 0 && is_padded(self.kind, 1) && !self.charge.suspects[1].is_unique;
+                side == 0 && is_padded(self.kind, 1) && !self.options.sources[1].is_unique;
             pairs.retain(|pair| {
                 is_late
                     || (!self.keeps_every_row(side) && inputs[side].error_at(pair[side]).is_some())
@@ -429,8 +429,8 @@ impl Court {
         if pairs.is_empty() {
             return Ok(());
         }
-        let mut columns = columns_of_pairs(inputs, pairs, &self.charge.output)?;
-        for (column, source) in columns.iter_mut().zip(&self.charge.output) {
+        let mut columns = columns_of_pairs(inputs, pairs, &self.options.output)?;
+        for (column, source) in columns.iter_mut().zip(&self.options.output) {
             if side.is_some_and(|side| source.side != SIDES[side]) {
                 *column = new_null_array(column.data_type(), pairs.len());
             }
@@ -465,10 +465,10 @@ impl Court {
             side: SIDES[side],
             index: inputs[side].schema().fields().len() - 1,
         }));
-        let mut output = [&self.charge.output[..], &numbers].concat();
+        let mut output = [&self.options.output[..], &numbers].concat();
         if let (true, &[side]) = (is_mark(self.kind), &outer[..]) {
             output.extend(
-                self.charge.suspects[side]
+                self.options.sources[side]
                     .errors()
                     .map(|index| ColumnIndex { side: SIDES[side], index }),
             );

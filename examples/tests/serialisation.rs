@@ -80,8 +80,10 @@ async fn plan(ctx: &SessionContext, sql: &str) -> Arc<dyn ExecutionPlan> {
 }
 
 async fn rows(plan: Arc<dyn ExecutionPlan>, ctx: &SessionContext) -> Vec<String> {
-    let table =
-        pretty_format_batches(&collect(plan, ctx.task_ctx()).await.unwrap()).unwrap().to_string();
+    let batches = collect(Arc::clone(&plan), ctx.task_ctx()).await;
+    let batches =
+        batches.unwrap_or_else(|e| panic!("{e}\n{}", displayable(plan.as_ref()).indent(false)));
+    let table = pretty_format_batches(&batches).unwrap().to_string();
     let mut lines: Vec<String> = table.lines().map(str::to_owned).collect();
     lines.sort();
     lines

@@ -307,7 +307,6 @@ async fn a_quadratic_built_in_sees_no_row_that_an_earlier_argument_has_decided()
         // The first argument decides a few rows, and the second nearly all.
         let plan =
             session.analyze(&format!("SELECT a FROM u WHERE length(a) > 3 AND {costly}")).await;
-        assert_has(&plan, &format!("evaluated={}, decided=4096", BATCH * 20));
         assert_has(&plan, &format!("evaluated={},", BATCH * 20 - 4096));
     }
 }

@@ -4,6 +4,10 @@ use std::path::PathBuf;
 
 use short_circuit_sqllogictests::Session;
 
+/// What DataFusion spells otherwise, and a column that the sample names otherwise.
+const RESPELLINGS: [(&str, &str); 2] =
+    [("DEC(", "DECIMAL("), ("c_last_review_date,", "c_last_review_date_sk,")];
+
 async fn have_stock_plans(suite: &str, count: usize) {
     let folder = PathBuf::from(std::env::var("TPC_FOLDER").expect("set by tpc.sh")).join(suite);
     let session = Session::new();
@@ -11,10 +15,16 @@ async fn have_stock_plans(suite: &str, count: usize) {
         let Some(name) = file.file_name().unwrap().to_str().unwrap().strip_suffix(".csv") else {
             continue;
         };
+        // These look like numbers in a CSV file.
+        let zip = match name {
+            "customer_address" => "REPLACE (CAST(ca_zip AS VARCHAR) AS ca_zip)",
+            "store" => "REPLACE (CAST(s_zip AS VARCHAR) AS s_zip)",
+            _ => "",
+        };
         session
             .run(&format!(
                 "CREATE EXTERNAL TABLE {name}_text STORED AS CSV LOCATION '{}' OPTIONS ('format.delimiter' '|');
-                 COPY {name}_text TO '{{tmp}}/{name}.parquet';
+                 COPY (SELECT * {zip} FROM {name}_text) TO '{{tmp}}/{name}.parquet';
                  CREATE EXTERNAL TABLE {name} STORED AS PARQUET LOCATION '{{tmp}}/{name}.parquet'",
                 file.display()
             ))
@@ -22,6 +32,7 @@ async fn have_stock_plans(suite: &str, count: usize) {
     }
     let text = std::fs::read_to_string(folder.join(format!("{suite}.sql"))).unwrap();
     let text = Vec::from_iter(text.lines().filter(|line| !line.starts_with('#'))).join("\n");
+    let text = RESPELLINGS.iter().fold(text, |text, (old, new)| text.replace(old, new));
     // Each query is followed by SQLGlot's rewrite of it.
     let queries = Vec::from_iter(text.split(';').step_by(2).take(count));
     let mut faults = Vec::new();

@@ -24,7 +24,7 @@ macro_rules! excuses {
 excuses! {
     // A plan that is not stock's.
     PinnedBuiltIn: "| A pinned or volatile built-in |",
-    Conditional: "| On DataFusion 55, a Boolean CASE",
+    Conditional: "| A CASE or COALESCE whose condition can fail",
     CastKept: "| A comparison of a TRY_CAST",
     Corrected: "where that rewrite gives wrong rows",
     TrySeen: "| A condition with `try`",

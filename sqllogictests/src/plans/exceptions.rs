@@ -53,10 +53,7 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
     match exception {
         Excuse::Contradiction => is_contradicted(conjunct, written),
         Excuse::PinnedBuiltIn => has(conjunct, is_pinned),
-        Excuse::Conditional => {
-            cfg!(feature = "datafusion-55")
-                && has(conjunct, |part| is_conditional(part) && can_fail(part))
-        }
+        Excuse::Conditional => has(conjunct, |part| is_conditional(part) && can_fail(part)),
         Excuse::CastKept => has(conjunct, |part| matches!(part, Expr::TryCast(_))),
         Excuse::TrySeen => {
             has(conjunct, |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "try"))

@@ -34,7 +34,7 @@ pub(crate) enum Marker {
     /// Volatile, which makes some stock rules leave a filter's order alone.
     /// It is in a plan only while they run.
     KeepOrder,
-    /// Only in [stored plans](crate::guard::migrate): the condition of a key check.
+    /// Only in stored plans of formats 1 and 2: the condition of a key check.
     KeyCheck,
     /// Volatile, so that DataFusion neither moves nor copies it.
     Stay,

@@ -27,7 +27,8 @@ use crate::tree::{Context, Tree};
 
 /// Whether sealing could change `expr`. Most expressions stop here.
 pub(crate) fn is_concerned(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
-    if contains(expr, |node| is_ours(node) || is_coalesce(node)) {
+    let is_sealed = |node: &Expr| is_ours(node) && Marker::of_call(node) != Some(Marker::Opaque);
+    if contains(expr, |node| is_sealed(node) || is_coalesce(node)) {
         return true;
     }
     let properties = classifier.logical(expr, schema);

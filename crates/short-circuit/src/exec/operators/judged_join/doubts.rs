@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, UInt64Type};
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::ColumnarValue;
@@ -84,13 +84,12 @@ impl Doubts {
                     .as_ref(),
             )
         };
-        let rows =
-            numbers.iter().flat_map(|numbers| (0..).zip(numbers.as_primitive::<UInt64Type>()));
         let mut errors = column::Builder::new(len);
-        errors.extend(
-            rows.filter_map(|(row, number)| Some((row, text_of(number?)?)))
-                .filter(|(row, _)| !decided(*row)),
-        );
+        for numbers in numbers.iter().map(|numbers| numbers.as_primitive::<UInt64Type>()) {
+            let rows = numbers.values().iter().enumerate();
+            let rows = rows.filter_map(|(row, &number)| Some((row, text_of(number)?)));
+            errors.extend(rows.filter(|&(row, _)| numbers.is_valid(row) && !decided(row)));
+        }
         errors.finish()
     }
 }

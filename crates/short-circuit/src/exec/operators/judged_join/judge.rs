@@ -255,13 +255,11 @@ impl Judge {
                             self.left.classes(&of_left.rows, &wildcards, &read[0])?,
                             HashMap::new(),
                         );
-                        for (key, class) in self
-                            .left
-                            .key_bytes(&classes, &wildcards, join.null_equality)?
-                            .into_iter()
-                            .zip(0..)
+                        let keys = self.left.key_bytes(&classes, &wildcards, join.null_equality)?;
+                        for (key, class) in
+                            keys.into_iter().zip(0..).filter_map(|(key, class)| Some((key?, class)))
                         {
-                            key.map(|key| by_keys.entry(key).or_insert_with(Vec::new).push(class));
+                            by_keys.entry(key).or_insert_with(Vec::new).push(class);
                         }
                         new.insert(Index { classes, by_keys })
                     }
@@ -354,8 +352,8 @@ impl Pairing<'_> {
         for pair in undecided.iter().map(|i| pairs[i]) {
             let (rows, is_news) = (self.rows(pair), self.is_news(pair));
             for side in [1, 0] {
-                if let Some((errors, _)) =
-                    self.inputs[side].error_at(rows[side]).filter(|_| self.raises)
+                if self.raises
+                    && let Some((errors, _)) = self.inputs[side].error_at(rows[side])
                 {
                     return Err(column::error_at(errors, rows[side] as usize));
                 }
@@ -373,13 +371,14 @@ impl Pairing<'_> {
             return Ok(());
         }
         for (side, rows) in findings.outer_rows.iter_mut().enumerate() {
-            let new = self.found.iter().filter(|(_, is_news)| is_news[side]);
-            let new: HashMap<usize, [u32; 2]> =
-                new.map(|&(pair, _)| (pair[side], self.rows(pair))).collect();
-            let members =
-                self.classes[side].members.iter().take(if new.is_empty() { 0 } else { usize::MAX });
-            rows.extend(members.filter_map(|(row, class)| {
-                let mut pair = *new.get(class)?;
+            let mut found = self.found.iter().filter(|(_, is_news)| is_news[side]).peekable();
+            if found.peek().is_none() {
+                continue;
+            }
+            let mut new = vec![None; self.classes[side].firsts.len()];
+            found.for_each(|&(pair, _)| new[pair[side]] = Some(self.rows(pair)));
+            rows.extend(self.classes[side].members.iter().filter_map(|(row, class)| {
+                let mut pair = new[*class]?;
                 pair[side] = *row as u32;
                 Some(pair)
             }));

@@ -28,7 +28,7 @@ excuses! {
     CastKept: "| A comparison of a TRY_CAST",
     Corrected: "where that rewrite gives wrong rows",
     TrySeen: "| A condition with `try`",
-    Contradiction: "| Conditions that can fail and contradict each other",
+    Repeated: "| Conditions with a part in common that can fail",
     OwnCall: "| A call of your own function |",
     PaidCall: "| A [paid call](paid-calls.md) |",
     WrittenOrder: "with `reorder = 'off'`",

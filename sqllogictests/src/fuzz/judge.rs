@@ -118,6 +118,11 @@ impl Trial<'_> {
                 "SET datafusion.execution.batch_size = {rows};\nSET datafusion.execution.target_partitions = {partitions}"
             )).await;
             let other = outcome(self.session, self.sql).await;
+            if other.as_ref().is_err_and(|error| !is_data_error(error))
+                && self.is_alike_on_stock(&other).await
+            {
+                return tally.excuses.note(Excuse::FaultOfStock);
+            }
             if other.is_ok() != actual.is_ok() {
                 let layout = format!("batches of {rows} in {partitions} partitions");
                 return tally.report(

@@ -5,11 +5,12 @@
 
 use std::collections::HashSet;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
 use super::merits::{Loss, Merits};
@@ -22,13 +23,13 @@ const OF_A_CONDITION: [Excuse; 6] = [
     Excuse::OwnCall,
     Excuse::PinnedBuiltIn,
     Excuse::Conditional,
-    Excuse::Contradiction,
+    Excuse::Repeated,
     Excuse::WrittenOrder,
 ];
 
 /// Those under which a query of built-ins may have another plan than stock's.
 const OF_BUILT_INS: [Excuse; 5] = [
-    Excuse::Contradiction,
+    Excuse::Repeated,
     Excuse::PinnedBuiltIn,
     Excuse::Conditional,
     Excuse::CastKept,
@@ -51,10 +52,13 @@ pub(super) fn without_causes_of_differences(
 
 fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -> bool {
     match exception {
-        Excuse::Contradiction => is_contradicted(conjunct, written),
+        Excuse::Repeated => has_a_repeated_part(conjunct, written),
         Excuse::PinnedBuiltIn => has(conjunct, is_pinned),
         Excuse::Conditional => has(conjunct, |part| is_conditional(part) && can_fail(part)),
-        Excuse::CastKept => has(conjunct, |part| matches!(part, Expr::TryCast(_))),
+        Excuse::CastKept => has(conjunct, |part| match part {
+            Expr::Cast(cast) => matches!(cast.field.data_type(), DataType::Timestamp(_, Some(_))),
+            other => matches!(other, Expr::TryCast(_)),
+        }),
         Excuse::TrySeen => {
             has(conjunct, |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "try"))
         }
@@ -62,20 +66,17 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
     }
 }
 
-/// Whether `conjunct` is like `CAST(s AS INT) = 3`, and `written` has the same with another constant.
-fn is_contradicted(conjunct: &Expr, written: &LogicalPlan) -> bool {
-    let parts = |expr: &Expr| match expr {
-        Expr::BinaryExpr(e)
-            if e.op == Operator::Eq && !e.right.any_column_refs() && can_fail(&e.left) =>
-        {
-            Some((e.left.clone(), e.right.clone()))
-        }
-        _ => None,
-    };
-    parts(conjunct).is_some_and(|(value, constant)| {
-        any_part(written, |other| {
-            parts(other).is_some_and(|other| other.0 == value && other.1 != constant)
-        })
+/// Whether `conjunct` has a part that can fail, and that `written` has more than once.
+fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
+    has(conjunct, |part| {
+        can_fail(part)
+            && exprs
+                .iter()
+                .flat_map(split_conjunction)
+                .filter(|other| has(other, |e| e == part))
+                .count()
+                > 1
     })
 }
 
@@ -161,7 +162,7 @@ impl Comparison<'_> {
 fn covers(exception: Excuse, loss: &Loss) -> bool {
     let is_pushdown = matches!(loss, Loss::NoFilterOn(_) | Loss::MoreFiles | Loss::MoreRowGroups);
     match exception {
-        Excuse::PartnersCopied | Excuse::Contradiction => true,
+        Excuse::PartnersCopied | Excuse::Repeated => true,
         Excuse::PaidCall => is_pushdown || *loss == Loss::FewerKeys,
         Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,
         _ => is_pushdown,

@@ -176,7 +176,12 @@ impl Condition {
     }
 
     fn stands_for(&self, other: &Self) -> bool {
+        let added = BTreeSet::from(["__"]);
         match self.is_wrapped {
+            // Stock has moved a part of it into a projection below the join.
+            _ if other.stable_columns().contains("__") => {
+                (&other.stable_columns() - &added).is_subset(&self.stable_columns())
+            }
             true => other.stable_columns().is_subset(&self.stable_columns()),
             false => {
                 self.stable_columns() == other.stable_columns() && self.literals == other.literals

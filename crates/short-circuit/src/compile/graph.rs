@@ -211,7 +211,8 @@ impl<'a> Graph<'a> {
             let arguments = bodies(expr).map(|body| self.add(&body, Context::Value));
             return Ok(Some(Form::Coalesce(arguments.collect::<Result<_>>()?)));
         }
-        let Some(case) = expr.downcast_ref::<CaseExpr>().filter(|case| self.can_search(case))
+        let Some(case) =
+            expr.downcast_ref::<CaseExpr>().filter(|case| self.compiler.can_search(case))
         else {
             return Ok(None);
         };
@@ -231,27 +232,6 @@ impl<'a> Graph<'a> {
         let branches = branches.collect::<Result<_>>()?;
         let otherwise = otherwise.map(|value| self.add(&value, Context::Value)).transpose()?;
         Ok(Some(Form::Case { branches, otherwise }))
-    }
-
-    /// `CASE x WHEN 1` is read as `CASE WHEN x = 1`, if that means the same and its values take work.
-    /// With none that do, DataFusion has a table look-up.
-    fn can_search(&self, case: &CaseExpr) -> bool {
-        let Some(operand) = case.expr() else { return true };
-        let schema = self.compiler.schema;
-        let properties = |expr| self.compiler.classifier().physical(expr, schema);
-        let mut values = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
-        // DataFusion's CASE cannot wait for an async call, so then there is no choice.
-        let must_be_ours = case.children().into_iter().any(|part| contains(part, is_async_call));
-        let is_comparable = |when: &PhysicalExprRef| {
-            let types = operand.data_type(schema).ok().zip(when.data_type(schema).ok());
-            types.is_some_and(|(t, u)| {
-                let is_plain = when.is::<Literal>() && !(t.is_floating() || t.is_nested());
-                t == u && !t.is_null() && (is_plain || must_be_ours)
-            })
-        };
-        (must_be_ours || values.any(|value| properties(value).expensive))
-            && !properties(operand).is_volatile()
-            && case.when_then_expr().iter().all(|(when, _)| is_comparable(when))
     }
 
     fn add_opaque(&mut self, expr: &PhysicalExprRef) -> Result<Id> {
@@ -350,4 +330,27 @@ pub(super) fn is_eager(parent: &PhysicalExprRef, position: usize, child: &Physic
     (!parent.is::<InListExpr>() && is_strict(parent))
         || (position == 0 && (parent.is::<InListExpr>() || parent.is::<CaseExpr>()))
         || contains(child, is_async_call)
+}
+
+impl Compiler<'_> {
+    /// `CASE x WHEN 1` is read as `CASE WHEN x = 1`, if that means the same and its values take work.
+    /// With none that do, DataFusion has a table look-up.
+    pub(super) fn can_search(self, case: &CaseExpr) -> bool {
+        let Some(operand) = case.expr() else { return true };
+        let schema = self.schema;
+        let properties = |expr| self.classifier().physical(expr, schema);
+        let mut values = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
+        // DataFusion's CASE cannot wait for an async call, so then there is no choice.
+        let must_be_ours = case.children().into_iter().any(|part| contains(part, is_async_call));
+        let is_comparable = |when: &PhysicalExprRef| {
+            let types = operand.data_type(schema).ok().zip(when.data_type(schema).ok());
+            types.is_some_and(|(t, u)| {
+                let is_plain = when.is::<Literal>() && !(t.is_floating() || t.is_nested());
+                t == u && !t.is_null() && (is_plain || must_be_ours)
+            })
+        };
+        (must_be_ours || values.any(|value| properties(value).expensive))
+            && !properties(operand).is_volatile()
+            && case.when_then_expr().iter().all(|(when, _)| is_comparable(when))
+    }
 }

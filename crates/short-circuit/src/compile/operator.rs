@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::utils::take_function_args;
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{
-    CaseExpr, Column, DynamicFilterPhysicalExpr, LambdaExpr, Literal,
+    Column, DynamicFilterPhysicalExpr, LambdaExpr, Literal,
 };
 use log::debug;
 
@@ -175,7 +175,9 @@ impl Compiler<'_> {
                         // Its variables are in no schema that we have.
                         Some(false) => skip(node, false),
                         Some(true) => Ok(Transformed::no(node)),
-                        None if node.is::<ShortCircuitExpr>() || node.is::<CaseExpr>() => {
+                        None if node.is::<ShortCircuitExpr>()
+                            || node.downcast_ref().is_some_and(|case| self.can_search(case)) =>
+                        {
                             Ok(Transformed::no(node))
                         }
                         None => compile_children(node),

@@ -86,7 +86,10 @@ pub(crate) fn first_not_null<A>(
         let next = nulls.without(&failures.among(rows));
         all_failures.add(failures);
         // A later argument overwrites the NULLs in this one's piece.
-        branches.take(std::mem::replace(&mut still_null, next), value)?;
+        let taken = std::mem::replace(&mut still_null, next);
+        if !matches!(&value, ColumnarValue::Scalar(scalar) if scalar.is_null()) {
+            branches.take(taken, value)?;
+        }
         if still_null.is_empty() {
             break;
         }

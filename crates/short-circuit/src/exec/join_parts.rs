@@ -13,9 +13,11 @@ use datafusion::physical_plan::joins::{
     PiecewiseMergeJoinExec, SortMergeJoinExec, SymmetricHashJoinExec,
 };
 use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::utils::collect_columns;
 
-use super::columns::picking;
+use super::columns::{column, picking};
+use crate::rewrite::physical::replace_columns;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -157,6 +159,7 @@ impl<'a> JoinParts<'a> {
                 Some(join) => {
                     let (on, options, nulls) =
                         (self.on.clone(), join.sort_options().to_vec(), self.null_equality);
+                    let filter = filter.map(with_left_columns_first).transpose()?;
                     Arc::new(SortMergeJoinExec::try_new(
                         left, right, on, filter, kind, options, nulls,
                     )?)
@@ -192,6 +195,26 @@ impl<'a> JoinParts<'a> {
         };
         builder.with_partition_mode(PartitionMode::CollectLeft).with_filter(filter).build_exec()
     }
+}
+
+/// A merge join hands its filter the first input's columns and then the second's, whatever the filter says.
+pub(crate) fn with_left_columns_first(filter: JoinFilter) -> Result<JoinFilter> {
+    let sources = filter.column_indices();
+    let mut order = Vec::from_iter(0..sources.len());
+    order.sort_by_key(|&i| sources[i].side == JoinSide::Right);
+    if order.is_sorted() {
+        return Ok(filter);
+    }
+    let schema = filter.schema().project(&order)?;
+    let moved = |old: &Column| {
+        column(&schema, order.iter().position(|&i| i == old.index()).unwrap_or_default())
+    };
+    let condition = replace_columns(Arc::clone(filter.expression()), moved)?;
+    Ok(JoinFilter::new(
+        condition,
+        order.iter().map(|&i| sources[i].clone()).collect(),
+        Arc::new(schema),
+    ))
 }
 
 /// Whether NULLs may stand in for the input on `side`.

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::{CardinalityEffect, replace_children_if_necessary};
@@ -74,7 +75,7 @@ fn lay_out(
     let Some(scan) =
         file_scan(source.as_ref()).filter(|scan| scan.file_source().file_type() == "parquet")
     else {
-        return Ok(None);
+        return kept_out_of_scans(filter, config);
     };
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
@@ -116,6 +117,23 @@ fn lay_out(
     };
     let parts = parts.into_iter().map(open).collect::<Result<Vec<_>>>()?;
     let predicate = conjunction(page_filters.into_iter().chain(parts));
+    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+}
+
+/// DataFusion may yet push a filter through a join and into a scan, where its errors could not wait for that join.
+fn kept_out_of_scans(filter: &FilterExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let schema = filter.input().schema();
+    let compiler = Compiler::new(config, &schema);
+    let takes_filters =
+        |node: &Plan| Ok(file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config)));
+    if !filter.input().exists(takes_filters)? {
+        return Ok(None);
+    }
+    let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
+    if !conjuncts.iter().any(|conjunct| compiler.properties(conjunct).can_fail) {
+        return Ok(None);
+    }
+    let predicate = with_prefilters(conjuncts, false, compiler)?;
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
 }
 

@@ -35,7 +35,7 @@ use super::parquet::stages;
 use crate::compat::lambdas;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
-use crate::functions::Marker;
+use crate::functions::{Carrier, Marker};
 use crate::rewrite::physical::{contains, is_junction};
 use crate::tree::{Context, Tree};
 
@@ -311,14 +311,14 @@ fn hide_guarded_parts(
     config: &ConfigOptions,
 ) -> Result<Option<JoinFilter>> {
     let compiler = Compiler::new(config, filter.schema());
-    let is_infallible = |expr: &PhysicalExprRef| {
+    let may_run_on_any_row = |expr: &PhysicalExprRef| {
         let properties = compiler.classifier().physical(expr, compiler.schema);
         properties.is_infallible()
             || (properties.is_traceless() && stage == Stage::Last && !contains(expr, is_junction))
     };
     let has_guard = |node: &PhysicalExprRef| {
         let is_lazy = stage == Stage::First || node.is::<CaseExpr>() || is_junction(node);
-        node.is::<LambdaExpr>() || (is_lazy && !is_infallible(node))
+        node.is::<LambdaExpr>() || (is_lazy && !may_run_on_any_row(node))
     };
     if !contains(filter.expression(), has_guard) {
         return Ok(None);
@@ -329,12 +329,23 @@ fn hide_guarded_parts(
     let needs_its_mask = |node: &PhysicalExprRef| {
         node.is::<LambdaExpr>() || Marker::of_physical(node) == Some(Marker::ValuesInUse)
     };
+    // A `try` covers no column that has failed before it.
+    let has_try = contains(filter.expression(), |node| {
+        Carrier::of_physical(node).is_some_and(Carrier::drops_errors)
+    });
+    let is_caught = |expr: &PhysicalExprRef| {
+        has_try && compiler.classifier().physical(expr, compiler.schema).can_fail
+    };
     let can_be_lifted = |expr: &PhysicalExprRef| {
         let sides: Vec<JoinSide> =
             collect_columns(expr).iter().map(|c| filter.column_indices()[c.index()].side).collect();
         let is_one_sided =
             sides.first().is_some_and(|first| sides.iter().all(|side| side == first));
-        is_one_sided && !has_variables && !contains(expr, needs_its_mask) && is_infallible(expr)
+        is_one_sided
+            && !has_variables
+            && !contains(expr, needs_its_mask)
+            && may_run_on_any_row(expr)
+            && !is_caught(expr)
     };
     let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
     // The whole node is one-sided too, if its guards have gone to the other input.

@@ -83,6 +83,19 @@ impl<'a> Operands<'a> {
             || contains(expr, gains_alone)
     }
 
+    /// Records that only the truth of `filter` matters, which a projection cannot know. A NULL in it
+    /// then guards what follows.
+    fn as_condition(&self, filter: Expr) -> Expr {
+        if !is_junction(&filter) || self.classifier.logical(&filter, &self.schema).is_infallible() {
+            return filter;
+        }
+        if contains(&filter, is_async_call) {
+            return filter.is_true();
+        }
+        Carrier::Junction
+            .seal(Tree::Junction(Kind::Where, Tree::open(filter, Context::Truth).into_conjuncts()))
+    }
+
     /// The arguments of an aggregate or window `call` that must wait for its FILTER.
     fn arguments_to_mask(&self, call: &Expr) -> Vec<Expr> {
         if let Expr::Alias(alias) = call {
@@ -136,11 +149,8 @@ pub(crate) fn hoist_junctions(
             true => below.column_for(operand),
             false => operand,
         };
-        if let Some((filter, _)) = filtered_arguments(&mut expr)
-            && is_junction(filter)
-            && !classifier.logical(filter, &operands.schema).is_infallible()
-        {
-            *filter = as_condition(std::mem::take(filter));
+        if let Some((filter, _)) = filtered_arguments(&mut expr) {
+            *filter = operands.as_condition(std::mem::take(filter));
         }
         match expr {
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
@@ -149,16 +159,6 @@ pub(crate) fn hoist_junctions(
             key => Ok(operand(key)),
         }
     })
-}
-
-/// Records that only the truth of `filter` matters, which a projection cannot know. A NULL in it
-/// then guards what follows.
-fn as_condition(filter: Expr) -> Expr {
-    if contains(&filter, is_async_call) {
-        return filter.is_true();
-    }
-    Carrier::Junction
-        .seal(Tree::Junction(Kind::Where, Tree::open(filter, Context::Truth).into_conjuncts()))
 }
 
 /// The FILTER of an aggregate or window call, and the expressions that it guards.
@@ -204,7 +204,7 @@ pub(crate) fn mask_filtered_arguments(
         let to_mask = operands.arguments_to_mask(&expr);
         let mut as_column = |filter: Expr| match filter {
             Expr::Column(_) => filter,
-            _ => below.column_for(filter),
+            _ => below.column_for(operands.as_condition(filter)),
         };
         if let Some((filter, mut arguments)) = filtered_arguments(&mut expr) {
             arguments.retain(|argument| to_mask.contains(argument));

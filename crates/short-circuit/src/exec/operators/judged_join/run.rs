@@ -34,10 +34,12 @@ use super::doubts::{Doubts, LenientFilter};
 use super::judge::{Findings, Input, Judge, batch_of, columns_of_pairs, rows_in_doubt};
 use super::parts_of;
 use super::source::{Batches, Source};
-use crate::eval::column::Texts;
-use crate::eval::{Answer, ShortCircuitExpr, by_rows, column};
+use crate::eval::column::{self, Texts};
+use crate::eval::{Answer, ShortCircuitExpr, by_rows};
 use crate::exec::columns::extended;
-use crate::exec::join_parts::{JoinParts, SIDES, is_inner_side, is_outer_side, is_padded};
+use crate::exec::join_parts::{
+    JoinParts, SIDES, is_inner_side, is_outer_side, is_padded, with_left_columns_first,
+};
 use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
 use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::rows::Rows;
@@ -481,19 +483,30 @@ impl JoinState {
         if self.kind == JoinType::Inner {
             output.extend_from_slice(read);
         }
-        let lenient = Arc::new(LenientFilter {
-            condition: Arc::clone(filter.expression()),
-            passes: !(0..2).any(|side| is_inner_side(self.kind, side)),
-            numbers: Vec::from_iter(read.len()..read.len() + numbers.len()),
-            doubts: Arc::clone(&self.doubts),
-            has_failed: AtomicBool::new(false),
-        });
         let fields = outer
             .iter()
             .zip(&numbers)
             .map(|(&side, source)| Arc::clone(&inputs[side].schema().fields()[source.index]));
-        let schema = extended(schema, &Vec::from_iter(fields));
-        let filter = JoinFilter::new(Arc::clone(&lenient) as _, [read, &numbers].concat(), schema);
+        let (sources, schema) =
+            ([read, &numbers].concat(), extended(schema, &Vec::from_iter(fields)));
+        let filter = with_left_columns_first(JoinFilter::new(
+            Arc::clone(filter.expression()),
+            sources,
+            schema,
+        ))?;
+        let sources = filter.column_indices();
+        let lenient = Arc::new(LenientFilter {
+            condition: Arc::clone(filter.expression()),
+            passes: !(0..2).any(|side| is_inner_side(self.kind, side)),
+            numbers: (0..sources.len()).filter(|&i| numbers.contains(&sources[i])).collect(),
+            doubts: Arc::clone(&self.doubts),
+            has_failed: AtomicBool::new(false),
+        });
+        let filter = JoinFilter::new(
+            Arc::clone(&lenient) as _,
+            sources.to_vec(),
+            Arc::clone(filter.schema()),
+        );
         Ok((parts.over(inputs, Some(filter), Some(&output))?, Some(lenient)))
     }
 }

@@ -23,6 +23,7 @@ use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use recursive::recursive;
 
 use super::{converted_columns, file_scan, filters_rows};
+use crate::classify::Classifier;
 use crate::compile::Compiler;
 use crate::compile::spellings::PatternMatch;
 use crate::config::Reorder;
@@ -30,6 +31,7 @@ use crate::eval::PrefilterExpr;
 use crate::exec::MaskedCallExec;
 use crate::exec::join_parts::JoinParts;
 use crate::exec::operators::compiled::input_statistics;
+use crate::exec::rules::projection::is_added;
 use crate::functions::Carrier;
 use crate::learn::{Barrier, Properties};
 use crate::rewrite::physical::contains;
@@ -66,6 +68,9 @@ fn lay_out(
     may_be_dropped: bool,
     config: &ConfigOptions,
 ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    if reads_a_fallible_common_expr(filter, config)? {
+        return kept_out_of_scans(filter, true, config);
+    }
     let mut source = filter.input();
     while let [input] = source.children()[..]
         && (source.is::<ProjectionExec>() || lets_filters_through(source.as_ref(), config))
@@ -75,7 +80,7 @@ fn lay_out(
     let Some(scan) =
         file_scan(source.as_ref()).filter(|scan| scan.file_source().file_type() == "parquet")
     else {
-        return kept_out_of_scans(filter, config);
+        return kept_out_of_scans(filter, false, config);
     };
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
@@ -120,8 +125,25 @@ fn lay_out(
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
 }
 
+/// On its way into a scan, a filter takes in the expressions of the projections that it passes.
+fn reads_a_fallible_common_expr(filter: &FilterExec, config: &ConfigOptions) -> Result<bool> {
+    filter.input().exists(|node| {
+        Ok(node.downcast_ref::<ProjectionExec>().is_some_and(|projection| {
+            let (mut added, schema) = (
+                projection.expr().iter().filter(|item| is_added(item)),
+                projection.input().schema(),
+            );
+            added.any(|item| Classifier::of(config).physical(&item.expr, &schema).can_fail)
+        }))
+    })
+}
+
 /// DataFusion may yet push a filter through a join and into a scan, where its errors could not wait for that join.
-fn kept_out_of_scans(filter: &FilterExec, config: &ConfigOptions) -> Result<Option<Plan>> {
+fn kept_out_of_scans(
+    filter: &FilterExec,
+    may_all_fail: bool,
+    config: &ConfigOptions,
+) -> Result<Option<Plan>> {
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
     let takes_filters =
@@ -130,10 +152,10 @@ fn kept_out_of_scans(filter: &FilterExec, config: &ConfigOptions) -> Result<Opti
         return Ok(None);
     }
     let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
-    if !conjuncts.iter().any(|conjunct| compiler.properties(conjunct).can_fail) {
+    if !may_all_fail && !conjuncts.iter().any(|conjunct| compiler.properties(conjunct).can_fail) {
         return Ok(None);
     }
-    let predicate = with_prefilters(conjuncts, false, compiler)?;
+    let predicate = with_prefilters(conjuncts, may_all_fail, compiler)?;
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
 }
 

@@ -133,7 +133,7 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
 }
 
 /// Whether an optimizer rule has moved `item` here, out of an operator above.
-pub(super) fn is_added(item: &ProjectionExpr) -> bool {
+pub(crate) fn is_added(item: &ProjectionExpr) -> bool {
     [COMMON_EXPR_PREFIX, COLUMN_PREFIX].iter().any(|prefix| item.alias.starts_with(prefix))
 }
 

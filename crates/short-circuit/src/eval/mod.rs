@@ -1,7 +1,7 @@
 //! The evaluator. It knows batches and expressions, and nothing of plans.
 //!
 //! All the expressions of an operator make one [`Program`]. Everything in it is computed on
-//! demand, for the [`Rows`] that its reader asks about, so no work outruns a guard. What several
+//! demand, for the [`Rows`](crate::rows::Rows) that its reader asks about, so no work outruns a guard. What several
 //! readers need is computed once, and kept for the batch in a [`Frame`]:
 //!
 //! - a [`CommonExpr`] holds an input or a subexpression, for the rows that have needed it so far;

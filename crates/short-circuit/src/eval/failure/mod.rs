@@ -3,7 +3,7 @@
 //! Arrow's kernels fail for a whole array. An evaluation *by rows* finds out which rows are at fault
 //! ([`search`]), keeps them beside the value as [`Failures`], and goes on with the others. Whoever
 //! decides a failed row, such as another argument of an AND, clears it. What is left is raised, or a
-//! [`Catch`] turns it into a value, such as an [error column](column).
+//! [`Catch`] turns it into a value, such as an [error column](mod@column).
 
 mod blame;
 mod catch;

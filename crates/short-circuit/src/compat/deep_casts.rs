@@ -5,7 +5,7 @@
 //! nothing goes around every few casts. Filtering a stack of views, `CAST(v + 1 AS INT)` in each:
 //!
 //! ```text
-//! CAST(CAST(CAST(CAST(CAST(v + 1) + 1) + 1) + 1) + 1)  ->  CAST(after(CAST(CAST(CAST(CAST(v + 1) ...
+//! CAST(CAST(CAST(CAST(CAST(v + 1) + 1) + 1) + 1) + 1)  ->  CAST(opaque(CAST(CAST(CAST(CAST(v + 1) ...
 //! ```
 
 use datafusion::common::Result;

@@ -8,7 +8,7 @@
 //!
 //! ```text
 //! CAST(local AS TIMESTAMPTZ) < '03:00Z'    ->   local < '12:00'                          in Tokyo
-//! CAST(local AS TIMESTAMPTZ) < other       ->   after(CAST(local AS TIMESTAMPTZ)) < other
+//! CAST(local AS TIMESTAMPTZ) < other       ->   opaque(CAST(local AS TIMESTAMPTZ)) < other
 //! ```
 
 use arrow::array::timezone::Tz;

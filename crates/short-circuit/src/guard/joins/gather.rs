@@ -3,9 +3,9 @@
 //! DataFusion gathers them too, but outermost first, and not past an outer join.
 //!
 //! ```text
-//! Join: a.k = c.k                                 Filter: 10 / a.x > 1
+//! Join: a.k = c.k                                 Filter: is_spam(a.x)
 //!   Left Join: a.j = d.j                            Join: a.k = c.k
-//!     Join: a.i = b.i AND 10 / a.x > 1      ->        Left Join: a.j = d.j
+//!     Join: a.i = b.i AND is_spam(a.x)      ->        Left Join: a.j = d.j
 //!                                                       Join: a.i = b.i
 //! ```
 

@@ -4,7 +4,7 @@
 //! around it prevents that. As a filter on integers, what DataFusion makes of it stays, to prune by:
 //!
 //! ```text
-//! TRY_CAST(big AS INT) > 0   ->   big > 0 AND after(TRY_CAST(big AS INT)) > 0
+//! TRY_CAST(big AS INT) > 0   ->   big > 0 AND opaque(TRY_CAST(big AS INT)) > 0
 //! ```
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};

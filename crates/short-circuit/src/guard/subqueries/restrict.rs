@@ -1,10 +1,10 @@
 //! Keeps a correlated subquery to the inner rows that some outer row asks about.
 //!
 //! A semi join with a copy of the outer rows does that, as in Neumann and Kemper's unnesting. For
-//! `SELECT (SELECT sum(CAST(a.s AS INT)) FROM a WHERE a.k = f.k) FROM f WHERE f.is_number`:
+//! `SELECT (SELECT sum(parse(a.s)) FROM a WHERE a.k = f.k) FROM f WHERE f.is_number`:
 //!
 //! ```text
-//! Aggregate: sum(CAST(a.s AS INT))        Aggregate: sum(CAST(a.s AS INT))
+//! Aggregate: sum(parse(a.s))              Aggregate: sum(parse(a.s))
 //!   Filter: a.k = outer(f.k)                Filter: a.k = outer(f.k)
 //!     TableScan: a                    ->      LeftSemi Join: a.k = wanted
 //!                                               TableScan: a

@@ -84,7 +84,7 @@ mod adapters;
 mod verify;
 
 #[cfg(feature = "proto")]
-mod codec;
+mod proto;
 
 mod expressions;
 
@@ -95,8 +95,6 @@ mod session;
 #[cfg(feature = "json")]
 mod json;
 
-#[cfg(feature = "proto")]
-pub use codec::ShortCircuitCodec;
 pub use config::{FunctionHint, Mode, Providers, Reorder, ShortCircuitOptions};
 pub use eval::{ArgumentFigures, JunctionFigures, KernelKind};
 pub use exec::{figures, fuse_filters, shield};
@@ -104,6 +102,8 @@ pub use export::{export_expr, export_plan};
 pub use expressions::ExprCompiler;
 #[cfg(feature = "json")]
 pub use json::declare_json_functions;
+#[cfg(feature = "proto")]
+pub use proto::ShortCircuitCodec;
 pub use reorder::CheapFirst;
 pub use session::{SessionStateBuilderExt, check_registration, declare, register};
 pub use verify::verify_guards;

@@ -14,10 +14,11 @@ use super::Compiler;
 use super::graph::{Form, Graph, Id, Node, Reads, StringTest};
 use super::survey::Survey;
 use crate::eval::{
-    CommonExpr, Formula, Function, Output, PaidCall, PatternScan, Program, Source, Value,
+    CommonExpr, Formula, Function, Output, PaidCall, PatternScan, Program, ShortCircuitExpr,
+    Source, Value,
 };
 use crate::pattern::{Budget, Pattern, PatternSet};
-use crate::rewrite::physical::shift_lambda_variables;
+use crate::rewrite::physical::{contains, shift_lambda_variables};
 use crate::tree::{Context, Tree};
 
 pub(super) struct Builder<'g> {
@@ -240,6 +241,7 @@ impl<'g> Builder<'g> {
         let compiler = Compiler { schema: &schema, ..self.graph.compiler };
         let expr = if self.has_calls_to_wrap { compiler.with_wrapped_calls(expr)? } else { expr };
         Ok(Formula {
+            has_program: contains(&expr, |node| node.is::<ShortCircuitExpr>()),
             expr,
             schema,
             common_exprs,

@@ -22,6 +22,8 @@ pub(crate) struct Formula {
     pub is_expensive: bool,
     /// It reads shared values, and adds nothing to them that is costly or can fail.
     pub only_compares: bool,
+    /// Whether `expr` has a program of its own within it, as in a lambda.
+    pub has_program: bool,
     /// `expr` taken apart, once it has been evaluated by rows.
     pub search: OnceLock<Search>,
 }

@@ -7,8 +7,8 @@
 //! - a [`CommonExpr`] holds an input or a subexpression, for the rows that have needed it so far;
 //! - a [`PatternScan`] holds what is known of all the patterns on one column.
 
-mod branches;
 mod call;
+mod coalesce;
 pub(crate) mod columns;
 mod expr;
 mod failure;
@@ -25,8 +25,8 @@ mod value;
 
 use self::frame::Frame;
 
-pub(crate) use branches::first_not_null;
 pub(crate) use call::CallExpr;
+pub(crate) use coalesce::first_not_null;
 pub(crate) use columns::in_use::values_in_use;
 pub(crate) use columns::pieces::Gather;
 pub(crate) use expr::ShortCircuitExpr;

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use recursive::recursive;
 
-use super::branches::Branches;
+use super::columns::branches::Branches;
 use super::{Argument, Catch, Formula, Frame, Gather, first_not_null};
 use crate::rows::Rows;
 

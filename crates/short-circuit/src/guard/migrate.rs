@@ -1,7 +1,7 @@
 //! Opens what stored plans of formats 1 and 2 have, and today's plans do not.
 //!
 //! There a key that can fail is NULL where it does, and a *key check* raises its error: an anti join
-//! whose second input, a side plan, either raises or has no rows. Both forms below still say just that.
+//! whose second input, a side plan, either raises or has no rows.
 
 use std::sync::Arc;
 
@@ -25,23 +25,4 @@ pub(crate) fn key_checks(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
         }
         Ok(node)
     })
-}
-
-/// The physical operator, with the order and the partitions of `input`.
-#[cfg(feature = "proto")]
-pub(crate) fn key_check(
-    input: Arc<dyn datafusion::physical_plan::ExecutionPlan>,
-    side_plan: Arc<dyn datafusion::physical_plan::ExecutionPlan>,
-) -> Result<datafusion::physical_plan::joins::NestedLoopJoinExec> {
-    use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-    use datafusion::physical_plan::joins::NestedLoopJoinExec;
-
-    let side_plan = Arc::new(CoalescePartitionsExec::new(side_plan));
-    NestedLoopJoinExec::try_new(
-        side_plan,
-        input,
-        None,
-        &datafusion::common::JoinType::RightAnti,
-        None,
-    )
 }

@@ -26,7 +26,7 @@ use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use recursive::recursive;
 
 use super::failures::{Cause, of_a_row};
-use crate::eval::branches::Branches;
+use crate::eval::columns::branches::Branches;
 use crate::eval::columns::operands::{bind, with_some_value};
 use crate::eval::paid::Distinct;
 use crate::eval::{

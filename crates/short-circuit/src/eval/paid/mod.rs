@@ -16,7 +16,7 @@ use arrow::compute::filter_record_batch;
 use datafusion::common::Result;
 use datafusion_physical_expr::PhysicalExprRef;
 
-use super::branches::Branches;
+use super::columns::branches::Branches;
 use super::{Frame, Value};
 use crate::rows::Rows;
 use crate::rows::meter::Meter;

@@ -4,13 +4,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use datafusion::common::tree_node::TreeNode;
 use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use crate::eval::{
-    Argument, Catch, EvalMethod, Formula, Junction, Output, PaidCall, Program, ShortCircuitExpr,
-    Source, Value,
+    Argument, Catch, EvalMethod, Formula, Junction, Output, PaidCall, Program, Source, Value,
 };
 use crate::learn::Barrier;
 use crate::tree::{Kind, Tree};
@@ -171,10 +169,9 @@ impl Display for Shown<'_, PaidCall> {
 
 impl Display for Shown<'_, Formula> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self(Formula { expr, .. }, style) = *self;
+        let Self(Formula { expr, has_program, .. }, style) = *self;
         // As SQL, a program within it would lose its figures.
-        let has_program = || expr.exists(|node| Ok(node.is::<ShortCircuitExpr>())).unwrap_or(false);
-        if style == Style::Full && has_program() { Display::fmt(expr, f) } else { expr.fmt_sql(f) }
+        if style == Style::Full && *has_program { Display::fmt(expr, f) } else { expr.fmt_sql(f) }
     }
 }
 

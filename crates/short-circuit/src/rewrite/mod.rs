@@ -1,5 +1,6 @@
 //! What all the rules have in common: ways to read and rebuild DataFusion's expressions and plans.
 
+pub(crate) mod added;
 pub(crate) mod descent;
 pub(crate) mod logical;
 pub(crate) mod physical;

@@ -11,25 +11,34 @@
 
 mod in_common;
 
+
+
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchemaRef, HashMap, Result};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::optimizer::OptimizerConfig;
+use datafusion_expr::{Case, Expr, LogicalPlan, Operator, Projection};
 use datafusion_expr::expr::AggregateFunctionParams;
 use datafusion_expr::utils::{disjunction, split_binary};
-use datafusion_expr::{Case, Expr, LogicalPlan, Operator, Projection};
 
-use self::in_common::{has_work, has_work_in_common};
-use super::seal::conjuncts::is_subquery;
-use super::seal::masks::only_when;
 use crate::classify::Classifier;
 use crate::config::Mode;
 use crate::functions::{Carrier, Marker};
+use crate::rewrite::added::AddedColumns;
 use crate::rewrite::logical::{contains, is_async_call, is_junction, is_leaf_call};
-use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, new_column_name};
-use crate::rewrite::reach::{self, Lazy};
+use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
+use crate::rewrite::reach::{Lazy, self};
 use crate::tree::{Context, Kind, Tree};
+use self::in_common::{has_work, has_work_in_common};
+use super::seal::conjuncts::is_subquery;
+use super::seal::masks::only_when;
+
+
+
+
+
+
 
 /// Judges the operands of one operator.
 struct Operands<'a> {
@@ -245,47 +254,24 @@ fn filters_by_sort_key(plan: &LogicalPlan) -> HashMap<Expr, Option<Vec<Expr>>> {
     readers
 }
 
-/// The projection that is being built under a node.
-struct Below<'a> {
-    schema: DFSchemaRef,
-    added: Vec<Expr>,
-    /// The names of those that may serve again.
-    names: HashMap<Expr, String>,
-    config: &'a dyn OptimizerConfig,
-}
-
-impl Below<'_> {
-    fn column_for(&mut self, expr: Expr) -> Expr {
-        if let Some(name) = self.names.get(&expr) {
-            return Column::from_name(name).into();
-        }
-        let name = new_column_name(&self.schema, self.config);
-        if !expr.is_volatile() {
-            self.names.insert(expr.clone(), name.clone());
-        }
-        self.added.push(expr.alias(&name));
-        Column::from_name(name).into()
-    }
-}
-
 fn hoist(
     plan: LogicalPlan,
     config: &dyn OptimizerConfig,
-    mut rewrite: impl FnMut(Expr, &mut Below) -> Result<Expr>,
+    mut rewrite: impl FnMut(Expr, &mut AddedColumns) -> Result<Expr>,
 ) -> Result<LogicalPlan> {
     let output = Arc::clone(plan.schema());
-    let mut below =
-        Below { schema: input_schema(&plan), added: Vec::new(), names: HashMap::new(), config };
+    let schema = input_schema(&plan);
+    let mut below = AddedColumns::new(&schema, config);
     let plan = map_keeping_names(plan, |expr| rewrite(expr, &mut below))?;
-    if below.added.is_empty() {
+    if below.items.is_empty() {
         return Ok(plan);
     }
 
     // A needless column would cost the optimizer another pass over the whole plan.
     let is_aggregate = matches!(plan, LogicalPlan::Aggregate(_));
-    let kept = below.schema.columns().into_iter();
+    let kept = schema.columns().into_iter();
     let kept = kept.filter(|column| !is_aggregate || may_read(&plan, column));
-    let exprs: Vec<Expr> = kept.map(Expr::from).chain(below.added).collect();
+    let exprs: Vec<Expr> = kept.map(Expr::from).chain(below.items).collect();
     let project = |input| {
         Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(
             exprs.clone(),

@@ -13,22 +13,31 @@
 //!       TableScan: a
 //! ```
 
+
+
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, Result};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::utils::conjunction;
 use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder};
+use datafusion_expr::utils::conjunction;
 
-use super::gather::take_pinned_keys;
-use super::inputs::extracted_keys;
 use crate::classify::Classifier;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
 use crate::guard::seal::masks::{only_when, passing_where_it_fails};
 use crate::guard::subqueries::restrict::can_be_read_twice;
+use crate::rewrite::added::AddedColumns;
 use crate::rewrite::logical::{contains, is_async_call, is_junction};
-use crate::rewrite::plan::{join_scope, new_column_name, reads_only, refresh_schema, with_columns};
+use crate::rewrite::plan::{join_scope, reads_only, refresh_schema, with_columns};
+use super::gather::take_pinned_keys;
+use super::inputs::extracted_keys;
+
+
+
+
+
+
 
 /// May add columns to `plan`. Anything but such a join stays as it is.
 pub(crate) fn move_async_calls_below(
@@ -84,7 +93,7 @@ impl Mover<'_> {
         let is_movable = contains(&value, is_async_call) && !value.contains_outer();
         let Some(side) = side.filter(|_| is_movable) else { return Ok(Transformed::no(value)) };
 
-        let scope = join_scope(self.join);
+        let scope = Arc::new(join_scope(self.join));
         let filters = Conjuncts { classifier: self.classifier, schema: &scope };
         let is_usable =
             |guard: &&Conjunct| guard.role != Role::Alone && !guard.properties.is_volatile();
@@ -92,12 +101,13 @@ impl Mover<'_> {
         let local = guards.iter().filter(|guard| reads_only(&guard.expr, inputs[side].schema()));
         let value = only_when(passing_where_it_fails(local.copied(), filters), value);
 
-        let name = new_column_name(&scope, self.config);
+        let mut added = AddedColumns::new(&scope, self.config);
+        let column = added.column_for(value);
         let rows = self.rows_with_a_partner(side, &inputs, &guards, filters)?;
         *[&mut self.join.left, &mut self.join.right][side] =
-            with_columns(rows, vec![value.alias(&name)])?;
+            with_columns(rows, added.items)?;
         refresh_schema(self.join)?;
-        Ok(Transformed::yes(Column::from_name(name).into()))
+        Ok(Transformed::yes(column))
     }
 
     /// The input on `side`, with as few other rows as can be told without making a call.

@@ -17,22 +17,27 @@ mod cut;
 mod narrowing;
 mod timing;
 
+
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchemaRef, HashMap, HashSet, Result};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Distinct, DistinctOn, Expr, LogicalPlan, Projection, Sort, SubqueryAlias};
 use recursive::recursive;
 
-use self::carried::{Ahead, Carried};
-use self::cut::{Cut, drops_rows};
-use self::timing::Timing;
-use super::seal::conjuncts::is_subquery;
 use crate::classify::Classifier;
+use crate::rewrite::added::AddedColumns;
 use crate::rewrite::descent::in_input;
 use crate::rewrite::logical::{contains, is_constant};
 use crate::rewrite::plan::{where_needed, with_columns};
+use self::carried::Ahead;
+use self::cut::{Cut, drops_rows};
+use self::timing::Timing;
+use super::seal::conjuncts::is_subquery;
+
+
+
 
 #[derive(Clone, Copy)]
 pub(super) struct AfterLimit<'a> {
@@ -118,7 +123,7 @@ impl AfterLimit<'_> {
         cut: &Cut,
     ) -> Result<Option<LogicalPlan>> {
         let input = plan.inputs()[0];
-        let mut carried = Carried::new(input.schema(), self.config);
+        let mut carried = AddedColumns::new(input.schema(), self.config);
         let computed = self.computed_early(items, timings, input.schema());
         let mut upper = Vec::new();
         for ((item, timing), column) in items.iter().zip(timings).zip(plan.schema().columns()) {
@@ -148,7 +153,7 @@ impl AfterLimit<'_> {
             replaced.data().ok()
         };
         let Some(cut) = cut.with_keys(in_lower) else { return Ok(None) };
-        let lower = with_columns(Arc::new(input.clone()), carried.added)?;
+        let lower = with_columns(Arc::new(input.clone()), carried.items)?;
         projection(upper, cut.over(lower), plan.schema()).map(Some)
     }
 
@@ -168,7 +173,7 @@ impl AfterLimit<'_> {
         if !select_expr.iter().any(waits) {
             return Ok(None);
         }
-        let mut carried = Carried::new(input.schema(), self.config);
+        let mut carried = AddedColumns::new(input.schema(), self.config);
         let mut upper = Vec::new();
         for (item, column) in select_expr.iter().zip(schema.columns()) {
             let item = if waits(item) {
@@ -187,12 +192,12 @@ impl AfterLimit<'_> {
         let order =
             order.map(|key| Ok(key.with_expr(carried.in_place_of(without_alias(&key.expr))?)));
         let order = order.collect::<Result<Vec<_>>>()?;
-        if carried.added.is_empty() {
+        if carried.items.is_empty() {
             return Ok(None);
         }
         let lower = DistinctOn::try_new(
             on_expr.clone(),
-            carried.added,
+            carried.items,
             sort_expr.clone(),
             Arc::clone(input),
         )?;

@@ -28,6 +28,10 @@ impl SimulatedClock {
         clock
     }
 
+    pub fn advance(&self, nanos: u64) {
+        self.0.fetch_add(nanos, Relaxed);
+    }
+
     pub fn nanos(&self) -> u64 {
         self.0.load(Relaxed)
     }

@@ -145,11 +145,13 @@ async fn equals_do_not_swap_and_a_stable_order_is_probed_ever_less() {
 async fn partitions_learn_from_each_other() {
     let bench = Bench::new().await;
     let slow = bench.add("a", (0, 100), |_| true).await;
-    // Too close for an audition, in which each partition could find it out alone.
     bench.add("b", (0, 100), |id| roll(id, 1) < 20).await;
     bench.session.run("SET datafusion.execution.target_partitions = 12").await;
     bench.time("ab", "adaptive").await;
-    assert_eq!(slow.take_calls().iter().filter(|rows| rows.len() as i64 > BATCH / 2).count(), 1);
+    let calls = slow.take_calls();
+    assert!(calls.iter().all(|rows| (rows.len() as i64) < BATCH / 2));
+    // One slow start of two steps serves them all.
+    assert_eq!(calls.len() as i64, BATCHES + 2);
 }
 
 #[tokio::test]
@@ -176,7 +178,7 @@ async fn only_the_speculative_level_reorders_undeclared_functions() {
 
 #[tokio::test]
 async fn a_selectivity_hint_orders_the_first_batch() {
-    // Too few rows for an audition.
+    // Too few rows for a slow start.
     let session = with_ids(200).await;
     let a = Spy::new("a", |_| true).register(&session.ctx);
     Spy::new("b", |id| id < 10).register(&session.ctx);
@@ -239,7 +241,7 @@ async fn declared_functions_are_reordered_within_the_first_batch() {
 }
 
 #[tokio::test]
-async fn an_audition_finds_rows_that_lie_close_together() {
+async fn the_slow_start_finds_rows_that_lie_close_together() {
     for first in (0..1000).step_by(100) {
         let session = with_ids(2000).await;
         let clock = SimulatedClock::install(&session.ctx);
@@ -256,7 +258,7 @@ async fn an_audition_finds_rows_that_lie_close_together() {
 }
 
 #[tokio::test]
-async fn a_function_that_has_clearly_lost_its_audition_gets_no_more_samples() {
+async fn a_function_that_has_clearly_lost_on_the_first_rows_gets_no_more_samples() {
     let bench = Bench::new().await;
     let dear = bench.add("a", (100_000, 20_000), |id| roll(id, 0) < 50).await;
     bench.add("b", (100_000, 400), |id| roll(id, 1) < 3).await;
@@ -267,7 +269,7 @@ async fn a_function_that_has_clearly_lost_its_audition_gets_no_more_samples() {
 }
 
 #[tokio::test]
-async fn an_audition_changes_no_answer_and_no_error() {
+async fn the_slow_start_changes_no_answer_and_no_error() {
     type Test = fn(i64) -> Option<bool>;
     let cases: [(Test, Test); 4] = [
         (|id| Some(id % 3 > 0), |id| Some(id % 10 == 0)),
@@ -309,4 +311,19 @@ async fn a_quadratic_built_in_sees_no_row_that_an_earlier_argument_has_decided()
             session.analyze(&format!("SELECT a FROM u WHERE length(a) > 3 AND {costly}")).await;
         assert_has(&plan, &format!("evaluated={},", BATCH * 20 - 4096));
     }
+}
+
+#[tokio::test]
+async fn a_function_that_is_slow_on_rows_that_its_guard_rejects_goes_back_behind_it() {
+    let bench = Bench::new().await;
+    let is_long = |id: i64| id > BATCH && id % 1000 == 999;
+    bench.add("a", (0, 50), move |id| !is_long(id)).await;
+    let clock = bench.clock.clone();
+    let slow_on_long_rows = move |id| {
+        clock.advance(if is_long(id) { 2_000_000 } else { 0 });
+        roll(id, 1) < 5
+    };
+    bench.add("b", (0, 100), slow_on_long_rows).await;
+    let (as_written, learned) = (bench.time("ab", "off").await, bench.time("ab", "adaptive").await);
+    assert!(learned < 1.5 * as_written, "{} times the written order", learned / as_written);
 }

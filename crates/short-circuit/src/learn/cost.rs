@@ -8,7 +8,7 @@ pub(super) const DECAY: f64 = 7.0 / 8.0;
 
 /// A thread that was descheduled reports any time at all. A real change still gets through,
 /// by this factor per batch.
-const MAX_SURPRISE: f64 = 3.0;
+pub(super) const MAX_SURPRISE: f64 = 3.0;
 
 /// On fewer rows than these, a time says little about the cost per row. The larger applies until
 /// the fixed cost has been measured.

@@ -16,7 +16,6 @@ mod properties;
 mod recall;
 mod schedule;
 mod statistics;
-pub(crate) mod warm_up;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +26,6 @@ use self::schedule::Schedule;
 use crate::config::{PredicateStats, Reorder};
 
 pub(crate) use estimate::EVEN_ODDS;
-pub(crate) use order::promote;
 pub(crate) use properties::{Barrier, Properties, cheap_first};
 pub(crate) use recall::{Fingerprint, Recall};
 
@@ -57,10 +55,11 @@ pub(crate) struct Profile {
 pub(crate) struct Plan {
     /// Indices of the arguments.
     pub order: Vec<usize>,
-    /// Nothing has been timed yet, and the order may change once something has.
-    pub is_a_guess: bool,
-    /// A sampling round that is settled within the batch, before its place is taken.
-    pub warm_up: Option<Sampling>,
+    /// The first place that may change hands.
+    pub first_open_place: usize,
+    /// While the order is a guess, the rows to try it on before the learner is asked again. A whole batch
+    /// in the wrong order can cost as much as twenty in the right one.
+    pub next_step: Option<usize>,
     /// By ascending place. Usually there is none.
     pub samplings: Vec<Sampling>,
     /// Varies the sample from one round of sampling to the next.
@@ -113,9 +112,8 @@ pub(crate) struct Report {
     pub observations: Vec<Observation>,
     /// One for each of the plan's sampling rounds.
     pub scores: Vec<Score>,
-    pub sample_runs: Vec<SampleRun>,
-    /// The argument that took the place of the plan's warm-up from its holder.
-    pub promoted: Option<usize>,
+    /// Whether it was only the plan's next step.
+    pub is_a_step: bool,
 }
 
 /// The statistics of one junction, shared by all partitions.
@@ -158,15 +156,4 @@ impl Learner {
             *self.plan.write() = Arc::new(schedule.plan());
         }
     }
-}
-
-/// What an entrant did on the sample.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct SampleRun {
-    pub index: usize,
-    pub rows: usize,
-    pub elapsed: Duration,
-    /// The part of `elapsed` that is its share of work that others use too.
-    pub charged: Duration,
-    pub share_decided: f64,
 }

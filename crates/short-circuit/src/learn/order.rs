@@ -1,8 +1,8 @@
 //! Which orders the barriers allow, and which of two arguments should go first.
 
+use super::Profile;
 use super::estimate::{Contender, Estimate, MARGIN};
 use super::statistics::Statistics;
-use super::{Barrier, Profile};
 
 /// The arguments that may stand at `place`, given those before it, in their present order.
 pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]) -> Vec<usize> {
@@ -11,8 +11,7 @@ pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]
     let next_volatile =
         rest.iter().filter(|&&i| arguments[i].profile.properties.is_volatile()).min();
     let may_run = |&i: &usize| {
-        let follows_guards =
-            arguments[i].has_failed || arguments[i].profile.properties.barrier != Barrier::None;
+        let follows_guards = arguments[i].follows_its_guards();
         Some(i) == earliest
             || (!follows_guards && next_volatile.is_none_or(|&volatile| i < volatile))
     };
@@ -20,7 +19,7 @@ pub(super) fn candidates(order: &[usize], place: usize, arguments: &[Statistics]
 }
 
 /// Moves argument `index` forward to `place`.
-pub(crate) fn promote(order: &mut [usize], place: usize, index: usize) {
+pub(super) fn promote(order: &mut [usize], place: usize, index: usize) {
     if let Some(distance) = order[place..].iter().position(|&i| i == index) {
         order[place..=place + distance].rotate_right(1);
     }

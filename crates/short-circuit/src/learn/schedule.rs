@@ -4,12 +4,15 @@ use log::debug;
 
 use super::order::{self, Entrant, Traffic, sort_by_estimates};
 use super::statistics::{MIN_EVIDENCE, Statistics};
-use super::{Plan, Profile, Recall, Report, Sampling, Score, warm_up};
+use super::{Observation, Plan, Profile, Recall, Report, Sampling, Score};
 use crate::config::Reorder;
 
 /// Decisions are taken between *periods*: a batch, or as many small ones as make this many rows.
 const PERIOD_ROWS: usize = 128;
 
+/// The slow start. A function of the user's may be so slow that even 512 rows matter, so the rivals for
+/// its place are first scored on 64.
+const STEPS: [usize; 2] = [64, 512];
 /// The pause between rounds of sampling doubles up to this many periods while nothing changes.
 /// At 16, the samples add at most a few rows in a thousand.
 const MAX_PAUSE: usize = 16;
@@ -30,7 +33,8 @@ pub(super) struct Schedule {
     order: Vec<usize>,
     /// The places before this one never change hands.
     first_open_place: usize,
-    warm_up: Option<Sampling>,
+    /// Those of the [`STEPS`] that are still to come.
+    steps: &'static [usize],
     samplings: Vec<(Sampling, Score)>,
     round: usize,
     period_rows: usize,
@@ -40,6 +44,8 @@ pub(super) struct Schedule {
     is_paid: bool,
     recall: Option<Recall>,
     batches: usize,
+    /// The time of all arguments so far.
+    nanos: f64,
 }
 
 impl Schedule {
@@ -63,13 +69,14 @@ impl Schedule {
                 learns || p.properties.is_infallible()
             });
         }
-        let may_warm_up = learns && !is_paid && !is_recalled;
+        let is_a_guess = learns && !is_paid && settled + 1 < order.len();
+        let opening = (is_a_guess && !is_recalled).then(|| opening(&order, &arguments)).flatten();
         Self {
-            warm_up: may_warm_up.then(|| warm_up::opening(&order, &arguments)).flatten(),
+            steps: if is_a_guess { &STEPS[usize::from(opening.is_none())..] } else { &[] },
             first_open_place: if learns { settled } else { order.len() },
             arguments,
             order,
-            samplings: Vec::new(),
+            samplings: opening.map(with_no_score).into_iter().collect(),
             round: 0,
             period_rows: 0,
             batch_len: 0,
@@ -78,14 +85,15 @@ impl Schedule {
             is_paid,
             recall,
             batches: 0,
+            nanos: 0.0,
         }
     }
 
     pub(super) fn plan(&self) -> Plan {
         Plan {
             order: self.order.clone(),
-            is_a_guess: self.round == 0 && self.first_open_place + 1 < self.order.len(),
-            warm_up: self.warm_up.clone(),
+            first_open_place: self.first_open_place,
+            next_step: self.steps.first().copied(),
             samplings: self.samplings.iter().map(|(sampling, _)| sampling.clone()).collect(),
             round: self.round,
             mask_below: self.arguments.iter().map(Statistics::mask_below).collect(),
@@ -94,16 +102,7 @@ impl Schedule {
 
     /// Returns whether the plan has changed.
     pub(super) fn record(&mut self, report: &Report) -> bool {
-        if let Some((warm_up, winner)) = self.warm_up.as_ref().zip(report.promoted) {
-            order::promote(&mut self.order, warm_up.place, winner);
-            debug!("the order after a warm-up is {:?}", self.order);
-        }
-        for observation in &report.observations {
-            self.arguments[observation.index].observe(observation);
-        }
-        for sample_run in &report.sample_runs {
-            self.arguments[sample_run.index].observe_sample_run(sample_run);
-        }
+        let has_overspent = self.observe(&report.observations);
         for ((sampling, total), score) in self.samplings.iter_mut().zip(&report.scores) {
             total.sampled += score.sampled;
             total.decided.iter_mut().zip(&score.decided).for_each(|(total, more)| *total += more);
@@ -122,8 +121,52 @@ impl Schedule {
             return sort_by_estimates(&mut self.order, first_place, &self.arguments, |_| true);
         }
         self.batch_len = report.batch_len;
+        if has_overspent {
+            self.return_to_guards();
+            return true;
+        }
+        if report.is_a_step && self.steps.len() > 1 {
+            self.end_opening();
+            return true;
+        }
         self.period_rows += report.observations.first().map_or(0, |first| first.undecided);
         self.period_rows >= PERIOD_ROWS && self.end_period()
+    }
+
+    /// Returns whether some argument has run out of its budget for rows out of order.
+    fn observe(&mut self, observations: &[Observation]) -> bool {
+        // The first written of those that come later in the order.
+        let (mut earliest, mut is_early) = (usize::MAX, vec![false; self.order.len()]);
+        for &index in self.order.iter().rev() {
+            (is_early[index], earliest) = (earliest < index, earliest.min(index));
+        }
+        for seen in observations {
+            let argument = &mut self.arguments[seen.index];
+            if argument.profile.properties.expensive
+                && (is_early[seen.index] || seen.evaluated > seen.undecided)
+            {
+                argument.observe_stray(seen);
+            }
+            argument.observe(seen);
+            self.nanos += seen.elapsed.as_nanos() as f64;
+        }
+        let over = self.arguments.iter_mut().map(|argument| argument.check_budget(self.nanos));
+        over.fold(false, |any, is_over| any | is_over) && !self.is_paid
+    }
+
+    fn return_to_guards(&mut self) {
+        order::repair(&mut self.order, &self.arguments);
+        self.steps = &self.steps[self.steps.len().saturating_sub(1)..];
+        self.samplings.clear();
+    }
+
+    fn end_opening(&mut self) {
+        self.arguments.iter_mut().for_each(|argument| _ = argument.end_period(PERIOD_ROWS));
+        if self.settle_samplings() {
+            debug!("the order after the first rows is {:?}", self.order);
+        }
+        self.arguments.iter_mut().for_each(Statistics::forget_timings);
+        (self.steps, self.periods_left) = (&self.steps[1..], 1);
     }
 
     /// Returns whether the plan has changed.
@@ -131,9 +174,7 @@ impl Schedule {
         if std::mem::replace(&mut self.arguments[index].has_failed, true) {
             return false;
         }
-        order::repair(&mut self.order, &self.arguments);
-        self.warm_up = None;
-        self.samplings.clear();
+        self.return_to_guards();
         self.recall.iter().for_each(|recall| recall.forget(index));
         debug!(
             "argument {index} failed and stays behind its guards; the order is {:?}",
@@ -143,7 +184,7 @@ impl Schedule {
     }
 
     fn end_period(&mut self) -> bool {
-        (self.period_rows, self.warm_up) = (0, None);
+        (self.period_rows, self.steps) = (0, &[]);
         let mut has_drifted = false;
         for argument in &mut self.arguments {
             has_drifted |= argument.end_period(PERIOD_ROWS);
@@ -173,6 +214,7 @@ impl Schedule {
 
     /// After the first period there is nothing to go by but the rows that reached each argument.
     fn sort_by_rank(&mut self) -> bool {
+        self.samplings.clear();
         let mut has_reordered = false;
         let Some(&first) = self.order.get(self.first_open_place) else { return false };
         let mut traffic = self.traffic(first);
@@ -262,8 +304,7 @@ impl Schedule {
             return None;
         }
         let entrants = [vec![index], in_turn(challengers, MAX_CHALLENGERS, self.round)].concat();
-        let score = Score { sampled: 0, decided: vec![0; entrants.len()] };
-        Some((Sampling { place, entrants }, score))
+        Some(with_no_score(Sampling { place, entrants }))
     }
 
     fn traffic(&self, holder: usize) -> Traffic {
@@ -272,6 +313,22 @@ impl Schedule {
             batch_len: self.batch_len as f64,
         }
     }
+}
+
+fn with_no_score(sampling: Sampling) -> (Sampling, Score) {
+    let decided = vec![0; sampling.entrants.len()];
+    (sampling, Score { sampled: 0, decided })
+}
+
+/// The sampling round for the place of the first expensive function of the user's, if it has rivals.
+fn opening(order: &[usize], arguments: &[Statistics]) -> Option<Sampling> {
+    let properties = |index: usize| arguments[index].profile.properties;
+    let place =
+        order.iter().position(|&i| properties(i).expensive && properties(i).user_defined)?;
+    let mut entrants = order::candidates(order, place, arguments);
+    entrants.retain(|&i| properties(i).expensive);
+    entrants.truncate(MAX_CHALLENGERS);
+    (entrants.len() > 1).then_some(Sampling { place, entrants })
 }
 
 /// At most `limit` of `items`, and other ones in the next `round`.

@@ -1,8 +1,8 @@
 //! What is known about one argument, apart from any evaluating.
 
-use super::cost::{CostModel, DECAY};
+use super::cost::{CostModel, DECAY, MAX_SURPRISE};
 use super::estimate::Estimate;
-use super::{Masking, Observation, Profile, SampleRun};
+use super::{Barrier, Masking, Observation, Profile};
 use crate::config::PredicateStats;
 
 /// Arrow's filter kernel copies a primitive or a string view in about this many nanoseconds.
@@ -20,14 +20,19 @@ pub(super) const MIN_EVIDENCE: usize = 16;
 /// What was expected of an argument's selectivity counts as this many rows.
 const WEIGHT_OF_A_GUESS: f64 = 4.0;
 
-/// A trial is quick if its time per row is under this many times that of a whole batch.
-const QUICK_TRIAL: f64 = 1.5;
+/// The share of a junction's time that may go into trying one argument out of its written order.
+const STRAY_BUDGET: f64 = 0.1;
+/// Any query can spare this many nanoseconds.
+const STRAY_ALLOWANCE: f64 = 5e6;
 
 #[derive(Debug)]
 pub(super) struct Statistics {
     pub profile: Profile,
     /// It has failed, so it stays masked behind its guards.
     pub has_failed: bool,
+    /// The same for now, since its [`Stray`] time is too much.
+    is_over_budget: bool,
+    stray: Stray,
     pub evaluation: CostModel,
     gathering: CostModel,
     /// What reached it in the period under way.
@@ -36,6 +41,15 @@ pub(super) struct Statistics {
     pub recent: Tally,
     nanos_per_row: Mean,
     share_decided: Mean,
+}
+
+/// The nanoseconds that an argument has spent on rows that its guards would have kept from it, beyond
+/// what was expected. No timing says what the next row will cost, and a guard may be there for just that.
+#[derive(Debug, Clone, Copy, Default)]
+struct Stray {
+    sum: f64,
+    /// The worst batch is forgiven: the thread may have been descheduled, or the function set up.
+    worst: f64,
 }
 
 /// A mean over rows, in which earlier batches count less.
@@ -77,6 +91,8 @@ impl Statistics {
         Self {
             profile,
             has_failed: false,
+            is_over_budget: false,
+            stray: Stray::default(),
             evaluation: CostModel::default(),
             gathering: CostModel::default(),
             period: Tally::default(),
@@ -100,14 +116,26 @@ impl Statistics {
         self.share_decided.add(seen.decided as f64, seen.undecided);
     }
 
-    /// Takes in a warm-up, after the rest of that batch. A quick one shows that a call costs
-    /// little, which spares the samples that would find that out. A slow one shows nothing, since a
-    /// function's first call may have set it up.
-    pub(super) fn observe_sample_run(&mut self, sample_run: &SampleRun) {
-        let (rows, nanos) = (sample_run.rows as f64, sample_run.elapsed.as_nanos() as f64);
-        if nanos < QUICK_TRIAL * self.evaluation.per_row() * rows {
-            self.evaluation.observe(rows, nanos);
-        }
+    /// Takes in a run, not yet observed, in which it saw rows out of its written order.
+    pub(super) fn observe_stray(&mut self, seen: &Observation) {
+        let expected = MAX_SURPRISE * self.evaluation.cost(seen.evaluated as f64);
+        let excess = (seen.elapsed.as_nanos() as f64 - expected).max(0.0);
+        self.stray = Stray { sum: self.stray.sum + excess, worst: self.stray.worst.max(excess) };
+    }
+
+    /// Says whether it has just run out of budget, given the `nanos` of its whole junction.
+    pub(super) fn check_budget(&mut self, nanos: f64) -> bool {
+        let is_over = self.stray.sum - self.stray.worst > STRAY_BUDGET * nanos + STRAY_ALLOWANCE;
+        !std::mem::replace(&mut self.is_over_budget, is_over) && is_over
+    }
+
+    pub(super) fn follows_its_guards(&self) -> bool {
+        self.has_failed || self.is_over_budget || self.profile.properties.barrier != Barrier::None
+    }
+
+    /// A function's first call may have set it up, so that timing must not last.
+    pub(super) fn forget_timings(&mut self) {
+        (self.evaluation, self.nanos_per_row) = Default::default();
     }
 
     /// Takes in a sampling round, in which it `decided` some of the `sampled` rows.
@@ -170,6 +198,6 @@ impl Statistics {
     }
 
     fn masking(&self) -> Masking {
-        if self.has_failed { Masking::Always } else { self.profile.masking }
+        if self.has_failed || self.is_over_budget { Masking::Always } else { self.profile.masking }
     }
 }

@@ -126,11 +126,26 @@ impl Rows {
             return self;
         }
         let mut compact = Self::all(rows.count).none();
-        if !self.is_empty() {
-            let places = rows.iter().zip(0..).filter(|&(row, _)| self.contains(row));
-            places.for_each(|(_, position)| compact.insert(position));
-        }
+        self.positions_in(rows).for_each(|(_, position)| compact.insert(position));
         compact
+    }
+
+    /// Each of its rows that is among `rows`, with the number of those that come before it.
+    #[inline]
+    pub(crate) fn positions_in(&self, rows: &Self) -> impl Iterator<Item = (usize, usize)> {
+        let (mut words, mut before) = (self.words.iter().zip(&rows.words).enumerate(), 0);
+        let (mut first_row, mut own, mut all) = (0, 0_u64, 0_u64);
+        std::iter::from_fn(move || {
+            while own == 0 {
+                let (i, (ours, theirs)) = words.next()?;
+                before += all.count_ones() as usize;
+                (first_row, own, all) = (i * 64, ours & theirs, *theirs);
+            }
+            let bit = own.trailing_zeros();
+            own &= own - 1;
+            let within = if all == u64::MAX { bit } else { (all & ((1 << bit) - 1)).count_ones() };
+            Some((first_row + bit as usize, before + within as usize))
+        })
     }
 
     /// The rows for which `keep` is true.
@@ -161,10 +176,16 @@ impl Rows {
 
     /// About `size` of the rows, spread over the batch. Each `round` draws different ones.
     pub(crate) fn sample(&self, size: usize, round: usize) -> Self {
-        let stride = (self.count / size.max(1)).clamp(1, self.words.len().max(1));
-        let drawn =
-            |(i, &word): (usize, &u64)| if (i + round).is_multiple_of(stride) { word } else { 0 };
-        self.with_words(self.words.iter().enumerate().map(drawn).collect())
+        let filled = self.words.iter().filter(|&&word| word != 0).count();
+        let stride = (self.count / size.max(1)).clamp(1, filled.max(1));
+        let (mut words, mut drawn) = (vec![0_u64; self.words.len()], 0);
+        let filled = words.iter_mut().zip(&self.words).filter(|(_, own)| **own != 0);
+        for (word, &own) in filled.skip(round % stride).step_by(stride) {
+            let row_by_row = Word { first_row: 0, bits: own }.rows().take(size - drawn);
+            *word = row_by_row.fold(0, |bits, bit| bits | 1 << bit);
+            drawn += word.count_ones() as usize;
+        }
+        self.with_words(words)
     }
 
     pub(crate) fn into_bits(self) -> BooleanBuffer {

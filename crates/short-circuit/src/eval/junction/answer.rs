@@ -80,11 +80,6 @@ impl Answer {
         }
     }
 
-    /// Two answers on different rows, as one.
-    pub(crate) fn join(&self, other: &Self) -> Self {
-        Self { is_true: self.is_true.or(&other.is_true), is_null: self.is_null.or(&other.is_null) }
-    }
-
     fn is_false(&self, rows: &Rows) -> Rows {
         rows.without(&self.is_true).without(&self.is_null)
     }

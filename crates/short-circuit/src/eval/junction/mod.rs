@@ -6,9 +6,8 @@ pub(crate) mod dictionary;
 mod recovery;
 pub(crate) mod rule;
 mod sampling;
-mod warm_up;
 
-use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,16 +19,14 @@ use self::answer::Progress;
 use self::argument::Run;
 use self::recovery::Recovery;
 use self::sampling::Sampler;
-use self::warm_up::WarmUp;
-use super::{Answer, Argument, Failures, Frame};
-use crate::learn::{Barrier, Learner, Observation, Plan, Properties, Report, promote};
+use super::{Answer, Argument, Frame};
+use crate::learn::{Barrier, Learner, Observation, Plan, Properties, Report, Sampling, Score};
 use crate::rows::Rows;
 use crate::rows::meter::Meter;
 use crate::tree::Kind;
 
-/// The first order is tried on this many rows. A whole batch in the wrong order can cost as much as
-/// twenty in the right one.
-const FIRST_ROWS: usize = 512;
+/// A step of the slow start is worth one more call of each argument only if this many times its rows are waiting.
+const ROWS_PER_ROW_OF_A_STEP: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct Junction {
@@ -38,8 +35,7 @@ pub(crate) struct Junction {
     pub(super) arguments: Vec<Argument>,
     totals: Vec<Totals>,
     pub(super) learner: Learner,
-    /// Whether nobody could tell if a batch were split: no function of the user's sees the rows,
-    /// and no error depends on which rows share a call.
+    /// Whether its arguments may be called several times for one batch.
     may_split_a_batch: bool,
 }
 
@@ -60,7 +56,7 @@ impl Junction {
     pub(crate) fn new(kind: Kind, arguments: Vec<Argument>, learner: Learner) -> Self {
         let totals = arguments.iter().map(|_| Totals::default()).collect();
         let properties: Properties = arguments.iter().map(|argument| argument.properties).collect();
-        let may_split_a_batch = properties.is_infallible() && !properties.user_defined;
+        let may_split_a_batch = properties.is_traceless();
         Self { kind, arguments, totals, learner, may_split_a_batch }
     }
 
@@ -81,84 +77,118 @@ impl Junction {
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         // Another partition may change the order while this one waits for a call.
         let plan = frame.once(self, rows, |_| Ok(self.learner.plan()))?;
-        if !(plan.is_a_guess && rows.count() >= 4 * FIRST_ROWS && self.may_split_a_batch) {
-            return self.follow(&plan, frame, rows);
-        }
-        let first_rows = rows.sample(FIRST_ROWS, 0);
-        let first = self.follow(&plan, frame, &first_rows)?;
-        let rest = self.follow(&self.learner.plan(), frame, &rows.without(&first_rows))?;
-        Ok(first.join(&rest))
-    }
-
-    fn follow(&self, plan: &Arc<Plan>, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         let is_by_rows = frame.is_by_rows();
-        let ((answer, failures), _) =
-            frame.scope(false, |f| self.run(plan, f, rows, is_by_rows))?;
+        let ((answer, failures), _) = frame.scope(false, |frame| {
+            let mut progress = Progress::new(self.kind, rows);
+            let mut round = Round { junction: self, frame, is_by_rows };
+            match self.may_split_a_batch && is_worth_a_step(&plan, rows) {
+                true => round.start_slowly(plan, &mut progress)?,
+                false => round.learn_from(&plan, 0, false, &mut progress)?,
+            }
+            Ok(progress.finish())
+        })?;
         frame.fail(failures).map(|()| answer)
     }
+}
 
-    /// It starts on whole arrays even if it `is_by_rows`, since a guard usually saves the search.
-    fn run(
-        &self,
+fn is_worth_a_step(plan: &Plan, rows: &Rows) -> bool {
+    plan.next_step.is_some_and(|step| rows.count() >= ROWS_PER_ROW_OF_A_STEP * step)
+}
+
+/// A junction at work on one batch. It starts on whole arrays even if it `is_by_rows`, since a guard
+/// usually saves the search.
+struct Round<'a, 'f> {
+    junction: &'a Junction,
+    frame: &'a mut Frame<'f>,
+    is_by_rows: bool,
+}
+
+impl Round<'_, '_> {
+    /// Runs the arguments whose places are settled, and then the others on more and more of the rows
+    /// that are left, each time in the order that the learner has made of the step before.
+    fn start_slowly(&mut self, mut plan: Arc<Plan>, progress: &mut Progress) -> Result<()> {
+        let (kind, first_place) = (self.junction.kind, plan.first_open_place);
+        self.run(&plan, 0..first_place, &[], progress)?;
+        let (mut waiting, mut last_step) = (progress.undecided().clone(), None);
+        while !waiting.is_empty() {
+            // The learner misses a step while another partition has it busy.
+            let step = plan
+                .next_step
+                .filter(|_| is_worth_a_step(&plan, &waiting) && plan.next_step > last_step);
+            let rows = step.map_or_else(|| waiting.clone(), |step| waiting.sample(step, 0));
+            let mut part = Progress::new(kind, &rows);
+            self.learn_from(&plan, first_place, step.is_some(), &mut part)?;
+            let (answer, failures) = part.finish();
+            progress.fold_by_rows(answer, failures, &rows);
+            (waiting, last_step, plan) =
+                (waiting.without(&rows), step, self.junction.learner.plan());
+        }
+        Ok(())
+    }
+
+    /// Runs the arguments from `first_place` on, and tells the learner.
+    fn learn_from(
+        &mut self,
         plan: &Arc<Plan>,
-        frame: &mut Frame,
-        rows: &Rows,
-        is_by_rows: bool,
-    ) -> Result<(Answer, Failures)> {
-        let mut progress = Progress::new(self.kind, rows);
-        let mut sampler = Sampler::new(plan, self.kind);
-        let mut observations = Vec::with_capacity(plan.order.len());
-        let mut warm_up = WarmUp::new(&self.arguments);
-        let (mut order, mut promoted) = (Cow::Borrowed(&plan.order[..]), None);
+        first_place: usize,
+        is_a_step: bool,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let samplings =
+            if is_a_step || plan.next_step.is_none() { &plan.samplings[..] } else { &[] };
+        let batch_len = progress.undecided().batch_len();
+        let (observations, scores) =
+            self.run(plan, first_place..plan.order.len(), samplings, progress)?;
+        self.junction.learner.record(plan, &Report { batch_len, observations, scores, is_a_step });
+        Ok(())
+    }
 
-        for place in 0..order.len() {
-            if let Some(sampling) = plan.warm_up.as_ref().filter(|sampling| sampling.place == place)
-            {
-                promoted =
-                    warm_up.hold(sampling, self.kind, frame, progress.undecided(), &self.learner);
-                promoted.inspect(|&winner| promote(order.to_mut(), place, winner));
-            }
-            let index = order[place];
-            let undecided = progress.undecided().count();
+    fn run(
+        &mut self,
+        plan: &Plan,
+        places: Range<usize>,
+        samplings: &[Sampling],
+        progress: &mut Progress,
+    ) -> Result<(Vec<Observation>, Vec<Score>)> {
+        let junction = self.junction;
+        let mut sampler = Sampler::new(samplings, plan.round, junction.kind);
+        let mut observations = Vec::with_capacity(places.len());
+        for place in places.clone() {
+            let (index, undecided) = (plan.order[place], progress.undecided().count());
             let shown = sampler.rows_for(place, index, progress.undecided());
             if shown.is_empty() {
                 continue;
             }
             let masked = plan.masks(index, shown.count(), shown.batch_len());
-            let run = match warm_up.run(index, frame, &shown, masked) {
+            let run = match junction.arguments[index].run(self.frame, &shown, masked) {
                 Ok(run) => run,
-                Err(error) if frame.is_waiting() => return Err(error),
+                Err(error) if self.frame.is_waiting() => return Err(error),
                 Err(error) => {
                     let was_exact = shown.count() == undecided && (masked || shown.is_all());
                     let failure = was_exact.then_some((error, undecided));
-                    self.learner.record_failure(index);
-                    let recovery = Recovery::new(self, &order[place..], failure, is_by_rows);
-                    observations.extend(recovery.run(frame, &mut warm_up, &mut progress)?);
+                    junction.learner.record_failure(index);
+                    let recovery = Recovery::new(
+                        junction,
+                        &plan.order[place..places.end],
+                        failure,
+                        self.is_by_rows,
+                    );
+                    observations.extend(recovery.run(self.frame, progress)?);
                     // Its sampling rounds were cut short.
-                    sampler = Sampler::new(plan, self.kind);
+                    sampler = Sampler::new(&[], plan.round, junction.kind);
                     break;
                 }
             };
             sampler.score(index, &run.answer);
             let asked = shown.count();
-            observations.push(fold(index, run, asked, &mut progress));
+            observations.push(fold(index, run, asked, progress));
         }
-
         // Only now, since an evaluation that waits for a call comes by here several times.
         for Observation { index, decided, evaluated, elapsed, charged, .. } in &observations {
-            self.totals[*index].evaluated.add(*evaluated, *elapsed - *charged);
-            self.totals[*index].decided.fetch_add(*decided as u64, Relaxed);
+            junction.totals[*index].evaluated.add(*evaluated, *elapsed - *charged);
+            junction.totals[*index].decided.fetch_add(*decided as u64, Relaxed);
         }
-        let sample_runs = warm_up.sample_runs();
-        for sample_run in &sample_runs {
-            self.totals[sample_run.index]
-                .evaluated
-                .add(sample_run.rows, sample_run.elapsed - sample_run.charged);
-        }
-        let (batch_len, scores) = (rows.batch_len(), sampler.into_scores());
-        let report = Report { batch_len, observations, scores, sample_runs, promoted };
-        self.learner.record(plan, &report);
-        Ok(progress.finish())
+        Ok((observations, sampler.into_scores()))
     }
 }
 

@@ -14,7 +14,6 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::answer::Progress;
 use super::fold;
-use super::warm_up::WarmUp;
 use crate::eval::frame::Frame;
 use crate::eval::{Answer, Failures, Junction};
 use crate::learn::{Barrier, Observation};
@@ -55,7 +54,6 @@ impl<'a> Recovery<'a> {
     pub(crate) fn run(
         mut self,
         frame: &mut Frame,
-        warm_up: &mut WarmUp,
         progress: &mut Progress,
     ) -> Result<Vec<Observation>> {
         let mut observations = Vec::new();
@@ -63,7 +61,7 @@ impl<'a> Recovery<'a> {
             && let Some(next) = self.next_to_try(undecided)
         {
             let index = self.pending[next].index;
-            match warm_up.run(index, frame, progress.undecided(), true) {
+            match self.junction.arguments[index].run(frame, progress.undecided(), true) {
                 Ok(run) => {
                     observations.push(fold(index, run, undecided, progress));
                     self.pending.remove(next);

@@ -7,28 +7,34 @@
 use std::borrow::Cow;
 
 use crate::eval::Answer;
-use crate::learn::{Plan, Sampling, Score};
+use crate::learn::{Sampling, Score};
 use crate::rows::Rows;
 use crate::tree::Kind;
 
 /// One row in 16, within limits: 32 rows tell a good argument from a bad one, and 256 give the
 /// share that it decides to about three points. Every other round takes a quarter, so that
 /// an argument that sees only samples still shows its fixed cost.
+///
+/// Round 0 is the first step of a slow start, which is a sample already.
 fn sample_size(undecided: usize, round: usize) -> usize {
+    if round == 0 {
+        return undecided;
+    }
     let size = (undecided / 16).min(256);
     (if round.is_multiple_of(2) { size } else { size / 4 }).max(32)
 }
 
 pub(super) struct Sampler<'a> {
-    plan: &'a Plan,
+    samplings: &'a [Sampling],
+    round: usize,
     kind: Kind,
     /// The sampling rounds that have begun, in the plan's order.
     begun: Vec<(&'a Sampling, Rows, Score)>,
 }
 
 impl<'a> Sampler<'a> {
-    pub(crate) fn new(plan: &'a Plan, kind: Kind) -> Self {
-        Self { plan, kind, begun: Vec::new() }
+    pub(crate) fn new(samplings: &'a [Sampling], round: usize, kind: Kind) -> Self {
+        Self { samplings, round, kind, begun: Vec::new() }
     }
 
     /// The rows to show to argument `index`, which stands at `place`.
@@ -38,10 +44,9 @@ impl<'a> Sampler<'a> {
         index: usize,
         undecided: &'r Rows,
     ) -> Cow<'r, Rows> {
-        let next = self.plan.samplings.get(self.begun.len());
+        let next = self.samplings.get(self.begun.len());
         if let Some(sampling) = next.filter(|sampling| sampling.place == place) {
-            let sample =
-                undecided.sample(sample_size(undecided.count(), self.plan.round), self.plan.round);
+            let sample = undecided.sample(sample_size(undecided.count(), self.round), self.round);
             let score =
                 Score { sampled: sample.count(), decided: vec![0; sampling.entrants.len()] };
             self.begun.push((sampling, sample, score));

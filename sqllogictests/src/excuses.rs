@@ -29,6 +29,7 @@ excuses! {
     Corrected: "where that rewrite gives wrong rows",
     TrySeen: "| A condition with `try`",
     Repeated: "| Conditions with a part in common that can fail",
+    Implied: "| An OR that another conjunct implies",
     OwnCall: "| A call of your own function |",
     PaidCall: "| A [paid call](paid-calls.md) |",
     WrittenOrder: "with `reorder = 'off'`",

@@ -150,7 +150,12 @@ impl Trial<'_> {
 
     async fn is_alike_on_stock(&self, actual: &Outcome) -> bool {
         self.session.run("SET short_circuit.mode = 'disable'").await;
-        match (actual, outcome(self.session, self.sql).await) {
+        let mut on_stock = outcome(self.session, self.sql).await;
+        // Stock may meet a bad row before it meets its own fault.
+        if actual.is_err() && on_stock.as_ref().is_err_and(|error| is_data_error(error)) {
+            on_stock = outcome(&filling(self.session, Some(1)), self.sql).await;
+        }
+        match (actual, on_stock) {
             (Err(error), Err(on_stock)) => error.lines().next() == on_stock.lines().next(),
             (_, on_stock) => *actual == on_stock,
         }

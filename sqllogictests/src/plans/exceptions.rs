@@ -9,8 +9,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
 use super::merits::{Loss, Merits};
@@ -28,7 +28,8 @@ const OF_A_CONDITION: [Excuse; 6] = [
 ];
 
 /// Those under which a query of built-ins may have another plan than stock's.
-const OF_BUILT_INS: [Excuse; 5] = [
+const OF_BUILT_INS: [Excuse; 6] = [
+    Excuse::Implied,
     Excuse::Repeated,
     Excuse::PinnedBuiltIn,
     Excuse::Conditional,
@@ -53,6 +54,7 @@ pub(super) fn without_causes_of_differences(
 fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -> bool {
     match exception {
         Excuse::Repeated => has_a_repeated_part(conjunct, written),
+        Excuse::Implied => is_implied(conjunct, written),
         Excuse::PinnedBuiltIn => has(conjunct, is_pinned),
         Excuse::Conditional => has(conjunct, |part| is_conditional(part) && can_fail(part)),
         Excuse::CastKept => has(conjunct, |part| match part {
@@ -66,9 +68,14 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
     }
 }
 
-/// Whether `conjunct` has a part that can fail, and that `written` has more than once.
+/// Whether `conjunct` has a part that can fail, and that `written` has more than once below its SELECT list.
 fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
-    let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
+    let is_select_list = |node: &LogicalPlan| {
+        matches!(node, LogicalPlan::Projection(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_))
+    };
+    let exprs = Vec::from_iter(
+        nodes(written).into_iter().skip_while(is_select_list).flat_map(|node| node.expressions()),
+    );
     has(conjunct, |part| {
         can_fail(part)
             && exprs
@@ -78,6 +85,14 @@ fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
                 .count()
                 > 1
     })
+}
+
+/// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` too.
+fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
+    let branches = split_binary(conjunct, Operator::Or);
+    branches.len() > 1
+        && exprs.iter().flat_map(split_conjunction).any(|other| branches.contains(&other))
 }
 
 pub(super) struct Comparison<'a> {
@@ -105,9 +120,9 @@ impl Comparison<'_> {
         // This changes the shape of the plan, so ours has to do without the conditions too.
         if becomes_outer_or_semi_join(self.written) && losses.contains(&Loss::MoreScans) {
             let rest = without(self.written, |conjunct| has(conjunct, is_async_call))?;
-            let left = Merits::of(&rest, self.state)
-                .await?
-                .losses_to(&Merits::of(&rest, self.disabled).await?);
+            let (ours, stock) =
+                (Merits::of(&rest, self.state).await?, Merits::of(&rest, self.disabled).await);
+            let left = stock.map_or(Vec::new(), |stock| ours.losses_to(&stock));
             if !left.contains(&Loss::MoreScans) {
                 excuse(&mut losses, &[Excuse::PartnersCopied], left);
             }
@@ -121,8 +136,13 @@ impl Comparison<'_> {
         for used in found.chunks(1).chain([&found[..]]) {
             if !losses.is_empty() && !used.is_empty() {
                 let rest = without(self.written, |c| used.iter().any(|&e| self.names(e, c)))?;
-                let stock = Merits::of(&rest, self.disabled).await?;
-                excuse(&mut losses, used, self.ours.losses_to(&stock));
+                // No plan is worse than none.
+                let stock = Merits::of(&rest, self.disabled).await;
+                excuse(
+                    &mut losses,
+                    used,
+                    stock.map_or(Vec::new(), |stock| self.ours.losses_to(&stock)),
+                );
             }
         }
         Ok(losses)

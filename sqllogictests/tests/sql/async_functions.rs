@@ -144,3 +144,11 @@ async fn explain_analyze_gives_the_rows_and_the_calls() {
     assert_has(&report, "called_rows=10");
     assert_has(&report, "spared_rows=20");
 }
+
+#[tokio::test]
+async fn it_can_be_compared_with_any_row_of_a_subquery() {
+    let (session, remote) = with_remote().await;
+    let sql = "SELECT count(*) FROM t WHERE id < 30 AND CAST(remote(id) AS INT) > ANY (SELECT u.id FROM t u)";
+    assert_eq!(session.rows(sql).await, ["15"]);
+    assert_eq!(remote.take_seen(), ids(30, |_| true));
+}

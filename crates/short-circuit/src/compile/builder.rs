@@ -201,7 +201,9 @@ impl<'g> Builder<'g> {
             Form::Call(children) if children.is_empty() => Ok(expr),
             Form::Call(children) => {
                 let children = children.iter().map(|&child| self.operand(child, columns));
-                expr.with_new_children(children.collect::<Result<_>>()?)
+                let mut children = children.collect::<Result<Vec<_>>>()?;
+                children.extend(expr.children().into_iter().skip(children.len()).cloned());
+                expr.with_new_children(children)
             }
             Form::Junction(tree) => {
                 Ok(tree.clone().try_map(&mut |leaf| self.operand(leaf, columns))?.into_plain())

@@ -185,12 +185,13 @@ impl<'a> Graph<'a> {
         // No carrier can hold an async call, so this is how a FILTER says that only truth matters.
         let is_condition = is_truth_test(expr) && contains(expr, is_async_call);
         let context = if is_condition { Context::Truth } else { Context::Value };
-        let children = expr.children().into_iter().enumerate().map(|(position, child)| {
-            match is_eager(expr, position, child) {
-                true => self.add(child, context),
-                false => self.add_opaque(child),
-            }
-        });
+        let children =
+            operands(expr).into_iter().enumerate().map(|(position, child)| {
+                match is_eager(expr, position, child) {
+                    true => self.add(child, context),
+                    false => self.add_opaque(child),
+                }
+            });
         let form = Form::Call(children.collect::<Result<_>>()?);
         let test = PatternMatch::of(expr, self.compiler.schema);
         let test = test.filter(|_| !self.compiler.is_paid_call(expr)).map(|found| {
@@ -278,6 +279,14 @@ impl<'a> Graph<'a> {
         }
         self.nodes.push(Node { expr: Arc::clone(expr), form, properties, reads, test });
         id
+    }
+}
+
+/// The children of `expr`, less a list of constants, which may be very long.
+fn operands(expr: &PhysicalExprRef) -> Vec<&PhysicalExprRef> {
+    match expr.downcast_ref::<InListExpr>() {
+        Some(list) if is_strict(expr) => vec![list.expr()],
+        _ => expr.children(),
     }
 }
 

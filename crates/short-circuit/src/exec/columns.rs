@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
 use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::{EquivalenceProperties, PhysicalExprRef};
 
@@ -56,4 +56,22 @@ pub(crate) fn picking(plan: Plan, positions: &[usize]) -> Result<Plan> {
     let items =
         positions.iter().map(|&i| ProjectionExpr::new(column(&schema, i), schema.field(i).name()));
     Ok(Arc::new(ProjectionExec::try_new(items, plan)?))
+}
+
+/// Whether DataFusion can tell as much of the order and the partitions of `new` as of `old`'s, whose
+/// columns it begins with.
+pub(crate) fn keeps_order_and_partitions(new: &PlanProperties, old: &PlanProperties) -> bool {
+    let (known, was_known) = (new.equivalence_properties(), old.equivalence_properties());
+    known.oeq_class() == was_known.oeq_class()
+        && known.constants().len() >= was_known.constants().len()
+        && (!matches!(old.output_partitioning(), Partitioning::Hash(..))
+            || new.output_partitioning().to_string() == old.output_partitioning().to_string())
+}
+
+/// The same for which of its columns are equal.
+pub(crate) fn keeps_equalities(new: &PlanProperties, old: &PlanProperties) -> bool {
+    let known = new.equivalence_properties().eq_group();
+    old.equivalence_properties().eq_group().iter().all(|class| {
+        class.iter().zip(class.iter().skip(1)).all(|(one, next)| known.exprs_equal(one, next))
+    })
 }

@@ -1,6 +1,5 @@
 //! Columns that a rule computes below an operator, so that the operator can read them.
 
-
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -9,9 +8,6 @@ use datafusion::logical_expr::Expr;
 use datafusion::optimizer::OptimizerConfig;
 
 use super::plan::new_column_name;
-
-
-
 
 pub(crate) struct AddedColumns<'a> {
     /// Their names must differ from those of these columns.

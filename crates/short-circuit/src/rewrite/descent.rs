@@ -6,6 +6,7 @@ use datafusion_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan};
 use recursive::recursive;
 
 use super::plan::reads_only;
+use crate::classify::Classifier;
 
 /// The sides of a join that a filter above it may be applied to instead.
 pub(crate) fn filterable_sides(join_type: JoinType) -> [bool; 2] {
@@ -61,5 +62,19 @@ pub(crate) fn reaches_table(
     }
     plan.inputs().into_iter().enumerate().any(|(position, input)| {
         in_input(condition, plan, position).is_some_and(|c| reaches_table(&c, input, is_wanted))
+    })
+}
+
+/// Whether `value` can fail, once the definitions of its columns in `plan` are put in their place.
+#[recursive]
+pub(crate) fn can_fail_below(value: &Expr, plan: &LogicalPlan, classifier: Classifier) -> bool {
+    plan.inputs().into_iter().enumerate().any(|(position, input)| {
+        // An outer join may become an inner one.
+        let lower = in_input(value, plan, position)
+            .or_else(|| reads_only(value, input.schema()).then(|| value.clone()));
+        lower.is_some_and(|lower| {
+            classifier.logical(&lower, input.schema()).can_fail
+                || can_fail_below(&lower, input, classifier)
+        })
     })
 }

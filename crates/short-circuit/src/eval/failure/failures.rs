@@ -56,7 +56,7 @@ impl Cause {
 impl Failure {
     /// Each row with its position.
     fn places(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.tried.iter().zip(0..).filter(|&(row, _)| self.rows.contains(row))
+        self.rows.positions_in(&self.tried)
     }
 
     fn error_at(&self, position: usize) -> DataFusionError {

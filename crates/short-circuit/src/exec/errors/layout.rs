@@ -13,7 +13,9 @@ use recursive::recursive;
 use super::tracked::Tracked;
 use super::{Pass, Stage};
 use crate::exec::JudgedJoinExec;
-use crate::exec::columns::{is_error_column, with_schema};
+use crate::exec::columns::{
+    is_error_column, keeps_equalities, keeps_order_and_partitions, with_schema,
+};
 use crate::exec::operators::compiled::CompiledExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -22,17 +24,11 @@ impl Pass<'_> {
     /// DataFusion has removed sorts and shuffles by what it knew of `written`, such as that a filter makes
     /// a column constant. All that still holds of the rows without errors, but it can no longer tell.
     pub(super) fn with_properties_of(self, written: &Plan, tracked: Tracked) -> Result<Tracked> {
-        if self.stage == Stage::First || Arc::ptr_eq(written, &tracked.plan) {
-            return Ok(tracked);
-        }
-        let (known, was_known) =
-            (tracked.plan.equivalence_properties(), written.equivalence_properties());
-        let is_as_well_known = known.oeq_class() == was_known.oeq_class()
-            && known.constants().len() >= was_known.constants().len()
-            && known.eq_group().len() >= was_known.eq_group().len()
-            && tracked.plan.output_partitioning().to_string()
-                == written.output_partitioning().to_string();
-        if is_as_well_known {
+        let (new, old) = (tracked.plan.properties(), written.properties());
+        if self.stage == Stage::First
+            || Arc::ptr_eq(written, &tracked.plan)
+            || (keeps_order_and_partitions(new, old) && keeps_equalities(new, old))
+        {
             return Ok(tracked);
         }
         let properties = with_schema(written.properties(), tracked.plan.schema())?;

@@ -20,13 +20,13 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::sanity_checker::check_plan_sanity;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
 use datafusion_expr::Operator;
 use datafusion_physical_expr::expressions::{
     BinaryExpr, CaseExpr, Column, DynamicFilterPhysicalExpr,
@@ -37,7 +37,7 @@ use log::debug;
 use super::projection::with_items;
 use crate::classify::Classifier;
 use crate::compile::{Compiler, Root};
-use crate::exec::columns::column;
+use crate::exec::columns::{column, keeps_order_and_partitions};
 use crate::exec::operators::compiled::input_statistics;
 use crate::exec::parquet::stages::without_page_filters;
 use crate::functions::{Carrier, Marker};
@@ -136,7 +136,9 @@ fn joined(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<
     });
     let exprs = Compiler::new(config, &new_schema).compile_roots(items.collect::<Result<_>>()?)?;
     let new = with_items(projection, exprs, input)?;
-    if !is_as_well_known(&new, projection) {
+    if new.schema() != projection.schema()
+        || !keeps_order_and_partitions(new.properties(), projection.properties())
+    {
         debug!(
             "declined to hand values over from {}: the plan may rely on their order",
             filter.predicate()
@@ -234,17 +236,4 @@ fn reading(
         })
     });
     replaced.data()
-}
-
-/// Whether DataFusion can tell as much of the order and partitioning of `new` as of `old`'s.
-fn is_as_well_known(new: &Plan, old: &ProjectionExec) -> bool {
-    let (known, was_known) =
-        (new.equivalence_properties(), old.properties().equivalence_properties());
-    let is_hashed = |partitioning: &Partitioning| matches!(partitioning, Partitioning::Hash(..));
-    new.schema() == old.schema()
-        && known.oeq_class() == was_known.oeq_class()
-        && known.constants().len() >= was_known.constants().len()
-        && (!is_hashed(old.properties().output_partitioning())
-            || new.output_partitioning().to_string()
-                == old.properties().output_partitioning().to_string())
 }

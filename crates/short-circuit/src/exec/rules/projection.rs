@@ -14,8 +14,8 @@ use datafusion_physical_expr::expressions::{CaseExpr, Column};
 use log::debug;
 
 use crate::classify::Classifier;
-use crate::compile::Compiler;
 use crate::compile::spellings::PatternMatch;
+use crate::compile::{Compiler, Root};
 use crate::config::ShortCircuitOptions;
 use crate::eval::ShortCircuitExpr;
 use crate::rewrite::physical::{contains, has_lambda_variables, is_junction, replace_columns};
@@ -44,10 +44,31 @@ pub(crate) fn compile(projection: &ProjectionExec, config: &ConfigOptions) -> Re
             }
         }
     }
+    // DataFusion may yet put the items of a projection below into these, where they need their guards.
+    let mut lower = successors(projection.input().downcast_ref(), |above: &&ProjectionExec| {
+        above.input().downcast_ref()
+    });
+    if lower.any(|lower| can_fail(lower, config)) {
+        for (item, written) in
+            compiled.iter_mut().zip(&written).filter(|(item, _)| is_junction(item))
+        {
+            if !item.is::<ShortCircuitExpr>() {
+                *item = compiler.node(Root::of(written, Context::Value)?.tree)?;
+            }
+        }
+    }
     if compiled.iter().zip(written).all(|(compiled, written)| Arc::ptr_eq(compiled, written)) {
         return Ok(None);
     }
     with_items(projection, compiled, Arc::clone(projection.input())).map(Some)
+}
+
+fn can_fail(projection: &ProjectionExec, config: &ConfigOptions) -> bool {
+    let schema = projection.input().schema();
+    projection
+        .expr()
+        .iter()
+        .any(|item| Classifier::of(config).physical(&item.expr, &schema).can_fail)
 }
 
 /// Whether its expressions belong to several programs, as they do after decoding.

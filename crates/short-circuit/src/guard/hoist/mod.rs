@@ -11,39 +11,33 @@
 
 mod in_common;
 
-
-
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchemaRef, HashMap, Result};
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchemaRef, HashMap, Result};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::{Case, Expr, LogicalPlan, Operator, Projection};
 use datafusion_expr::expr::AggregateFunctionParams;
 use datafusion_expr::utils::{disjunction, split_binary};
+use datafusion_expr::{Case, Expr, LogicalPlan, Operator, Projection};
 
+use self::in_common::{has_work, has_work_in_common};
+use super::seal::conjuncts::is_subquery;
+use super::seal::masks::only_when;
 use crate::classify::Classifier;
 use crate::config::Mode;
 use crate::functions::{Carrier, Marker};
 use crate::rewrite::added::AddedColumns;
+use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, is_async_call, is_junction, is_leaf_call};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
-use crate::rewrite::reach::{Lazy, self};
+use crate::rewrite::reach::{self, Lazy};
 use crate::tree::{Context, Kind, Tree};
-use self::in_common::{has_work, has_work_in_common};
-use super::seal::conjuncts::is_subquery;
-use super::seal::masks::only_when;
-
-
-
-
-
-
 
 /// Judges the operands of one operator.
 struct Operands<'a> {
     classifier: Classifier<'a>,
     schema: DFSchemaRef,
+    input: LogicalPlan,
     /// If so, they all belong in one projection, and so in one program.
     have_work_in_common: bool,
 }
@@ -55,6 +49,7 @@ impl<'a> Operands<'a> {
             .then(|| Self {
                 classifier,
                 schema: input_schema(plan),
+                input: plan.inputs()[0].clone(),
                 have_work_in_common: has_work_in_common(plan, classifier),
             })
     }
@@ -85,7 +80,8 @@ impl<'a> Operands<'a> {
             _ => {
                 is_junction(node)
                     && (self.classifier.options.mode == Mode::ForceEnable
-                        || !self.classifier.logical(node, &self.schema).is_trivial())
+                        || !self.classifier.logical(node, &self.schema).is_trivial()
+                        || can_fail_below(node, &self.input, self.classifier))
             }
         };
         (self.have_work_in_common && has_work(expr, self.classifier, &self.schema))
@@ -95,7 +91,11 @@ impl<'a> Operands<'a> {
     /// Records that only the truth of `filter` matters, which a projection cannot know. A NULL in it
     /// then guards what follows.
     fn as_condition(&self, filter: Expr) -> Expr {
-        if !is_junction(&filter) || self.classifier.logical(&filter, &self.schema).is_infallible() {
+        let is_infallible = || {
+            self.classifier.logical(&filter, &self.schema).is_infallible()
+                && !can_fail_below(&filter, &self.input, self.classifier)
+        };
+        if !is_junction(&filter) || is_infallible() {
             return filter;
         }
         if contains(&filter, is_async_call) {

@@ -13,16 +13,16 @@
 //!       TableScan: a
 //! ```
 
-
-
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder};
 use datafusion_expr::utils::conjunction;
+use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder};
 
+use super::gather::take_pinned_keys;
+use super::inputs::extracted_keys;
 use crate::classify::Classifier;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
 use crate::guard::seal::masks::{only_when, passing_where_it_fails};
@@ -30,14 +30,6 @@ use crate::guard::subqueries::restrict::can_be_read_twice;
 use crate::rewrite::added::AddedColumns;
 use crate::rewrite::logical::{contains, is_async_call, is_junction};
 use crate::rewrite::plan::{join_scope, reads_only, refresh_schema, with_columns};
-use super::gather::take_pinned_keys;
-use super::inputs::extracted_keys;
-
-
-
-
-
-
 
 /// May add columns to `plan`. Anything but such a join stays as it is.
 pub(crate) fn move_async_calls_below(
@@ -76,13 +68,15 @@ struct Mover<'a> {
 }
 
 impl Mover<'_> {
-    /// Moves all of `condition`, or else the operands that read one input each.
+    /// Moves all of `condition`, or else the largest parts that it always needs and that read one input each.
     fn without_calls(&mut self, condition: Expr, guards: &[&Conjunct]) -> Result<Conjunct> {
-        let is_eager = matches!(condition, Expr::BinaryExpr(_)) && !is_junction(&condition);
-        let mut moved = self.as_column(condition, guards)?;
-        if !moved.transformed && is_eager {
-            moved = moved.data.map_children(|operand| self.as_column(operand, guards))?;
-        }
+        let moved = condition.transform_down(|part| {
+            let is_lazy =
+                is_junction(&part) || part.short_circuits() || matches!(part, Expr::Lambda(_));
+            let moved = self.as_column(part, guards)?;
+            let next = if is_lazy { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
+            Ok(Transformed::new(moved.data, moved.transformed, next))
+        })?;
         let filters = Conjuncts { classifier: self.classifier, schema: &join_scope(self.join) };
         Ok(filters.conjunct(moved.data))
     }
@@ -104,8 +98,7 @@ impl Mover<'_> {
         let mut added = AddedColumns::new(&scope, self.config);
         let column = added.column_for(value);
         let rows = self.rows_with_a_partner(side, &inputs, &guards, filters)?;
-        *[&mut self.join.left, &mut self.join.right][side] =
-            with_columns(rows, added.items)?;
+        *[&mut self.join.left, &mut self.join.right][side] = with_columns(rows, added.items)?;
         refresh_schema(self.join)?;
         Ok(Transformed::yes(column))
     }

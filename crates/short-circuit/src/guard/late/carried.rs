@@ -1,16 +1,10 @@
 //! The columns that are added below a cut.
 
-
-
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, when};
 
 use crate::rewrite::added::AddedColumns;
-
-
-
-
 
 /// How a part of an item is computed below the cut.
 #[derive(Clone)]

@@ -17,27 +17,23 @@ mod cut;
 mod narrowing;
 mod timing;
 
-
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchemaRef, HashMap, HashSet, Result};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchemaRef, HashMap, HashSet, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::{Distinct, DistinctOn, Expr, LogicalPlan, Projection, Sort, SubqueryAlias};
 use recursive::recursive;
 
+use self::carried::Ahead;
+use self::cut::{Cut, drops_rows};
+use self::timing::Timing;
+use super::seal::conjuncts::is_subquery;
 use crate::classify::Classifier;
 use crate::rewrite::added::AddedColumns;
 use crate::rewrite::descent::in_input;
 use crate::rewrite::logical::{contains, is_constant};
 use crate::rewrite::plan::{where_needed, with_columns};
-use self::carried::Ahead;
-use self::cut::{Cut, drops_rows};
-use self::timing::Timing;
-use super::seal::conjuncts::is_subquery;
-
-
-
 
 #[derive(Clone, Copy)]
 pub(super) struct AfterLimit<'a> {

@@ -21,7 +21,7 @@ use self::calendar::without_panics_on_times;
 use super::seal::conjuncts::is_subquery;
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker, Try};
-use crate::rewrite::descent::in_input;
+use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::{
     any_expression, input_schema, map_keeping_names, reads_only, where_needed,
@@ -63,7 +63,7 @@ pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transfo
             columns.sort();
             let inlined = columns.into_iter().cloned().map(Expr::from).filter(|column| {
                 inputs.iter().any(|input| {
-                    reads_only(column, input.schema()) && is_pinned_below(column, input, classifier)
+                    reads_only(column, input.schema()) && can_fail_below(column, input, classifier)
                 })
             });
             let mut operands: Vec<Expr> = inlined.collect();
@@ -116,18 +116,4 @@ fn is_aggregate_of(column: &Column, plan: &LogicalPlan) -> bool {
         LogicalPlan::Filter(node) => is_aggregate_of(column, &node.input),
         _ => false,
     }
-}
-
-/// Whether `value` can fail, once the definitions of its columns in `plan` are put in their place.
-#[recursive]
-fn is_pinned_below(value: &Expr, plan: &LogicalPlan, classifier: Classifier) -> bool {
-    plan.inputs().into_iter().enumerate().any(|(position, input)| {
-        // An outer join may become an inner one.
-        let lower = in_input(value, plan, position)
-            .or_else(|| reads_only(value, input.schema()).then(|| value.clone()));
-        lower.is_some_and(|lower| {
-            classifier.logical(&lower, input.schema()).can_fail
-                || is_pinned_below(&lower, input, classifier)
-        })
-    })
 }

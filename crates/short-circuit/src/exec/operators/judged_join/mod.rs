@@ -119,11 +119,15 @@ impl JudgedJoinExec {
                 Arc::clone(filter.schema()),
             ))
         });
-        Self::of(
-            parts.over([left, right], filter.transpose()?, None)?,
-            Arc::new(options),
-            arranging,
-        )
+        let is_ready = filter.is_none()
+            && parts.projection.is_none()
+            && Arc::ptr_eq(&right, join.children()[1]);
+        let join = if is_ready {
+            Arc::clone(&join)
+        } else {
+            parts.over([left, right], filter.transpose()?, None)?
+        };
+        Self::of(join, Arc::new(options), arranging)
     }
 
     fn of(join: Plan, options: Arc<JudgeOptions>, arranging: usize) -> Result<Self> {

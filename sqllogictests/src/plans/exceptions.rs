@@ -6,8 +6,10 @@
 use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
@@ -18,7 +20,8 @@ use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, no
 use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
-const OF_A_CONDITION: [Excuse; 6] = [
+const OF_A_CONDITION: [Excuse; 7] = [
+    Excuse::KeyHeld,
     Excuse::PaidCall,
     Excuse::OwnCall,
     Excuse::PinnedBuiltIn,
@@ -28,8 +31,11 @@ const OF_A_CONDITION: [Excuse; 6] = [
 ];
 
 /// Those under which a query of built-ins may have another plan than stock's.
-const OF_BUILT_INS: [Excuse; 6] = [
+const OF_BUILT_INS: [Excuse; 9] = [
+    Excuse::FilesChosen,
     Excuse::Implied,
+    Excuse::NeverTrue,
+    Excuse::KeyHeld,
     Excuse::Repeated,
     Excuse::PinnedBuiltIn,
     Excuse::Conditional,
@@ -53,8 +59,20 @@ pub(super) fn without_causes_of_differences(
 
 fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -> bool {
     match exception {
-        Excuse::Repeated => has_a_repeated_part(conjunct, written),
+        Excuse::Repeated => {
+            has_a_repeated_part(conjunct, written)
+                && !has(conjunct, |part| matches!(part, Expr::InSubquery(_)))
+        }
+        Excuse::FilesChosen => {
+            can_fail(conjunct)
+                && any_node(written, |node| node.inputs().len() > 1)
+                && reads_only_partitions(conjunct, written)
+        }
         Excuse::Implied => is_implied(conjunct, written),
+        Excuse::NeverTrue => {
+            has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
+        }
+        Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
         Excuse::PinnedBuiltIn => has(conjunct, is_pinned),
         Excuse::Conditional => has(conjunct, |part| is_conditional(part) && can_fail(part)),
         Excuse::CastKept => has(conjunct, |part| match part {
@@ -95,6 +113,49 @@ fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
         && exprs.iter().flat_map(split_conjunction).any(|other| branches.contains(&other))
 }
 
+fn is_a_key_above_a_grouping(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let groups_a_join = |node: &LogicalPlan| {
+        matches!(
+            node,
+            LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_)
+        ) && any_node(node, |below| matches!(below, LogicalPlan::Join(_)))
+    };
+    let is_its_filter = |node: &LogicalPlan| {
+        node.expressions().iter().flat_map(split_conjunction).any(|c| c == conjunct)
+            && any_node(node, groups_a_join)
+    };
+    matches!(conjunct, Expr::BinaryExpr(e) if e.op == Operator::Eq && e.left.any_column_refs() && e.right.any_column_refs())
+        && can_fail(conjunct)
+        && any_node(written, is_its_filter)
+}
+
+/// Whether each column of `conjunct` has the name of one that a table is partitioned by, or that a view makes of those.
+fn reads_only_partitions(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let mut names = HashSet::new();
+    let reads_only = |expr: &Expr, names: &HashSet<String>| {
+        expr.any_column_refs()
+            && expr.column_refs().iter().all(|column| names.contains(&column.name))
+    };
+    for node in nodes(written).iter().rev() {
+        if let LogicalPlan::TableScan(scan) = node
+            && let Ok(table) = source_as_provider(&scan.source)
+            && let Some(listing) = table.downcast_ref::<ListingTable>()
+        {
+            names.extend(
+                listing.options().table_partition_cols.iter().map(|(name, _)| name.clone()),
+            );
+        }
+        for item in node.expressions() {
+            if let Expr::Alias(item) = item
+                && reads_only(&item.expr, &names)
+            {
+                names.insert(item.name);
+            }
+        }
+    }
+    reads_only(conjunct, &names)
+}
+
 pub(super) struct Comparison<'a> {
     pub written: &'a LogicalPlan,
     pub ours: &'a Merits,
@@ -118,13 +179,20 @@ impl Comparison<'_> {
         };
 
         // This changes the shape of the plan, so ours has to do without the conditions too.
-        if becomes_outer_or_semi_join(self.written) && losses.contains(&Loss::MoreScans) {
-            let rest = without(self.written, |conjunct| has(conjunct, is_async_call))?;
-            let (ours, stock) =
-                (Merits::of(&rest, self.state).await?, Merits::of(&rest, self.disabled).await);
-            let left = stock.map_or(Vec::new(), |stock| ours.losses_to(&stock));
-            if !left.contains(&Loss::MoreScans) {
-                excuse(&mut losses, &[Excuse::PartnersCopied], left);
+        let is_async = |conjunct: &Expr| has(conjunct, is_async_call);
+        let has_a_copy =
+            becomes_outer_or_semi_join(self.written) && any_part(self.written, is_async_call);
+        for used in [&[Excuse::PartnersCopied][..], &[Excuse::PartnersCopied, Excuse::Repeated]] {
+            if has_a_copy && losses.contains(&Loss::MoreScans) {
+                let rest = without(self.written, |c| {
+                    is_async(c) || used[1..].iter().any(|&e| self.names(e, c))
+                })?;
+                let (ours, stock) =
+                    (Merits::of(&rest, self.state).await?, Merits::of(&rest, self.disabled).await);
+                let left = stock.map_or(Vec::new(), |stock| ours.losses_to(&stock));
+                if !left.contains(&Loss::MoreScans) {
+                    excuse(&mut losses, used, left);
+                }
             }
         }
 
@@ -184,6 +252,7 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
     match exception {
         Excuse::PartnersCopied | Excuse::Repeated => true,
         Excuse::PaidCall => is_pushdown || *loss == Loss::FewerKeys,
+        Excuse::KeyHeld => matches!(loss, Loss::FewerKeys | Loss::JoinWithoutKeys),
         Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,
         _ => is_pushdown,
     }

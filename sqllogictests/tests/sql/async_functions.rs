@@ -152,3 +152,11 @@ async fn it_can_be_compared_with_any_row_of_a_subquery() {
     assert_eq!(session.rows(sql).await, ["15"]);
     assert_eq!(remote.take_seen(), ids(30, |_| true));
 }
+
+#[tokio::test]
+async fn the_column_that_it_adds_to_an_outer_join_does_not_reach_the_next_join() {
+    let (session, _) = with_remote().await;
+    let sql = "SELECT count(*), sum(c.next) FROM t a FULL JOIN t b ON a.id = b.id AND remote(b.id) \
+               RIGHT JOIN (SELECT id, id + 1 AS next FROM t) c ON b.id = c.id WHERE a.id < 10 AND c.next * a.id <> 1";
+    assert_eq!(session.rows(sql).await, ["5 25"]);
+}

@@ -28,6 +28,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::projection::{ProjectionExec, try_embed_projection};
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_physical_expr::PhysicalExprRef;
@@ -36,7 +37,9 @@ use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
 use crate::eval::PrefilterExpr;
 use crate::exec::before_filter_pushdown;
+use crate::exec::operators::compiled::CompiledExec;
 use crate::exec::parquet::{converted_columns, file_scan, filters_rows};
+use crate::exec::rules::estimates::with_stock_estimate;
 use crate::exec::rules::projection::{has_projection_to_keep_above, is_limit, must_stay_above};
 use crate::rewrite::wrappers::with_wrappers;
 
@@ -45,11 +48,13 @@ type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 #[derive(Debug, Clone, Copy)]
 enum Concern {
+    JoinSides,
+    ScanFilters,
     Projections,
     DynamicFilters,
 }
 
-/// A stock rule that runs with checkpoints in the plan.
+/// A stock rule that runs on a plan which we have readied for it.
 #[derive(Debug)]
 pub(crate) struct Checkpointed {
     stock: Rule,
@@ -61,7 +66,8 @@ impl Checkpointed {
     pub(crate) fn wrap(rule: Rule) -> Rule {
         let concern = match rule.name() {
             "ProjectionPushdown" => Concern::Projections,
-            "FilterPushdown" => return Arc::new(ScanFilters(rule)),
+            "join_selection" => Concern::JoinSides,
+            "FilterPushdown" => Concern::ScanFilters,
             "FilterPushdown(Post)" => Concern::DynamicFilters,
             _ => return rule,
         };
@@ -72,32 +78,40 @@ impl Checkpointed {
 impl PhysicalOptimizerRule for Checkpointed {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = ShortCircuitOptions::of(config);
-        let is_needed = || match self.concern {
-            Concern::Projections => Ok(has_projection_to_keep_above(&plan, options)?
-                || plan.exists(|node| Ok(has_merge_join_filter(node)))?),
-            Concern::DynamicFilters => Result::<bool>::Ok(true),
-        };
-        if options.is_disabled() || !is_needed()? {
-            return self.stock.optimize(plan, config);
-        }
-        let checkpoint = |node: &Plan| {
-            let needs_checkpoint = match self.concern {
-                Concern::Projections => {
-                    node.is::<FilterExec>() || is_limit(node) || has_merge_join_filter(node)
-                }
-                Concern::DynamicFilters => {
-                    file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
-                }
+        let stock = |plan| self.stock.optimize(plan, config);
+        let with_checkpoints = |plan, needs_one: &dyn Fn(&Plan) -> bool| {
+            let checkpoint = |node: &Plan| {
+                needs_one(node)
+                    .then(|| Checkpoint { input: Arc::clone(node), options: options.clone() })
             };
-            needs_checkpoint
-                .then(|| Checkpoint { input: Arc::clone(node), options: options.clone() })
+            with_wrappers(plan, checkpoint, |checkpoint| &checkpoint.input, stock)
         };
-        with_wrappers(
-            plan,
-            checkpoint,
-            |checkpoint| &checkpoint.input,
-            |plan| self.stock.optimize(plan, config),
-        )
+        match self.concern {
+            _ if options.is_disabled() => stock(plan),
+            Concern::JoinSides if plan.exists(|node| Ok(node.children().len() > 1))? => {
+                with_wrappers(
+                    plan,
+                    |node| with_stock_estimate(node, config),
+                    CompiledExec::compiled,
+                    stock,
+                )
+            }
+            Concern::ScanFilters => stock(before_filter_pushdown(plan, config)?),
+            Concern::Projections
+                if has_projection_to_keep_above(&plan, options)?
+                    || plan.exists(|node| Ok(has_merge_join_filter(node)))? =>
+            {
+                with_checkpoints(plan, &|node| {
+                    node.is::<FilterExec>() || is_limit(node) || has_merge_join_filter(node)
+                })
+            }
+            // A sort runs a filter that gets no further.
+            Concern::DynamicFilters => with_checkpoints(plan, &|node| {
+                node.is::<SortExec>()
+                    || file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
+            }),
+            Concern::JoinSides | Concern::Projections => stock(plan),
+        }
     }
 
     fn name(&self) -> &str {
@@ -106,28 +120,6 @@ impl PhysicalOptimizerRule for Checkpointed {
 
     fn schema_check(&self) -> bool {
         self.stock.schema_check()
-    }
-}
-
-/// DataFusion's first filter pushdown, with each filter laid out for its scan beforehand.
-#[derive(Debug)]
-struct ScanFilters(Rule);
-
-impl PhysicalOptimizerRule for ScanFilters {
-    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let is_disabled = ShortCircuitOptions::of(config).is_disabled();
-        self.0.optimize(
-            if is_disabled { plan } else { before_filter_pushdown(plan, config)? },
-            config,
-        )
-    }
-
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn schema_check(&self) -> bool {
-        self.0.schema_check()
     }
 }
 
@@ -145,9 +137,12 @@ struct Checkpoint {
 impl Checkpoint {
     /// A dynamic filter only saves work, so it may keep the rows that it cannot judge.
     fn made_infallible(&self, filter: PhysicalExprRef) -> Result<PhysicalExprRef> {
-        let Some(scan) = file_scan(self.input.as_ref()) else { return Ok(filter) };
-        let source = scan.file_source();
         let classifier = Classifier::new(&self.options);
+        let Some(scan) = file_scan(self.input.as_ref()) else {
+            let can_fail = classifier.physical(&filter, &self.input.schema()).can_fail;
+            return Ok(if can_fail { Arc::new(PrefilterExpr(filter)) } else { filter });
+        };
+        let source = scan.file_source();
         let in_scan = source
             .projection()
             .map_or(Ok(Arc::clone(&filter)), |projection| projection.unproject_expr(&filter))?;

@@ -118,7 +118,7 @@ fn guard(
         }
         other => {
             let sealed = map_keeping_names(other, |expr| sealer.seal(expr, Context::Value))?;
-            return mask_filtered_arguments(sealed, classifier, config);
+            mask_filtered_arguments(sealed, classifier, config)?
         }
     };
     Ok(narrowed(guarded, output))

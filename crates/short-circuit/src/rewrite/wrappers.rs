@@ -24,7 +24,9 @@ pub(crate) fn with_wrappers<W: ExecutionPlan>(
         return Ok(plan);
     }
     let unwrapped = plan.transform_up(|node| {
-        let operator = node.downcast_ref::<W>().map(|wrapper| Arc::clone(inside(wrapper)));
+        let operator = (node.as_ref() as &dyn std::any::Any)
+            .downcast_ref::<W>()
+            .map(|wrapper| Arc::clone(inside(wrapper)));
         Ok(operator.map_or(Transformed::no(node), Transformed::yes))
     });
     unwrapped.data()

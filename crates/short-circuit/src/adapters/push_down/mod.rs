@@ -21,7 +21,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::optimizer::simplify_expressions::simplify_predicates;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
@@ -53,6 +53,18 @@ impl<'a> PushDown<'a> {
         let plan = qualify_filter(plan)?;
         if is_above_a_total(&plan) {
             return Ok(Transformed::no(plan));
+        }
+        if let LogicalPlan::Filter(Filter { predicate, input, .. }) = &plan
+            && split_conjunction(predicate)
+                .iter()
+                .any(|c| c.as_literal().is_some_and(ScalarValue::is_null))
+            && !self.classifier.leaves_a_trace(predicate, || input.schema().as_ref())
+        {
+            // DataFusion sees that no row passes only if the NULL happens to end up alone.
+            return Ok(Transformed::yes(LogicalPlan::Filter(Filter::new(
+                lit(false),
+                Arc::clone(input),
+            ))));
         }
         if self.can_leave_to_stock(&plan) {
             return self.stock.rewrite(plan, self.config);

@@ -99,6 +99,11 @@ impl CompiledExec {
             .find_map(|plan| (plan as &dyn Any).downcast_ref())
     }
 
+    /// The operator that runs.
+    pub(crate) fn compiled(&self) -> &Plan {
+        &self.compiled
+    }
+
     pub(super) fn junctions(&self) -> Junctions<'_> {
         Junctions::of(&self.metered)
     }

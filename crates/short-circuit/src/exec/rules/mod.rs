@@ -1,5 +1,6 @@
 //! The two rules that install our node: one before DataFusion's own, and one after.
 
+pub(crate) mod estimates;
 mod filtered_aggregates;
 pub(crate) mod hand_over;
 mod paid_calls;
@@ -14,7 +15,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coop::CooperativeExec;
-use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{
     HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
@@ -32,7 +33,6 @@ use super::errors::{self, Stage};
 use super::operators::compiled::{CompiledExec, input_statistics};
 use super::operators::figures::metered;
 use super::parquet::stages;
-use crate::classify::Classifier;
 use crate::compat::lambdas;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
@@ -124,27 +124,12 @@ fn compile_operators(plan: Plan, stage: Stage, config: &ConfigOptions) -> Result
     let plan = super::parquet::provider_scan::guard_predicates(plan, config)?;
     let plan = paid_calls::place(plan, config)?;
     let mut plan = rewrite(plan, config, |plan| {
-        if let Some(filter) = plan.downcast_ref() {
-            return with_stock_estimate(filter, config);
-        }
         plan.downcast_ref().map_or(Ok(None), |upper| projection::rejoin(upper, config))
     })?;
     if stage == Stage::First {
         plan = stages::lay_out_filters(errors::carry(plan, stage, config)?, false, config)?;
     }
     rewrite(plan, config, |plan| compile_operator(plan, stage, config))
-}
-
-/// Stock has no filter where a condition is only held, and its prefilter is counted already. Counting it
-/// again could change the side that a join builds on.
-fn with_stock_estimate(filter: &FilterExec, config: &ConfigOptions) -> Result<Option<Plan>> {
-    let (predicate, schema) = (filter.predicate(), filter.input().schema());
-    if Carrier::of_physical(predicate) != Some(Carrier::Held)
-        || Classifier::of(config).physical(predicate, &schema).leaves_a_trace()
-    {
-        return Ok(None);
-    }
-    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_default_selectivity(100).build()?)))
 }
 
 /// Lays out the filters that DataFusion is about to push into Parquet scans. Any earlier, it would

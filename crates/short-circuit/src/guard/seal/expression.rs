@@ -202,7 +202,12 @@ impl Sealer<'_> {
     /// DataFusion's CASE names each argument but the last twice.
     fn coalesce(&self, call: ScalarFunction) -> Result<Expr> {
         let ScalarFunction { func, args } = call;
-        let args = args.into_iter().map(|argument| self.seal(argument, Context::Value));
+        let args = args.into_iter().map(|argument| {
+            let folded = is_constant(&argument).then(|| {
+                simplify::expression(argument.clone(), self.classifier, self.context).ok()
+            });
+            self.seal(folded.flatten().unwrap_or(argument), Context::Value)
+        });
         let mut args = args.collect::<Result<Vec<_>>>()?;
         let plain = func.call(args.clone());
         // The simplifier drops what follows an argument that is never NULL.

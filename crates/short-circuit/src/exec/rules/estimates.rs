@@ -1,0 +1,58 @@
+//! Shows DataFusion each filter as stock would have it, while it chooses the side that a join builds on.
+//!
+//! A condition that can fail may stand in our plan twice: as a prefilter, of which DataFusion can
+//! estimate nothing, and held further up. Stock has it once.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{conjunction, split_conjunction};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion_physical_expr::PhysicalExprRef;
+
+use crate::classify::Classifier;
+use crate::exec::operators::compiled::CompiledExec;
+use crate::exec::parquet::file_scan;
+use crate::functions::Carrier;
+use crate::rewrite::physical::{bodies, contains};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// `plan` with the statistics of stock's filter, if it is a filter that differs from that.
+pub(crate) fn with_stock_estimate(plan: &Plan, config: &ConfigOptions) -> Option<CompiledExec> {
+    let filter = plan.downcast_ref::<FilterExec>()?;
+    let (schema, conjuncts) = (filter.input().schema(), split_conjunction(filter.predicate()));
+    let is_elsewhere = |conjunct: &PhysicalExprRef| {
+        let properties = || Classifier::of(config).physical(conjunct, &schema);
+        match Carrier::of_physical(conjunct) {
+            Some(Carrier::Held) => properties().is_traceless(),
+            _ => has_chosen_files(conjunct, filter.input()) && properties().can_fail,
+        }
+    };
+    let is_prefilter =
+        |node: &PhysicalExprRef| Carrier::of_physical(node) == Some(Carrier::Prefilter);
+    if !conjuncts.iter().any(|c| is_elsewhere(c) || contains(c, is_prefilter)) {
+        return None;
+    }
+    let kept = conjunction(conjuncts.into_iter().filter(|c| !is_elsewhere(c)).cloned());
+    let original = kept.transform_up(|node| {
+        let body = bodies(&node).next().filter(|_| is_prefilter(&node));
+        Ok(body.map_or(Transformed::no(node), Transformed::yes))
+    });
+    let as_on_stock =
+        FilterExecBuilder::from(filter).with_predicate(original.ok()?.data).build().ok()?;
+    Some(CompiledExec::unseen(Arc::new(as_on_stock), Arc::clone(plan)))
+}
+
+/// Whether `condition` reads only the columns by which the table `input` is partitioned.
+fn has_chosen_files(condition: &PhysicalExprRef, input: &Plan) -> bool {
+    file_scan(input.as_ref()).is_some_and(|scan| {
+        let partitioned_by = scan.table_partition_cols();
+        collect_columns(condition)
+            .iter()
+            .all(|c| partitioned_by.iter().any(|field| field.name() == c.name()))
+    })
+}

@@ -5,5 +5,6 @@ pub(crate) mod figures;
 pub(crate) mod judged_join;
 pub(crate) mod masked_call;
 pub(crate) mod outcome;
+mod source;
 #[cfg(feature = "proto")]
 pub(crate) mod subquery_witness;

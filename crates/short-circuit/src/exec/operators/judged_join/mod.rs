@@ -12,7 +12,6 @@
 mod doubts;
 mod judge;
 mod run;
-mod source;
 
 use std::fmt::{self, Formatter};
 use std::iter::successors;

@@ -33,13 +33,13 @@ use parking_lot::Mutex;
 use super::doubts::{Doubts, LenientFilter};
 use super::judge::{Findings, Input, Judge, batch_of, columns_of_pairs, rows_in_doubt};
 use super::parts_of;
-use super::source::{Batches, Source};
 use crate::eval::column::{self, Texts};
 use crate::eval::{Answer, ShortCircuitExpr, by_rows};
 use crate::exec::columns::extended;
 use crate::exec::join_parts::{
     JoinParts, SIDES, is_inner_side, is_outer_side, is_padded, with_left_columns_first,
 };
+use crate::exec::operators::source::{Batches, Source};
 use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
 use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::rows::Rows;

@@ -53,7 +53,7 @@ impl DisplayAs for Source {
 
 impl ExecutionPlan for Source {
     fn name(&self) -> &str {
-        "JudgedInput"
+        "JoinInput"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {

@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -23,8 +25,12 @@ class Query:
 # Sorted rows, each with its cells joined by "|". NULL is the empty string.
 Answer = tuple[str, ...]
 
-# Takes the number of threads and the query. Gives the seconds taken and the answer.
-Engine = Callable[[int, Query], tuple[float, Answer]]
+# Takes the number of threads and the query. Gives the seconds taken, and the answer if it has one.
+Engine = Callable[[int, Query], tuple[float, Answer | None]]
+
+# A peer that runs for longer, or out of memory, is stopped and counts as taking this long.
+MAX_SECONDS = 90
+MAX_BYTES = 7 << 30
 
 
 def datafusion(command: list[str]) -> dict[str, Engine]:
@@ -59,14 +65,16 @@ def _cell(value: object) -> str:
 def _timed(
     prepare: Callable[[int], object],
     spell: Callable[[Query], str],
-    execute: Callable[[str], Iterable[Iterable[object]]],
+    execute: Callable[[str], Iterable[Iterable[object]] | None],
 ) -> Engine:
-    def run(threads: int, query: Query) -> tuple[float, Answer]:
+    def run(threads: int, query: Query) -> tuple[float, Answer | None]:
         prepare(threads)
         sql = spell(query)
         start = time.perf_counter()
         rows = execute(sql)
         seconds = time.perf_counter() - start
+        if rows is None:
+            return MAX_SECONDS, None
         return seconds, tuple(sorted("|".join(map(_cell, row)) for row in rows))
 
     return run
@@ -83,10 +91,23 @@ def duck(tables: dict[str, Path], setup: Iterable[str] = ()) -> dict[str, Engine
         db.execute(f'CREATE TABLE "{name}" AS FROM read_parquet({_quoted(path)})')
     for statement in setup:
         db.execute(statement)
+    db.execute(f"SET memory_limit = '{MAX_BYTES}B'")
+
+    def execute(sql: str) -> list[tuple[object, ...]] | None:
+        timer = threading.Timer(MAX_SECONDS, db.interrupt)
+        timer.start()
+        try:
+            return db.execute(sql).fetchall()
+        except (duckdb.InterruptException, duckdb.OutOfMemoryException) as cause:
+            print(f"DuckDB was stopped: {cause!s:.80}", file=sys.stderr)
+            return None
+        finally:
+            timer.cancel()
+
     engine = _timed(
         lambda threads: db.execute(f"SET threads = {threads}"),
         lambda query: query.spellings.get("duckdb") or for_duckdb(query.sql),
-        lambda sql: db.execute(sql).fetchall(),
+        execute,
     )
     print(f"DuckDB {duckdb.__version__}")
     return {"DuckDB": engine}
@@ -106,10 +127,21 @@ def clickhouse(tables: dict[str, Path], setup: Iterable[str] = ()) -> dict[str, 
     db.query("SET use_query_condition_cache = 0")
     for limit in ("max_query_size", "max_ast_elements", "max_expanded_ast_elements"):
         db.query(f"SET {limit} = 100000000")
+    db.query(f"SET max_execution_time = {MAX_SECONDS}, max_memory_usage = {MAX_BYTES}")
+
+    def execute(sql: str) -> Iterable[Iterable[object]] | None:
+        try:
+            return map(json.loads, str(db.query(sql, "JSONCompactEachRow")).splitlines())
+        except RuntimeError as cause:
+            if not any(code in str(cause) for code in ("TIMEOUT_EXCEEDED", "LIMIT_EXCEEDED")):
+                raise
+            print(f"ClickHouse was stopped: {cause!s:.80}", file=sys.stderr)
+            return None
+
     engine = _timed(
         lambda threads: db.query(f"SET max_threads = {threads}"),
         lambda query: query.spellings.get("clickhouse") or for_clickhouse(query.sql),
-        lambda sql: map(json.loads, str(db.query(sql, "JSONCompactEachRow")).splitlines()),
+        execute,
     )
     print(f"ClickHouse {str(db.query('SELECT version()', 'TSV')).strip()}")
     return {"ClickHouse": engine}

@@ -22,7 +22,8 @@ Figures = dict[str, dict[str, float]]
 # Each query as written, and then in any other forms.
 Queries = dict[str, list[Query]]
 
-PEERS = ("duckdb", "clickhouse")
+# NAME.FORM.sql is NAME.sql for a peer, or its best rewrite.
+FORMS = ("duckdb", "clickhouse", "hand")
 
 
 def workload() -> Queries:
@@ -62,7 +63,7 @@ def files_in(folder: Path, suffix: str) -> dict[str, Path]:
 
 
 def suite(folder: Path) -> Queries:
-    """Each NAME.sql, with NAME.duckdb.sql and NAME.clickhouse.sql where those exist."""
+    """Each NAME.sql, with those of its other forms that exist."""
     try:
         files = files_in(folder, ".sql")
         texts = {name: path.read_text(encoding="utf-8-sig") for name, path in files.items()}
@@ -70,9 +71,9 @@ def suite(folder: Path) -> Queries:
         raise SystemExit(f"{folder}: {cause}") from cause
     in_lower_case = {name.lower(): text for name, text in texts.items()}
     return {
-        name: [Query(text, {p: in_lower_case.get(f"{name.lower()}.{p}", "") for p in PEERS})]
+        name: [Query(text, {p: in_lower_case.get(f"{name.lower()}.{p}", "") for p in FORMS})]
         for name, text in texts.items()
-        if name.lower().rpartition(".")[2] not in PEERS
+        if name.lower().rpartition(".")[2] not in FORMS
     }
 
 
@@ -80,6 +81,11 @@ def suite_engines(commands: list[list[str]], folder: Path) -> dict[str, Engine]:
     entrants: dict[str, Engine] = {}
     for command in commands:
         entrants |= engines.datafusion([*command, "serve", "--suite", str(folder)])
+    if any(name.lower().endswith(".hand") for name in files_in(folder, ".sql")):
+        ours = entrants[min(name for name in entrants if name.startswith("ours"))]
+        entrants["by hand"] = lambda threads, query: ours(
+            threads, Query(query.spellings["hand"] or query.sql)
+        )
     tables = files_in(folder, ".parquet")
     return entrants | engines.duck(tables) | engines.clickhouse(tables)
 
@@ -101,7 +107,7 @@ def race(
                 if sum(times[engine, form]) <= patience:
                     time, answers[engine, form] = entrants[engine](threads, forms[form])
                     times[engine, form].append(time)
-        if len(set(answers.values())) > 1:
+        if len(set(answers.values()) - {None}) > 1:
             raise SystemExit(f"the answers to {name} differ: {answers}")
         seconds[name] = {engine: median(times[engine, 0]) for engine in entrants}
         over_best[name] = {
@@ -109,6 +115,15 @@ def race(
             for engine, time in seconds[name].items()
         }
     return seconds, over_best
+
+
+def lead_over_peers(seconds: Figures) -> Figures:
+    def leads(row: dict[str, float]) -> dict[str, float]:
+        peers = (row[peer] for peer in ("DuckDB", "ClickHouse") if peer in row)
+        faster = min(peers, default=engines.MAX_SECONDS)
+        return {engine: faster / time for engine, time in row.items()}
+
+    return {name: leads(row) for name, row in seconds.items()}
 
 
 def print_table(title: str, figures: Figures, scale: float, digits: int) -> None:
@@ -123,6 +138,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", help="of Parquet tables and SQL files")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the queries' names")
+    parser.add_argument("--without", nargs="+", default=[], help="parts of the engines' names")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--patience",
@@ -146,11 +162,15 @@ def main() -> None:
         raise SystemExit("there is no query to run")
     commands = [shlex.split(command) for command in args.datafusion]
     entrants = suite_engines(commands, args.folder) if args.folder else workload_engines(commands)
+    entrants = {n: e for n, e in entrants.items() if not any(part in n for part in args.without)}
 
     for threads in args.threads:
         seconds, over_best = race(entrants, queries, threads, args.rounds, args.patience)
         print_table(f"Milliseconds as written, {threads} threads", seconds, 1000, 1)
-        if not args.folder:
+        if args.folder:
+            title = f"The faster peer's time over the engine's, {threads} threads"
+            print_table(title, lead_over_peers(seconds), 1, 2)
+        else:
             title = f"As written over the engine's best form, {threads} threads"
             print_table(title, over_best, 1, 2)
         if args.chart:

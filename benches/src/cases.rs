@@ -5,9 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::engine::Engine;
-use crate::report::Table;
-use crate::report::Unit::{Milliseconds, Ratio};
-use crate::{Options, Result, race};
+use crate::forms::Forms;
+use crate::{Options, Result};
 
 /// `{tmp}` stands for a scratch folder.
 #[derive(Deserialize)]
@@ -15,9 +14,8 @@ struct Case {
     name: String,
     kind: String,
     setup: Vec<String>,
-    query: String,
-    /// What stock runs in its place, where it cannot run `query`.
-    stock: Option<String>,
+    #[serde(flatten)]
+    forms: Forms,
 }
 
 pub async fn run(options: &Options, file: &Path) -> Result<()> {
@@ -26,21 +24,19 @@ pub async fn run(options: &Options, file: &Path) -> Result<()> {
     let mut cases: Vec<Case> = serde_json::from_str(&text).map_err(|cause| named(&cause))?;
     cases.retain(|case| options.includes(&case.name) || options.includes(&case.kind));
     for &partitions in &options.partitions {
-        let columns =
-            [("stock ms", Milliseconds), ("ours ms", Milliseconds), ("ours/stock", Ratio)];
-        let mut table = Table::new(format!("{partitions} partitions"), &columns);
-        for Case { name, kind, setup, query, stock: other } in &cases {
+        let title = format!("{partitions} partitions");
+        let mut table = Forms::table(title, options, cases.iter().map(|case| &case.forms));
+        for Case { name, kind, setup, forms } in &cases {
             let folder = tempfile::tempdir()?;
             let located = |sql: &str| sql.replace("{tmp}", &folder.path().to_string_lossy());
             let stock = Engine(Engine::stock(partitions)?.0.enable_url_table());
             for statement in setup {
                 stock.run(&located(statement)).await?;
             }
-            let (ours, sql) =
-                (stock.extended()?, [other.as_ref().unwrap_or(query), query].map(|q| located(q)));
-            let t = race::queries(name, &[(&stock, &sql[0]), (&ours, &sql[1])], options.patience())
-                .await?;
-            table.add(&format!("{name} ({kind})"), &[t.median(0), t.median(1), t.ratio(1, 0)]);
+            table.add(
+                &format!("{name} ({kind})"),
+                &forms.map(located).race(name, &stock, options).await?,
+            );
         }
         table.print();
     }

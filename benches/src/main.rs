@@ -7,6 +7,7 @@ mod calls;
 mod cases;
 mod engine;
 mod floor;
+mod forms;
 mod growth;
 mod guards;
 mod json;
@@ -14,6 +15,7 @@ mod pitfalls;
 mod race;
 mod report;
 mod rule_set;
+mod rule_tables;
 mod serve;
 mod service;
 mod short_queries;
@@ -60,6 +62,10 @@ struct Options {
     /// The rounds that each query gets, however long they take
     #[arg(long, global = true, default_value_t = 3)]
     rounds: usize,
+
+    /// Leave stock out of `suite` and `cases`, where it may take minutes or fail
+    #[arg(long, global = true)]
+    no_stock: bool,
 }
 
 impl Options {
@@ -91,6 +97,8 @@ enum Command {
     /// One of the runs of `growth`
     #[command(hide = true)]
     RunOne(growth::Run),
+    /// Joins to tables of rules: how they grow, and where they could lose to stock
+    RuleTables,
     /// Queries on which one of our techniques could lose to stock
     Pitfalls,
     /// What guards cost in planning, in plans and on dirty data
@@ -104,7 +112,7 @@ enum Command {
         /// Without it, a generated rule set
         folder: Option<PathBuf>,
     },
-    /// A JSON list of queries, each with its `name`, `kind`, `setup` and `query`
+    /// A JSON list of queries, each with its `name`, `kind`, `setup` and `query`, and perhaps `stock` and `hand`
     Cases { file: PathBuf },
     /// Writes that generated rule set to a folder
     Generate { folder: PathBuf },
@@ -139,6 +147,7 @@ async fn run(Args { command, options }: Args) -> Result<()> {
         Some(Command::Size) => size::run(&options).await,
         Some(Command::Growth) => growth::run(&options).await,
         Some(Command::RunOne(run)) => run.here().await,
+        Some(Command::RuleTables) => rule_tables::run(&options).await,
         Some(Command::Pitfalls) => pitfalls::run(&options).await,
         Some(Command::Guards) => guards::run(&options).await,
         Some(Command::Calls) => calls::run(&options).await,

@@ -3,16 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::report::Table;
-use crate::report::Unit::{Milliseconds, Ratio};
+use crate::forms::Forms;
 use crate::rule_set::RuleSet;
 use crate::tables::{self, Tables, files_in, write_parquet};
-use crate::{Options, Result, race};
+use crate::{Options, Result};
 
 const GENERATED_ROWS: usize = 200_000;
 
-/// `NAME.duckdb.sql` is `NAME.sql` for a peer.
-const DIALECTS: [&str; 2] = [".duckdb", ".clickhouse"];
+/// `NAME.duckdb.sql` is `NAME.sql` for a peer, and `NAME.hand.sql` is its best rewrite.
+const FORMS: [&str; 3] = [".duckdb", ".clickhouse", ".hand"];
 
 /// Writes the generated rule set to `folder`.
 pub fn generate(folder: &Path) -> Result<()> {
@@ -39,14 +38,10 @@ pub async fn run(options: &Options, folder: Option<PathBuf>) -> Result<()> {
             ("from the files", tables::from_parquet(&folder, partitions).await?),
         ];
         for (layout, stock) in layouts {
-            let ours = stock.extended()?;
-            let columns =
-                [("stock ms", Milliseconds), ("ours ms", Milliseconds), ("stock/ours", Ratio)];
-            let mut table = Table::new(format!("{layout}, {partitions} partitions"), &columns);
-            for (name, sql) in &queries {
-                let t =
-                    race::queries(name, &[(&stock, sql), (&ours, sql)], options.patience()).await?;
-                table.add(name, &[t.median(0), t.median(1), t.ratio(0, 1)]);
+            let title = format!("{layout}, {partitions} partitions");
+            let mut table = Forms::table(title, options, queries.iter().map(|query| &query.1));
+            for (name, forms) in &queries {
+                table.add(name, &forms.race(name, &stock, options).await?);
             }
             table.with_geometric_mean().print();
         }
@@ -54,13 +49,21 @@ pub async fn run(options: &Options, folder: Option<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-fn queries(folder: &Path, options: &Options) -> Result<Vec<(String, String)>> {
-    let mut queries = Vec::new();
+fn queries(folder: &Path, options: &Options) -> Result<Vec<(String, Forms)>> {
+    let mut texts = Vec::new();
     for (name, path) in files_in(folder, "sql")? {
-        if options.includes(&name) && !DIALECTS.iter().any(|d| name.to_lowercase().ends_with(d)) {
-            let sql = fs::read_to_string(&path)
-                .map_err(|cause| format!("{}: {cause}", path.display()))?;
-            queries.push((name, sql.trim_start_matches('\u{feff}').to_owned()));
+        let sql =
+            fs::read_to_string(&path).map_err(|cause| format!("{}: {cause}", path.display()))?;
+        texts.push((name, sql.trim_start_matches('\u{feff}').to_owned()));
+    }
+    let mut queries = Vec::new();
+    for (name, sql) in &texts {
+        if options.includes(name) && !FORMS.iter().any(|form| name.to_lowercase().ends_with(form)) {
+            let hand =
+                texts.iter().find(|(other, _)| other.eq_ignore_ascii_case(&format!("{name}.hand")));
+            let forms =
+                Forms { query: sql.clone(), stock: None, hand: hand.map(|(_, sql)| sql.clone()) };
+            queries.push((name.clone(), forms));
         }
     }
     if queries.is_empty() {

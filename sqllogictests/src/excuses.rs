@@ -33,6 +33,7 @@ excuses! {
     NeverTrue: "| A conjunct that is always NULL",
     KeyHeld: "| An equality that can fail, above a grouping",
     FilesChosen: "| A condition that can fail, on a table's partition columns",
+    PatternsCollected: "| A join on patterns |",
     OwnCall: "| A call of your own function |",
     PaidCall: "| A [paid call](paid-calls.md) |",
     WrittenOrder: "with `reorder = 'off'`",

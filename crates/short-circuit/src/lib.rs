@@ -60,6 +60,7 @@ mod rows;
 mod pattern;
 
 mod eval;
+mod index;
 
 mod functions;
 

@@ -80,7 +80,7 @@ async fn difference(
     let mut disabled = state.clone();
     set(&mut disabled, "short_circuit.mode", "disable");
     let compare = async |plan: &LogicalPlan| match Outline::of(plan, &disabled).await {
-        Ok(stock) => Ok(Outline::of(plan, state).await?.difference_to(&stock)),
+        Ok(stock) => Ok(Outline::of(plan, state).await?.difference_to(&stock, excuses)),
         Err(_) => Result::<_>::Ok(None),
     };
     if shapes::any_part(plan, shapes::is_own_call) {

@@ -12,13 +12,22 @@ use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
 use super::shapes::{has, nodes};
+use crate::{Excuse, Excuses};
 
 #[derive(Debug)]
 pub(super) struct Outline {
     /// Of the query and of each subquery, the operators that read, pair or merge rows, from the root down.
     places: Vec<Place>,
     /// How the scans and joins are run, which includes the side that each join builds on.
-    physical: Vec<String>,
+    physical: Vec<Operator>,
+}
+
+/// A scan, or a join with the nearest scans and joins below it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Operator {
+    line: String,
+    inputs: Vec<Vec<Operator>>,
+    indexes_patterns: bool,
 }
 
 #[derive(Debug)]
@@ -58,7 +67,7 @@ impl Outline {
     }
 
     /// The first way in which this differs from the outline of `stock`'s plan.
-    pub(super) fn difference_to(&self, stock: &Self) -> Option<String> {
+    pub(super) fn difference_to(&self, stock: &Self, excuses: &Excuses) -> Option<String> {
         if operators(&self.places) != operators(&stock.places) {
             return Some(format!(
                 "{:?}, not {:?}",
@@ -75,7 +84,7 @@ impl Outline {
                 }
             }
         }
-        (self.physical != stock.physical)
+        (!run_alike(&self.physical, &stock.physical, excuses))
             .then(|| format!("{:?}, not {:?}", self.physical, stock.physical))
     }
 }
@@ -118,19 +127,45 @@ fn places(plan: &LogicalPlan, mut filters: Vec<Condition>) -> Vec<Place> {
     [Place { operator, keys, filters }].into_iter().chain(below).collect()
 }
 
-fn scans_and_joins(plan: &Arc<dyn ExecutionPlan>) -> Vec<String> {
+fn scans_and_joins(plan: &Arc<dyn ExecutionPlan>) -> Vec<Operator> {
     let line = displayable(plan.as_ref()).one_line().to_string();
-    let (name, details) = line.trim_end().split_once(": ").unwrap_or((line.trim_end(), ""));
-    let settled = ["mode=", "join_type=", "file_type=", "partition_sizes="];
-    let details =
-        details.split(", ").filter(|detail| settled.iter().any(|key| detail.starts_with(key)));
-    let own = (name.contains("Join") || plan.children().is_empty())
-        .then(|| Vec::from_iter([name].into_iter().chain(details)).join(" "));
+    let (ours, line) =
+        line.trim_end().split_once(", in place of ").unwrap_or(("", line.trim_end()));
+    let (name, details) = line.split_once(": ").unwrap_or((line, ""));
     let mut inputs = Vec::from_iter(plan.children().into_iter().map(scans_and_joins));
     if plan.is::<ScalarSubqueryExec>() {
         inputs[1..].sort();
     }
-    own.into_iter().chain(inputs.concat()).collect()
+    if !name.contains("Join") && !inputs.is_empty() {
+        return inputs.concat();
+    }
+    let settled = ["mode=", "join_type=", "file_type=", "partition_sizes="];
+    let details =
+        details.split(", ").filter(|detail| settled.iter().any(|key| detail.starts_with(key)));
+    let line = Vec::from_iter([name].into_iter().chain(details)).join(" ");
+    vec![Operator { line, inputs, indexes_patterns: ours.contains("patterns") }]
+}
+
+fn run_alike(ours: &[Operator], stock: &[Operator], excuses: &Excuses) -> bool {
+    let is_alike = |(own, other): (&Operator, &Operator)| {
+        let has_inputs = |inputs: Vec<&Vec<Operator>>| {
+            own.inputs.len() == inputs.len()
+                && own.inputs.iter().zip(inputs).all(|(a, b)| run_alike(a, b, excuses))
+        };
+        if own.line == other.line && has_inputs(other.inputs.iter().collect()) {
+            return true;
+        }
+        let mirrored =
+            other.line.replace("=Left", "=<").replace("=Right", "=Left").replace("=<", "=Right");
+        let is_swapped = own.indexes_patterns
+            && own.line == mirrored
+            && has_inputs(other.inputs.iter().rev().collect());
+        if is_swapped {
+            excuses.note(Excuse::PatternsCollected);
+        }
+        is_swapped
+    };
+    ours.len() == stock.len() && ours.iter().zip(stock).all(is_alike)
 }
 
 impl Condition {

@@ -16,6 +16,7 @@ mod providers;
 mod random_queries;
 mod registration;
 mod remembering;
+mod rule_joins;
 mod rule_sets;
 mod sharing;
 mod size;

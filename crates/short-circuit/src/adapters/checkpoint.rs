@@ -1,4 +1,5 @@
-//! Two stock physical rules can carry something fallible past a guard:
+//! The stock physical rules that run on a plan which we have readied: join selection, filter pushdown, and two
+//! that can carry something fallible past a guard:
 //!
 //! - projection pushdown may swap a projection with the filter or limit below it;
 //! - a dynamic filter takes a join or sort key into a scan, where it may run first.
@@ -17,7 +18,7 @@
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{Result, Statistics};
 use datafusion::config::ConfigOptions;
@@ -40,6 +41,7 @@ use crate::exec::before_filter_pushdown;
 use crate::exec::operators::compiled::CompiledExec;
 use crate::exec::parquet::{converted_columns, file_scan, filters_rows};
 use crate::exec::rules::estimates::with_stock_estimate;
+use crate::exec::rules::joins::with_patterns_first;
 use crate::exec::rules::projection::{has_projection_to_keep_above, is_limit, must_stay_above};
 use crate::rewrite::wrappers::with_wrappers;
 
@@ -89,12 +91,17 @@ impl PhysicalOptimizerRule for Checkpointed {
         match self.concern {
             _ if options.is_disabled() => stock(plan),
             Concern::JoinSides if plan.exists(|node| Ok(node.children().len() > 1))? => {
-                with_wrappers(
+                let chosen = with_wrappers(
                     plan,
                     |node| with_stock_estimate(node, config),
                     CompiledExec::compiled,
                     stock,
-                )
+                )?;
+                let swap = |node: Plan| {
+                    Ok(with_patterns_first(&node, config)?
+                        .map_or(Transformed::no(node), Transformed::yes))
+                };
+                chosen.transform_up(swap).data()
             }
             Concern::ScanFilters => stock(before_filter_pushdown(plan, config)?),
             Concern::Projections

@@ -14,7 +14,7 @@ use recursive::recursive;
 use super::operand::Operand;
 use super::{Classifier, operators};
 use crate::config::Safety;
-use crate::eval::{PrefilterExpr, ShortCircuitExpr};
+use crate::eval::{PrefilterExpr, RoutineExpr, ShortCircuitExpr};
 use crate::functions::Carrier;
 use crate::learn::{Barrier, Properties};
 
@@ -80,6 +80,8 @@ impl Classifier<'_> {
             self.higher_order_call(call.fun())
         } else if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
             compiled.properties()
+        } else if let Some(routine) = expr.downcast_ref::<RoutineExpr>() {
+            routine.properties
         } else if expr.is_volatile_node() {
             Properties { barrier: Barrier::Volatile, ..Properties::UNKNOWN }
         } else if let Some(hint) = self.options.type_hint(expr) {

@@ -4,18 +4,20 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{HashMap, HashSet, Result};
+use datafusion::common::{HashMap, HashSet, Result, ScalarValue};
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::Column;
 use recursive::recursive;
 
 use super::Compiler;
+use super::comparisons::{Company, has_a_list, list_in_case};
 use super::graph::{Form, Graph, Id, Node, Reads, StringTest};
+use super::lists::ListDraft;
 use super::survey::Survey;
 use crate::eval::{
-    CommonExpr, Formula, Function, Output, PaidCall, PatternScan, Program, ShortCircuitExpr,
-    Source, Value,
+    Argument, CommonExpr, Formula, Function, Output, PaidCall, PatternScan, Program,
+    ShortCircuitExpr, Source, Value,
 };
 use crate::pattern::{Budget, Pattern, PatternSet};
 use crate::rewrite::physical::{contains, shift_lambda_variables};
@@ -31,6 +33,9 @@ pub(super) struct Builder<'g> {
     computed_common_exprs: usize,
     passes: Vec<PassDraft>,
     pass_of: HashMap<Id, usize>,
+    pub lists: Vec<ListDraft>,
+    /// The lists of the conditions that stand alone.
+    pub list_of: HashMap<Company, usize>,
 }
 
 struct PassDraft {
@@ -61,6 +66,8 @@ impl<'g> Builder<'g> {
             computed_common_exprs: 0,
             passes: Vec::new(),
             pass_of: HashMap::new(),
+            lists: Vec::new(),
+            list_of: HashMap::new(),
         }
     }
 
@@ -95,7 +102,12 @@ impl<'g> Builder<'g> {
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Program {
+    pub(super) fn finish(self) -> Result<Program> {
+        let lists = self
+            .lists
+            .into_iter()
+            .map(|list| list.finish(&self.common_exprs))
+            .collect::<Result<_>>()?;
         let (options, budget) = (self.graph.compiler.options, Arc::new(Budget::default()));
         let passes = self.passes.into_iter().map(|PassDraft { subject, patterns }| {
             let mut patterns: Vec<(Pattern, usize)> = patterns.into_iter().collect();
@@ -104,7 +116,7 @@ impl<'g> Builder<'g> {
             let (budget, clock) = (Arc::clone(&budget), options.clock().clone());
             PatternScan { subject, patterns: PatternSet::new(patterns, budget, clock) }
         });
-        Program::new(self.outputs, self.common_exprs, passes.collect(), options.clone())
+        Ok(Program::new(self.outputs, self.common_exprs, passes.collect(), lists, options.clone()))
     }
 
     /// The value of a node, for one of its readers.
@@ -125,19 +137,10 @@ impl<'g> Builder<'g> {
         }
         let data_type = || graph[id].expr.data_type(graph.compiler.schema);
         Ok(match &graph[id].form {
-            Form::Case { branches, otherwise } => {
-                let branches = branches.iter().map(|&[when, then]| {
-                    Ok((self.condition(when, Context::Truth)?, self.value(then, Context::Value)?))
-                });
-                let branches = branches.collect::<Result<_>>()?;
-                let otherwise =
-                    otherwise.map(|value| self.value(value, Context::Value)).transpose()?;
-                Value::Case {
-                    branches,
-                    otherwise: otherwise.map(Box::new),
-                    data_type: data_type()?,
-                }
+            _ if self.survey.company(id).is_some() => {
+                Value::Condition(Box::new(self.argument(&Tree::Leaf(id), context)?))
             }
+            Form::Case { branches, otherwise } => self.case(branches, *otherwise, data_type()?)?,
             Form::Coalesce(arguments) => {
                 let arguments = arguments.iter().map(|&value| self.value(value, Context::Value));
                 Value::Coalesce {
@@ -155,13 +158,49 @@ impl<'g> Builder<'g> {
         })
     }
 
+    /// Each run of `branches` that makes a list stands in the ELSE of those before it.
+    #[recursive]
+    fn case(
+        &mut self,
+        branches: &[[Id; 2]],
+        otherwise: Option<Id>,
+        data_type: DataType,
+    ) -> Result<Value> {
+        let Some(run) = list_in_case(branches, self.graph) else {
+            let branches = self.branches(branches)?;
+            let otherwise = otherwise.map(|value| self.value(value, Context::Value)).transpose()?;
+            return Ok(Value::Case { branches, otherwise: otherwise.map(Box::new), data_type });
+        };
+        let (before, after) = (self.branches(&branches[..run.start])?, &branches[run.end..]);
+        let constant =
+            otherwise.map_or(Some(ScalarValue::Null), |value| self.graph.constant(value));
+        let last = (
+            self.case(after, otherwise, data_type.clone())?,
+            constant.filter(|_| after.is_empty()),
+        );
+        let choice = self.choice(&branches[run], last, data_type.clone())?;
+        Ok(if before.is_empty() {
+            choice
+        } else {
+            Value::Case { branches: before, otherwise: Some(Box::new(choice)), data_type }
+        })
+    }
+
+    fn branches(&mut self, branches: &[[Id; 2]]) -> Result<Vec<(Argument, Value)>> {
+        let branch = |&[when, then]: &[Id; 2]| {
+            Ok((self.condition(when, Context::Truth)?, self.value(then, Context::Value)?))
+        };
+        branches.iter().map(branch).collect()
+    }
+
     /// Whether the node itself is evaluated by us, and not by DataFusion within a formula.
     fn is_step(&self, id: Id) -> bool {
         let is_lazy = matches!(
             self.graph[id].form,
             Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_) | Form::Caught(..)
         );
-        (is_lazy || self.survey.test(id).is_some()) && self.survey.needs_program(id)
+        (is_lazy || self.survey.test(id).is_some() || self.survey.company(id).is_some())
+            && self.survey.needs_program(id)
     }
 
     /// DataFusion's evaluation of `tree`, with a column for each part that is ours.
@@ -178,7 +217,7 @@ impl<'g> Builder<'g> {
 
     /// Whether a formula for `tree` reads nothing that we have to compute.
     pub(super) fn is_all_datafusion(&self, tree: &Tree<Id>) -> bool {
-        !tree.leaves().any(|&leaf| self.survey.needs_program(leaf))
+        !tree.leaves().any(|&leaf| self.survey.needs_program(leaf)) && !has_a_list(tree, self.graph)
     }
 
     fn operand(&mut self, id: Id, columns: &mut Columns) -> Result<PhysicalExprRef> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{HashMap, Result};
+use datafusion::common::{HashMap, Result, ScalarValue};
 use datafusion_expr::{ExpressionPlacement, Operator};
 use datafusion_physical_expr::expressions::{
     BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, LambdaExpr, LambdaVariable, Literal,
@@ -140,6 +140,14 @@ impl<'a> Graph<'a> {
         };
         let data_type = self[input].expr.data_type(self.compiler.schema);
         matches!(data_type, Ok(DataType::Dictionary(..))).then_some(input)
+    }
+
+    pub(super) fn constant(&self, id: Id) -> Option<ScalarValue> {
+        let literal = self[id]
+            .expr
+            .downcast_ref::<Literal>()
+            .filter(|_| matches!(self[id].form, Form::Call(_)));
+        literal.map(|literal| literal.value().clone())
     }
 
     pub(super) fn is_paid_call(&self, id: Id) -> bool {

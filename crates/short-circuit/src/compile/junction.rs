@@ -4,6 +4,7 @@ use datafusion::common::Result;
 use recursive::recursive;
 
 use super::builder::Builder;
+use super::comparisons::{has_a_list, lists_in_junction};
 use super::fingerprint::fingerprint;
 use super::first_order::{first_order, price, share_decided, share_true};
 use super::graph::{Form, Id, StringTest};
@@ -24,7 +25,11 @@ impl Builder<'_> {
     /// A node as a condition, for one of its readers.
     pub(super) fn condition(&mut self, id: Id, context: Context) -> Result<Argument> {
         match &self.graph[id].form {
-            Form::Junction(tree) if !self.survey.is_shared(id) => self.argument(tree, context),
+            Form::Junction(tree)
+                if !self.survey.is_shared(id) && self.survey.company(id).is_none() =>
+            {
+                self.argument(tree, context)
+            }
             _ => self.argument(&Tree::Leaf(id), context),
         }
     }
@@ -45,10 +50,13 @@ impl Builder<'_> {
         let is_plain =
             !self.graph.compiler.is_worth_a_junction(properties) && self.is_all_datafusion(tree);
         let method = match tree {
+            Tree::Leaf(leaf) if let Some(company) = self.survey.company(*leaf) => {
+                self.listed_condition(*leaf, company, context)?
+            }
             Tree::Leaf(leaf) if self.survey.test(*leaf).is_some() => self.rule(tree, context)?,
             Tree::Leaf(_) => self.expression(tree)?,
             _ if is_plain => self.expression(tree)?,
-            _ if self.is_rule(tree) => self.rule(tree, context)?,
+            _ if self.is_rule(tree) && !has_a_list(tree, self.graph) => self.rule(tree, context)?,
             _ => self.nested(tree, context)?,
         };
         Ok(self.described(method, tree))
@@ -78,17 +86,22 @@ impl Builder<'_> {
 
     fn junction(&mut self, kind: Kind, written: &[Tree<Id>], context: Context) -> Result<Junction> {
         let (graph, compiler) = (self.graph, self.graph.compiler);
-        let likeness = |argument: &Tree<Id>| match self.is_rule(argument) {
-            true => Some(Likeness::Rules),
-            false => by_subject(argument, kind, self.survey),
+        let companies = lists_in_junction(kind, written, graph);
+        let likeness = |position: usize| match companies.get(position).copied().flatten() {
+            Some(company) => Some(Likeness::Listed(company)),
+            None if self.is_rule(&written[position]) => Some(Likeness::Rules),
+            None => by_subject(&written[position], kind, self.survey),
         };
         let (mut arguments, mut profiles, mut shares) = (Vec::new(), Vec::new(), Vec::new());
-        for (_, members) in groups(written, graph, likeness) {
+        for (likeness, members) in groups(written, graph, likeness) {
             let (argument, share, price) = if let [only] = members[..] {
                 (self.argument(only, context)?, share_true(only, graph), price(only, graph))
             } else {
-                let all = Tree::Junction(kind, members.into_iter().cloned().collect());
-                let method = self.rule(&all, context)?;
+                let all = Tree::Junction(kind, members.iter().copied().cloned().collect());
+                let method = match likeness {
+                    Some(Likeness::Listed(_)) => self.listed_junction(kind, &members, context)?,
+                    _ => self.rule(&all, context)?,
+                };
                 (self.described(method, &all), None, price(&all, graph))
             };
             shares.push(share);
@@ -209,7 +222,8 @@ impl Builder<'_> {
             }
             Tree::Junction(kind, arguments) => (*kind, arguments),
         };
-        let groups = groups(arguments, graph, |argument| by_subject(argument, kind, survey));
+        let groups =
+            groups(arguments, graph, |position| by_subject(&arguments[position], kind, survey));
         let parts = groups.into_iter().map(|(likeness, members)| match likeness {
             Some(_) => self.patterns(&members),
             None => self.tests(members[0]),

@@ -4,6 +4,7 @@
 
 use datafusion::common::HashMap;
 
+use super::comparisons::Company;
 use super::graph::{Graph, Id};
 use super::survey::Survey;
 use crate::config::Reorder;
@@ -16,19 +17,21 @@ pub(super) enum Likeness {
     Subject(Id),
     /// They are rules of a rule set.
     Rules,
+    /// They are comparisons with constants, and make a list.
+    Listed(Company),
 }
 
-/// Puts each argument with the first that it has a `likeness` to, if it may run that early.
+/// Puts each argument with the first that it has a `likeness` to, if it may run that early. That goes by position.
 pub(super) fn groups<'t>(
     arguments: &'t [Tree<Id>],
     graph: &Graph,
-    likeness: impl Fn(&Tree<Id>) -> Option<Likeness>,
+    likeness: impl Fn(usize) -> Option<Likeness>,
 ) -> Vec<(Option<Likeness>, Vec<&'t Tree<Id>>)> {
     let may_reorder = graph.compiler.options.reorder != Reorder::Off;
     let mut groups: Vec<(Option<Likeness>, Vec<_>)> = Vec::new();
     let mut open = HashMap::new();
-    for argument in arguments {
-        let (properties, likeness) = (graph.properties(argument), likeness(argument));
+    for (position, argument) in arguments.iter().enumerate() {
+        let (properties, likeness) = (graph.properties(argument), likeness(position));
         if properties.is_volatile() {
             open.clear();
         }

@@ -2,19 +2,21 @@
 //!
 //! | Step | Module | Result |
 //! | --- | --- | --- |
-//! | Read | [`graph`], [`spellings`] | One node for each distinct subexpression of the operator |
+//! | Read | [`graph`], [`spellings`], [`comparisons`] | One node for each distinct subexpression of the operator |
 //! | Count | [`survey`] | Which nodes are shared, and which are better off with us |
-//! | Build | [`builder`], [`junction`] | Common expressions, passes, and a method for each argument |
+//! | Build | [`builder`], [`junction`], [`lists`] | Common expressions, passes, and a method for each argument |
 //!
 //! An expression that would gain nothing stays as it is.
 
 mod builder;
+mod comparisons;
 mod compiler;
 mod fingerprint;
 mod first_order;
 mod graph;
 mod handed_over;
 mod junction;
+mod lists;
 mod merge;
 mod operator;
 pub(crate) mod spellings;

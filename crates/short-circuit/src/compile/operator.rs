@@ -214,5 +214,5 @@ fn build(graph: &Graph, survey: &Survey, roots: Vec<(Id, Root)>) -> Result<Vec<S
             false => builder.value(id, context),
         })?;
     }
-    Ok(ShortCircuitExpr::all_of(builder.finish()))
+    Ok(ShortCircuitExpr::all_of(builder.finish()?))
 }

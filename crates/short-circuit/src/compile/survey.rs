@@ -1,9 +1,13 @@
 //! Counts how a graph's nodes are used, and decides from that which are ours to evaluate.
 
+use std::collections::BTreeSet;
+
 use datafusion::common::{HashMap, HashSet};
 use datafusion_physical_expr::expressions::CastExpr;
 
+use super::comparisons::{Company, Comparisons, has_a_list, list_in_case, lists_among};
 use super::graph::{Form, Graph, Id, Reads, StringTest};
+use crate::index::MIN_LISTED_RULES;
 use crate::pattern::{COMPARISONS_PER_PASS, Pattern};
 use crate::tree::Tree;
 
@@ -28,6 +32,8 @@ pub(super) struct Survey<'g> {
     uses: Vec<usize>,
     /// For each subject, the tests of it that are written.
     tests: HashMap<Id, Tests>,
+    /// The conditions that stand alone, as an item or a WHEN, and make a list with others.
+    listed: HashMap<Id, Company>,
     needs_program: Vec<bool>,
     /// The nodes whose errors become a value.
     caught: HashSet<Id>,
@@ -43,6 +49,7 @@ impl<'g> Survey<'g> {
             graph,
             uses: vec![0; len],
             tests: HashMap::new(),
+            listed: listed_conditions(graph, roots),
             needs_program: Vec::with_capacity(len),
             caught: HashSet::from_iter(graph.nodes.iter().filter_map(|node| match node.form {
                 Form::Caught(_, part) => Some(part),
@@ -93,6 +100,11 @@ impl<'g> Survey<'g> {
         (is_ours && self.graph[test.subject].reads != Reads::None).then_some(test)
     }
 
+    /// The list of the node, if it is a condition that stands alone and has one.
+    pub(super) fn company(&self, id: Id) -> Option<Company> {
+        self.listed.get(&id).copied()
+    }
+
     /// How many different tests there are of `subject`.
     pub(super) fn tests_of(&self, subject: Id) -> usize {
         self.tests.get(&subject).map_or(0, |tests| tests.patterns + tests.comparisons)
@@ -108,7 +120,8 @@ impl<'g> Survey<'g> {
                 || self.caught.contains(&id))
             && node.reads != Reads::None
             && !matches!(node.form, Form::Opaque(_) | Form::Input)
-            && self.test(id).is_none();
+            && self.test(id).is_none()
+            && self.company(id).is_none();
         is_worth_keeping || self.graph.is_paid_call(id)
     }
 
@@ -128,6 +141,9 @@ impl<'g> Survey<'g> {
         };
         self.is_shared(id)
             || matches!(node.form, Form::Caught(..))
+            || self.company(id).is_some()
+            || matches!(&node.form, Form::Junction(tree) if has_a_list(tree, self.graph))
+            || matches!(&node.form, Form::Case { branches, .. } if list_in_case(branches, self.graph).is_some())
             // DataFusion's CASE could only be searched for its bad rows by halving.
             || (matches!(node.form, Form::Case { .. }) && node.properties.can_fail && !self.caught.is_empty())
             || (node.properties.can_panic && node.expr.is::<CastExpr>())
@@ -153,4 +169,25 @@ impl<'g> Survey<'g> {
         }
         count
     }
+}
+
+fn listed_conditions(graph: &Graph, roots: &[Id]) -> HashMap<Id, Company> {
+    // Only the first WHEN of a CASE is asked about all rows.
+    let whens = graph.nodes.iter().filter_map(|node| match &node.form {
+        Form::Case { branches, .. } => Some(branches.first()?[0]),
+        _ => None,
+    });
+    let alone = BTreeSet::from_iter(
+        roots.iter().copied().chain(whens).filter(|&id| graph[id].test.is_none()),
+    );
+    if alone.len() < MIN_LISTED_RULES {
+        return HashMap::new();
+    }
+    let rules =
+        Vec::from_iter(alone.iter().map(|&id| Comparisons::of(&Tree::Leaf(id), false, graph)));
+    alone
+        .into_iter()
+        .zip(lists_among(&rules))
+        .filter_map(|(id, company)| Some((id, company?)))
+        .collect()
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch};
 use arrow::compute::{cast, filter_record_batch, take};
-use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, ExpressionPlacement};
 use datafusion_physical_expr::PhysicalExprRef;
@@ -12,9 +11,10 @@ use datafusion_physical_expr::expressions::{Column, Literal};
 
 use super::columns::pieces::Pieces;
 use super::paid::ReplayLog;
+use super::rule_list::Matches;
 use super::{CommonExpr, Failures, Gather, PaidCall, Program, Source, by_rows};
 use crate::config::Clock;
-use crate::pattern::Findings;
+use crate::pattern::{Findings, readable};
 use crate::rows::Rows;
 use crate::rows::meter::Ledger;
 
@@ -36,6 +36,8 @@ pub(super) struct Memo {
     batch: RecordBatch,
     common_exprs: Vec<Known>,
     passes: Vec<(Findings, Option<Subject>)>,
+    /// For each list of rules, once it has been looked up.
+    pub matches: Vec<Option<Matches>>,
     is_begun: Vec<bool>,
     outputs_left: usize,
     pub ledger: Ledger,
@@ -67,6 +69,7 @@ impl Memo {
             batch: batch.clone(),
             common_exprs: program.common_exprs.iter().map(|_| Known::default()).collect(),
             passes: program.passes.iter().map(|_| Default::default()).collect(),
+            matches: program.lists.iter().map(|_| None).collect(),
             is_begun: vec![false; program.outputs.len()],
             outputs_left: program.outputs.len(),
             ledger: Ledger::default(),
@@ -307,10 +310,8 @@ impl<'a> Frame<'a> {
 }
 
 /// Puts `strings` at their `rows` without copying any, in a type that the patterns can read.
-fn spread(mut strings: ArrayRef, rows: &Rows) -> Result<ArrayRef> {
-    if let DataType::Dictionary(_, values) = strings.data_type() {
-        strings = cast(&strings, &DataType::Dictionary(Box::new(DataType::Int32), values.clone()))?;
-    }
+fn spread(strings: ArrayRef, rows: &Rows) -> Result<ArrayRef> {
+    let strings = readable(strings)?;
     if rows.is_all() {
         return Ok(strings);
     }

@@ -5,7 +5,8 @@
 //! readers need is computed once, and kept for the batch in a [`Frame`]:
 //!
 //! - a [`CommonExpr`] holds an input or a subexpression, for the rows that have needed it so far;
-//! - a [`PatternScan`] holds what is known of all the patterns on one column.
+//! - a [`PatternScan`] holds what is known of all the patterns on one column;
+//! - a [`RuleList`] tells which of many comparisons with constants each row meets.
 
 mod call;
 mod coalesce;
@@ -21,6 +22,7 @@ pub(crate) mod portable;
 mod prefilter;
 mod program;
 mod report;
+mod rule_list;
 mod value;
 
 use self::frame::Frame;
@@ -28,11 +30,12 @@ use self::frame::Frame;
 pub(crate) use call::CallExpr;
 pub(crate) use coalesce::first_not_null;
 pub(crate) use columns::in_use::values_in_use;
+pub(crate) use columns::operands::bind;
 pub(crate) use columns::pieces::Gather;
 pub(crate) use expr::ShortCircuitExpr;
 pub(crate) use failure::{
-    Catch, Failures, Outcome, by_halving, by_rows, column, is_strict, try_cast_is_exact,
-    with_their_errors,
+    Catch, Failures, Outcome, Routine, RoutineExpr, by_halving, by_rows, column, is_strict,
+    try_cast_is_exact, with_their_errors,
 };
 pub(crate) use formula::Formula;
 pub(crate) use junction::Junction;
@@ -45,7 +48,8 @@ pub(crate) use prefilter::PrefilterExpr;
 pub(crate) use program::{CommonExpr, Output, PatternScan, Program, Source};
 pub(crate) use report::figures::Junctions;
 pub use report::figures::{ArgumentFigures, JunctionFigures, KernelKind};
-pub(crate) use value::Value;
+pub(crate) use rule_list::{Listed, RuleGroup, RuleList};
+pub(crate) use value::{Choice, Value};
 
 /// The names of the carriers that stand for a [`ShortCircuitExpr`] and a [`PrefilterExpr`].
 pub(crate) const JUNCTION_CARRIER: &str = "short_circuit";

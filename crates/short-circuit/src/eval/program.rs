@@ -10,7 +10,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use parking_lot::Mutex;
 
 use super::frame::Memo;
-use super::{Frame, PaidCall, Value};
+use super::{Frame, PaidCall, RuleList, Value};
 use crate::config::ShortCircuitOptions;
 use crate::learn::Properties;
 use crate::pattern::PatternSet;
@@ -22,6 +22,7 @@ pub(crate) struct Program {
     pub(super) outputs: Vec<Output>,
     pub(super) common_exprs: Vec<CommonExpr>,
     pub(super) passes: Vec<PatternScan>,
+    pub(super) lists: Vec<RuleList>,
     /// What it was planned under.
     pub(super) options: ShortCircuitOptions,
     /// DataFusion asks for one output after another, on one thread and with the same batch. What
@@ -76,9 +77,10 @@ impl Program {
         outputs: Vec<Output>,
         common_exprs: Vec<CommonExpr>,
         passes: Vec<PatternScan>,
+        lists: Vec<RuleList>,
         options: ShortCircuitOptions,
     ) -> Self {
-        Self { outputs, common_exprs, passes, options, between_outputs: Mutex::default() }
+        Self { outputs, common_exprs, passes, lists, options, between_outputs: Mutex::default() }
     }
 
     /// Lends `evaluate` the frame of `batch`, in which `output` reads `inputs`.

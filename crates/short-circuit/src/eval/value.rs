@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
+use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use super::columns::branches::Branches;
 use super::{Argument, Catch, Formula, Frame, Gather, first_not_null};
+use crate::index::Want;
 use crate::rows::Rows;
+use crate::rows::buckets::Buckets;
+use crate::tree::Tree;
 
 #[derive(Debug)]
 pub(crate) enum Value {
@@ -21,6 +26,7 @@ pub(crate) enum Value {
         otherwise: Option<Box<Value>>,
         data_type: DataType,
     },
+    Choice(Box<Choice>),
     Coalesce {
         arguments: Vec<Value>,
         data_type: DataType,
@@ -31,6 +37,19 @@ pub(crate) enum Value {
         catch: Catch,
         field: FieldRef,
     },
+}
+
+/// A CASE whose conditions are a [list of rules](super::RuleList).
+#[derive(Debug)]
+pub(crate) struct Choice {
+    pub list: usize,
+    /// One for each rule, and a last one for the rows that match none.
+    pub values: Vec<Value>,
+    /// The same, if all are constants.
+    pub constants: Option<ArrayRef>,
+    pub data_type: DataType,
+    /// The conditions, for EXPLAIN and errors.
+    pub written: Tree<PhysicalExprRef>,
 }
 
 impl Value {
@@ -50,6 +69,7 @@ impl Value {
             Self::Case { branches, otherwise, data_type } => {
                 case(branches, otherwise.as_deref(), Branches::new(rows, data_type), frame)
             }
+            Self::Choice(choice) => choice.evaluate(frame, rows),
             Self::Coalesce { arguments, data_type } => {
                 let (value, failures) =
                     first_not_null(arguments, rows, data_type, |value, rows| {
@@ -90,4 +110,35 @@ fn case(
         }
     }
     case.finish()
+}
+
+impl Choice {
+    fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
+        let (list, otherwise) = (&frame.program.lists[self.list], self.values.len() as u32 - 1);
+        let (subjects, failures) =
+            frame.scope(frame.is_by_rows(), |frame| list.read(frame, rows))?;
+        let failed = failures.among(rows);
+        frame.fail(failures)?;
+        let mut chosen = list.first_matches(&subjects, Want::All)?;
+        chosen.iter_mut().for_each(|rule| *rule = otherwise.min(*rule));
+        if let Some(constants) = &self.constants {
+            return Ok(take(constants, &UInt32Array::from(chosen), None)?.into());
+        }
+        let places =
+            Vec::from_iter(chosen.iter().zip(rows.iter()).map(|(&rule, row)| (rule as usize, row)));
+        let by_branch = Buckets::new(
+            self.values.len(),
+            places.into_iter().filter(|&(_, row)| !failed.contains(row)),
+        );
+        let mut case = Branches::new(rows, &self.data_type);
+        case.give_up(failed)?;
+        for (branch, value) in
+            self.values.iter().enumerate().filter(|&(branch, _)| !by_branch.of(branch).is_empty())
+        {
+            let taken = Rows::listed(rows.batch_len(), by_branch.of(branch).iter().copied());
+            let value = value.evaluate(frame, &taken)?;
+            case.take(taken, value)?;
+        }
+        case.finish()
+    }
 }

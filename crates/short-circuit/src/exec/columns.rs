@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
@@ -74,4 +75,13 @@ pub(crate) fn keeps_equalities(new: &PlanProperties, old: &PlanProperties) -> bo
     old.equivalence_properties().eq_group().iter().all(|class| {
         class.iter().zip(class.iter().skip(1)).all(|(one, next)| known.exprs_equal(one, next))
     })
+}
+
+pub(crate) fn batch_of(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    len: usize,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(len));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }

@@ -22,6 +22,13 @@ struct Literal {
     view: View,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Constants,
+    /// There may be any number, since their memory is reserved. Many may differ only in a short literal.
+    Table,
+}
+
 /// What the index knows of one pattern.
 #[derive(Debug)]
 pub(super) struct Entry {
@@ -53,13 +60,18 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) fn new<'p>(patterns: impl Iterator<Item = &'p Pattern>) -> Result<Self> {
+    pub(super) fn new<'p>(
+        patterns: impl Iterator<Item = &'p Pattern>,
+        origin: Origin,
+    ) -> Result<Self> {
         let (mut literals, mut numbers, mut bytes) = (Vec::new(), HashMap::new(), 0);
         let mut add = |literal: Literal| {
             if literal.cannot_occur() {
                 return Need::Any(Vec::new());
             }
-            if literal.text.is_empty() || bytes + literal.text.len() > MAX_LITERAL_BYTES {
+            if literal.text.is_empty()
+                || (origin == Origin::Constants && bytes + literal.text.len() > MAX_LITERAL_BYTES)
+            {
                 return Need::NOTHING;
             }
             Need::Literal(*numbers.entry(literal).or_insert_with_key(|literal: &Literal| {
@@ -82,7 +94,7 @@ impl Index {
                 Syntax::Regex(_) | Syntax::Alternative(_) => {
                     let (place, view) =
                         (Place::Anywhere, View { is_folded: true, ..pattern.view() });
-                    let need = needed_by(&pattern.parse()?);
+                    let need = needed_by(&pattern.parse()?, origin == Origin::Table);
                     Entry {
                         need: need.map(&mut |text| add(Literal { text, place, view })),
                         is_enough: false,
@@ -101,6 +113,10 @@ impl Index {
 
     pub(super) fn literal_count(&self) -> usize {
         self.literals.len()
+    }
+
+    pub(super) fn literal_len(&self, literal: usize) -> usize {
+        self.literals[literal].text.len()
     }
 
     /// Reports the position of each of `strings` with the number of each literal that it has.

@@ -38,6 +38,43 @@ impl<L> Need<L> {
         }
     }
 
+    pub(super) fn for_each(&self, visit: &mut dyn FnMut(&L)) {
+        match self {
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter().for_each(|part| part.for_each(visit))
+            }
+            Self::Literal(literal) => visit(literal),
+        }
+    }
+
+    pub(super) fn is_met(&self, has: &impl Fn(&L) -> bool) -> bool {
+        match self {
+            Self::All(parts) => parts.iter().all(|part| part.is_met(has)),
+            Self::Any(parts) => parts.iter().any(|part| part.is_met(has)),
+            Self::Literal(literal) => has(literal),
+        }
+    }
+
+    /// The cheapest literals of which a string must have one to meet it, with their cost. `None` if it need have none.
+    pub(super) fn cover(&self, cost: &impl Fn(&L) -> f64) -> Option<(f64, Vec<L>)>
+    where
+        L: Copy,
+    {
+        match self {
+            Self::All(parts) => {
+                parts.iter().filter_map(|part| part.cover(cost)).min_by(|a, b| a.0.total_cmp(&b.0))
+            }
+            Self::Any(parts) => {
+                parts.iter().try_fold((0.0, Vec::new()), |(total, mut all), part| {
+                    let (more, literals) = part.cover(cost)?;
+                    all.extend(literals);
+                    Some((total + more, all))
+                })
+            }
+            Self::Literal(literal) => Some((cost(literal), vec![*literal])),
+        }
+    }
+
     fn is_nothing(&self) -> bool {
         matches!(self, Self::All(parts) if parts.is_empty())
     }
@@ -55,13 +92,14 @@ impl<L> Need<L> {
     }
 }
 
-pub(super) fn needed_by(regex: &Hir) -> Need<String> {
+/// It `keeps_short_ones` even beside a long one.
+pub(super) fn needed_by(regex: &Hir, keeps_short_ones: bool) -> Need<String> {
     let need = analyse(regex).into_need();
     let at_least = |bytes: usize| {
         need.clone()
             .map(&mut |text| if text.len() < bytes { Need::NOTHING } else { Need::Literal(text) })
     };
-    let mut weakened = LITERAL_BYTES.into_iter().map(at_least);
+    let mut weakened = LITERAL_BYTES.into_iter().skip(usize::from(keeps_short_ones)).map(at_least);
     weakened.find(|need| !need.is_nothing()).unwrap_or(Need::NOTHING)
 }
 
@@ -172,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_regex_needs_its_longer_literals() {
-        let need = |regex| needed_by(&regex_syntax::parse(regex).unwrap());
+        let need = |regex| needed_by(&regex_syntax::parse(regex).unwrap(), false);
         let literal = |text: &str| Need::Literal(text.to_owned());
         assert_eq!(
             need(r"(Mac|Win).*[Vv]ersion/\d+\.\d+"),

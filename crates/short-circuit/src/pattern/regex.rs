@@ -16,7 +16,7 @@ use super::size::automaton_bytes;
 
 /// For all of one operator's regexes and their scratch space. It is room for a few of the largest
 /// that Arrow accepts, or for many hundreds of ordinary ones.
-const BUDGET_BYTES: usize = 48 << 20;
+pub(super) const BUDGET_BYTES: usize = 48 << 20;
 
 /// What the engine holds for a regex or a cache beyond what it reports.
 const UNREPORTED_BYTES: usize = 4 << 10;

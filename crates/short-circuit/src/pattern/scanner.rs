@@ -38,6 +38,11 @@ pub(super) struct Hit {
 }
 
 impl Scanner {
+    /// At most what it takes to build one for literals of this many bytes.
+    pub(super) fn bytes_to_build(literal_bytes: usize) -> usize {
+        64 * literal_bytes + 1024 * literal_bytes.min(MAX_DFA_LITERAL_BYTES)
+    }
+
     /// No literal may be empty.
     pub(super) fn new(literals: &[Vec<u8>], anchored: Anchored) -> Result<Self> {
         let build = || -> std::result::Result<_, Box<dyn std::error::Error>> {

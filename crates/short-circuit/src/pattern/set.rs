@@ -7,7 +7,8 @@
 //! and only on the few batches that try: after two changes in a row, the next ones start with the
 //! pass. One change proves nothing, since the thread may have been descheduled.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use arrow::array::{Array, ArrayRef};
 use datafusion::common::{DataFusionError, HashMap, Result};
 
 use super::hits::Hits;
-use super::index::Index;
+use super::index::{Index, Origin};
 use super::matcher::{Matcher, Setup};
 use super::repeats::{Habit, Repeats};
 use super::strings::{Strings, with_strings};
@@ -234,7 +235,9 @@ impl PatternSet {
         let index = self.index.get().unwrap_or_else(|| {
             let start = self.clock.now();
             let patterns = self.matchers.iter().map(|matcher| &matcher.pattern);
-            let index = self.index.get_or_init(|| Index::new(patterns).map_err(Arc::new));
+            let index = self
+                .index
+                .get_or_init(|| Index::new(patterns, Origin::Constants).map_err(Arc::new));
             self.note_setup(self.clock.since(start), ledger);
             index
         });

@@ -3,8 +3,11 @@
 use std::ops::Range;
 
 use arrow::array::{
-    ByteView, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait, StringViewArray,
+    ArrayRef, ByteView, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait, StringViewArray,
 };
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
 
 /// A column of strings that can say where they are.
 pub(super) trait Strings<'a>: Copy {
@@ -102,4 +105,14 @@ impl<'a, S: Strings<'a>> Strings<'a> for Keyed<'a, S> {
     fn buffer(self, index: usize) -> &'a [u8] {
         self.values.buffer(index)
     }
+}
+
+/// `strings` in a type that the patterns can read.
+pub(crate) fn readable(strings: ArrayRef) -> Result<ArrayRef> {
+    Ok(match strings.data_type() {
+        DataType::Dictionary(_, values) => {
+            cast(&strings, &DataType::Dictionary(Box::new(DataType::Int32), values.clone()))?
+        }
+        _ => strings,
+    })
 }

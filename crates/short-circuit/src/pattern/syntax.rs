@@ -55,6 +55,29 @@ pub(crate) enum Place {
     Whole,
 }
 
+/// How the text of a pattern is meant.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Spelling {
+    Like { ignores_case: bool },
+    Regex { flags: Option<String> },
+    Needle(Place),
+}
+
+impl Spelling {
+    /// An invalid regex gives a pattern that [may be refused](Pattern::may_be_refused), and will be.
+    pub(crate) fn read(&self, text: &str) -> Pattern {
+        match self {
+            Self::Like { ignores_case } => Pattern::like(text, *ignores_case),
+            Self::Regex { flags } => Pattern::of(Syntax::Regex(with_flags(text, flags.as_deref()))),
+            Self::Needle(place) => Pattern::needle(text, *place),
+        }
+    }
+}
+
+fn with_flags(regex: &str, flags: Option<&str>) -> String {
+    flags.map_or_else(|| regex.to_owned(), |flags| format!("(?{flags}){regex}"))
+}
+
 enum Token {
     Char(char),
     AnyChar,
@@ -68,8 +91,11 @@ impl Pattern {
 
     /// `None` if it is invalid. That is left to DataFusion, for its own error.
     pub(crate) fn regex(regex: &str, flags: Option<&str>) -> Option<Self> {
-        let regex = flags.map_or_else(|| regex.to_owned(), |flags| format!("(?{flags}){regex}"));
-        (Size::of(&regex) != Size::Invalid).then(|| Self::of(Syntax::Regex(regex)))
+        Some(Self::of(Syntax::Regex(with_flags(regex, flags)))).filter(Self::is_valid)
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        !matches!(&self.syntax, Syntax::Regex(regex) if Size::of(regex) == Size::Invalid)
     }
 
     pub(crate) fn like(pattern: &str, ignores_case: bool) -> Self {

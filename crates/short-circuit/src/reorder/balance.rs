@@ -41,7 +41,7 @@ pub(crate) fn balance(expr: Expr) -> Result<Expr> {
     expr.transform_down(balanced).data()
 }
 
-/// A chain of plain comparisons is DataFusion's to evaluate, and keeps the shape that it expects.
+/// An AND of plain comparisons is DataFusion's to evaluate, and keeps the shape in which it skips rows.
 fn is_long_chain(mut expr: &Expr) -> bool {
     let Expr::BinaryExpr(BinaryExpr { op: chain @ (Operator::And | Operator::Or), .. }) = expr
     else {
@@ -61,7 +61,7 @@ fn is_long_chain(mut expr: &Expr) -> bool {
             _ => return false,
         }
     }
-    operands.into_iter().any(|operand| contains(operand, takes_work))
+    *chain == Operator::Or || operands.into_iter().any(|operand| contains(operand, takes_work))
 }
 
 fn balanced(mut expr: Expr) -> Result<Transformed<Expr>> {

@@ -1,5 +1,6 @@
 //! Sets of a batch's rows, a word at a time.
 
+pub(crate) mod buckets;
 mod deposit;
 pub(crate) mod meter;
 pub(crate) mod prefetch;
@@ -30,6 +31,13 @@ impl Rows {
     /// None of the rows of the same batch.
     pub(crate) fn none(&self) -> Self {
         Self { words: Vec::new(), batch_len: self.batch_len, count: 0 }
+    }
+
+    /// Those of a batch of `batch_len` that are listed.
+    pub(crate) fn listed(batch_len: usize, rows: impl IntoIterator<Item = usize>) -> Self {
+        let mut listed = Self { words: Vec::new(), batch_len, count: 0 };
+        rows.into_iter().for_each(|row| listed.insert(row));
+        listed
     }
 
     fn with_words(&self, words: Vec<u64>) -> Self {

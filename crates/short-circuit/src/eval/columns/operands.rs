@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, AsArray, NullArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::common::Result;
 use datafusion::common::metadata::FieldMetadata;
@@ -33,10 +33,23 @@ pub(crate) fn bind(
         let replace = |node| Ok(literal_for(&node).map_or(Transformed::no(node), Transformed::yes));
         expr = expr.transform_up(replace)?.data;
     }
-    let columns = operands.into_iter().map(|value| value.into_array(len).map(with_some_value));
+    // Nothing reads a scalar's column any more, so it is not written out for every row.
+    let fields =
+        schema.fields().iter().zip(&operands).map(|(field, value)| match is_scalar(value) {
+            true => Arc::new(Field::new("", DataType::Null, true)),
+            false => Arc::clone(field),
+        });
+    let schema = if operands.iter().any(is_scalar) {
+        Arc::new(Schema::new(Vec::from_iter(fields)))
+    } else {
+        schema
+    };
+    let columns = operands.into_iter().map(|value| match value {
+        ColumnarValue::Array(array) => with_some_value(array),
+        ColumnarValue::Scalar(_) => Arc::new(NullArray::new(len)),
+    });
     let options = RecordBatchOptions::new().with_row_count(Some(len));
-    let batch =
-        RecordBatch::try_new_with_options(schema, columns.collect::<Result<_>>()?, &options);
+    let batch = RecordBatch::try_new_with_options(schema, columns.collect(), &options);
     Ok((expr, batch?))
 }
 

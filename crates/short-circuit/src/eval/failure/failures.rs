@@ -9,10 +9,14 @@ use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, Result};
+use datafusion_expr::ColumnarValue;
 
 use super::blame::{blame, unblamed};
 use super::column;
 use crate::rows::Rows;
+
+/// A value, which may be anything on the rows that have failed.
+pub(crate) type Outcome = (ColumnarValue, Failures);
 
 /// Empty on clean data, and then free to pass around.
 #[derive(Debug, Clone, Default)]

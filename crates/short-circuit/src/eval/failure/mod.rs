@@ -9,11 +9,11 @@ mod blame;
 mod catch;
 pub(crate) mod column;
 mod failures;
+mod routine;
 mod search;
 
 pub(crate) use catch::Catch;
-pub(crate) use failures::Failures;
-pub(crate) use search::{
-    Outcome, by_halving, by_rows, is_strict, try_cast_is_exact, with_their_errors,
-};
+pub(crate) use failures::{Failures, Outcome};
+pub(crate) use routine::{Routine, RoutineExpr};
 pub(super) use search::{Search, locate};
+pub(crate) use search::{by_halving, by_rows, is_strict, try_cast_is_exact, with_their_errors};

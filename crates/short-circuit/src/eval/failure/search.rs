@@ -30,13 +30,10 @@ use crate::eval::columns::branches::Branches;
 use crate::eval::columns::operands::{bind, with_some_value};
 use crate::eval::paid::Distinct;
 use crate::eval::{
-    CHECKED_MARKER, CallExpr, Failures, JUNCTION_CARRIER, ShortCircuitExpr, UNWRAP_MARKER,
-    values_in_use,
+    CHECKED_MARKER, CallExpr, Failures, JUNCTION_CARRIER, Outcome, RoutineExpr, ShortCircuitExpr,
+    UNWRAP_MARKER, values_in_use,
 };
 use crate::rows::Rows;
-
-/// A value, which may be anything on the rows that have failed.
-pub(crate) type Outcome = (ColumnarValue, Failures);
 
 /// An expression, taken apart into its operations.
 #[derive(Debug)]
@@ -66,6 +63,7 @@ pub(crate) fn is_strict(expr: &PhysicalExprRef) -> bool {
     expr.is::<BinaryExpr>()
         || expr.is::<ScalarFunctionExpr>()
         || expr.is::<CallExpr>()
+        || expr.is::<RoutineExpr>()
         || expr.is::<LikeExpr>()
         || expr.is::<CastExpr>()
         || expr.is::<TryCastExpr>()
@@ -161,6 +159,9 @@ fn calls_the_user(expr: &PhysicalExprRef) -> bool {
 fn operation(expr: &PhysicalExprRef, batch: &RecordBatch) -> Result<Outcome> {
     if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
         return compiled.evaluate_by_rows(batch);
+    }
+    if let Some(routine) = expr.downcast_ref::<RoutineExpr>() {
+        return routine.outcome(batch);
     }
     if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>()
         && [CHECKED_MARKER, UNWRAP_MARKER].contains(&call.name())

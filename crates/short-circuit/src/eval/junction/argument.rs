@@ -5,7 +5,7 @@ use std::time::Duration;
 use datafusion::common::Result;
 use datafusion_physical_expr::PhysicalExprRef;
 
-use crate::eval::{Answer, Failures, Formula, Frame, Junction, Rule, ValueCache};
+use crate::eval::{Answer, Failures, Formula, Frame, Junction, Listed, Rule, ValueCache};
 use crate::learn::Properties;
 use crate::rows::Rows;
 use crate::tree::Tree;
@@ -17,6 +17,8 @@ pub(crate) enum EvalMethod {
     Expression(Formula),
     /// Patterns, which read their strings where they lie.
     Rule(Rule),
+    /// Comparisons with constants, which an index looks up among many others.
+    Listed(Listed),
     /// A junction of its own, which starts from the outer one's undecided rows.
     Nested { junction: Box<Junction>, is_negated: bool },
     /// Another method that reads only the dictionary in `common_expr`, on one row for each value.
@@ -96,6 +98,7 @@ impl EvalMethod {
                 }
                 answer => answer,
             },
+            Self::Listed(listed) => listed.answer(frame, rows),
             Self::Nested { junction, is_negated } => {
                 let answer = junction.evaluate(frame, rows)?;
                 Ok(if *is_negated { answer.negated(rows) } else { answer })

@@ -134,6 +134,15 @@ impl Display for Shown<'_, Value> {
                 }
                 f.write_str(" END")
             }
+            Value::Choice(choice) => {
+                let (rules, text) = (choice.values.len() - 1, Written::abridged(&choice.written));
+                write!(f, "CASE BY INDEX OF {rules} [{text}]")?;
+                choice
+                    .values
+                    .last()
+                    .iter()
+                    .try_for_each(|last| write!(f, " ELSE {} END", Shown(*last, style)))
+            }
             Value::Caught { value, catch, .. } => {
                 let name = match catch {
                     Catch::Null => "try",

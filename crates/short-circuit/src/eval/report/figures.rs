@@ -53,6 +53,8 @@ pub enum KernelKind {
     PerValue,
     /// As an AND or OR of its own, which has its own [`JunctionFigures`].
     Nested,
+    /// By an index of many comparisons with constants.
+    Index,
 }
 
 impl Display for KernelKind {
@@ -62,6 +64,7 @@ impl Display for KernelKind {
             Self::Patterns => "patterns",
             Self::PerValue => "per_value",
             Self::Nested => "nested",
+            Self::Index => "index",
         })
     }
 }
@@ -71,6 +74,7 @@ impl EvalMethod {
         match self {
             Self::Expression(_) => KernelKind::Expression,
             Self::Rule(_) => KernelKind::Patterns,
+            Self::Listed(_) => KernelKind::Index,
             Self::PerValue { .. } => KernelKind::PerValue,
             Self::Nested { .. } => KernelKind::Nested,
         }
@@ -173,6 +177,7 @@ impl<'a> Junctions<'a> {
                 }
                 otherwise.iter().for_each(|value| self.add_value(value));
             }
+            Value::Choice(choice) => choice.values.iter().for_each(|value| self.add_value(value)),
             Value::Caught { value, .. } => self.add_value(value),
             Value::Coalesce { arguments, .. } => arguments.iter().for_each(|v| self.add_value(v)),
         }

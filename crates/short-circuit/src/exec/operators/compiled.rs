@@ -75,6 +75,15 @@ impl CompiledExec {
         }
     }
 
+    /// The same for a `compiled` form that EXPLAIN shows, with the figures of its expressions `metered`.
+    pub(super) fn standing_in(
+        written: Plan,
+        compiled: Plan,
+        metered: Vec<PhysicalExprRef>,
+    ) -> Self {
+        Self { is_shown: true, metered, ..Self::unseen(written, compiled) }
+    }
+
     /// An operator that only passes the rows of `input` on, and claims `properties` for them.
     pub(crate) fn claiming(input: Plan, properties: Arc<PlanProperties>) -> Self {
         let operator: Plan = Arc::new(CooperativeExec::new(input));
@@ -83,14 +92,7 @@ impl CompiledExec {
 
     /// `operator` as it is, with the figures of its expressions `metered`.
     pub(super) fn metering(operator: Plan, metered: Vec<PhysicalExprRef>) -> Self {
-        Self {
-            written: Arc::clone(&operator),
-            compiled: operator,
-            sealed: None,
-            is_shown: true,
-            metered,
-            properties: None,
-        }
+        Self::standing_in(Arc::clone(&operator), operator, metered)
     }
 
     /// The one that `plan` is or wraps. A downcast would go right through it.

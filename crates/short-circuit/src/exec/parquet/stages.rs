@@ -33,6 +33,7 @@ use crate::exec::join_parts::JoinParts;
 use crate::exec::operators::compiled::input_statistics;
 use crate::exec::rules::projection::is_added;
 use crate::functions::Carrier;
+use crate::index::MIN_LISTED_RULES;
 use crate::learn::{Barrier, Properties};
 use crate::rewrite::physical::contains;
 use crate::tree::{Context, Kind, Tree};
@@ -95,7 +96,7 @@ fn lay_out(
         )));
     }
     if !is_sealed(filter.predicate())
-        && conjuncts.iter().all(|conjunct| compiler.properties(conjunct).is_trivial())
+        && conjuncts.iter().all(|conjunct| is_plain(conjunct, compiler))
     {
         return Ok(None);
     }
@@ -210,7 +211,7 @@ pub(super) fn stages(
     compiler: Compiler,
 ) -> Result<Vec<PhysicalExprRef>> {
     let is_light = |conjunct: &Tree<PhysicalExprRef>| {
-        compiler.properties(conjunct).is_trivial()
+        is_plain(conjunct, compiler)
             || matches!(conjunct, Tree::Leaf(leaf) if PatternMatch::of(leaf, compiler.schema)
                 .is_some_and(|found| found.patterns[0].is_plain() && found.subject.is::<Column>()))
     };
@@ -259,6 +260,11 @@ pub(super) fn stages(
         stages.extend(wide.into_iter().map(|stage| stage.into_plain()));
     }
     Ok(stages)
+}
+
+/// Whether it has only comparisons, and too few for an index.
+fn is_plain(conjunct: &Tree<PhysicalExprRef>, compiler: Compiler) -> bool {
+    compiler.properties(conjunct).is_trivial() && conjunct.leaves().nth(MIN_LISTED_RULES).is_none()
 }
 
 fn reads_wide_column(conjunct: &Tree<PhysicalExprRef>, compiler: Compiler) -> bool {

@@ -3,29 +3,24 @@
 pub(crate) mod estimates;
 mod filtered_aggregates;
 pub(crate) mod hand_over;
+pub(crate) mod joins;
 mod paid_calls;
 pub(crate) mod projection;
 mod spreading;
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{JoinSide, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::joins::{
-    HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder, SortMergeJoinExec,
-};
+use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, LambdaVariable};
-use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, split_conjunction};
-use log::debug;
 
 use self::hand_over::hand_over;
 use self::projection::{has_projection_to_keep_above, is_limit};
@@ -36,9 +31,7 @@ use super::parquet::stages;
 use crate::compat::lambdas;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
-use crate::functions::{Carrier, Marker};
-use crate::rewrite::physical::{contains, is_junction};
-use crate::tree::{Context, Tree};
+use crate::tree::Context;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -163,10 +156,8 @@ fn compile_filters(plan: Plan, stage: Option<Stage>, config: &ConfigOptions) -> 
             projection::compile(projection, config)
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
             filtered_aggregates::compile(plan, aggregate, config)
-        } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-            with_nested_loop_filter(join, compile_join_filter(join.filter(), config)?)
         } else {
-            Ok(None)
+            joins::compile_late(plan, config)
         }?;
         Ok(metered(compiled.as_ref().unwrap_or(plan), config)?.or(compiled))
     })
@@ -220,36 +211,8 @@ fn rewrite(
 fn compile_operator(plan: &Plan, stage: Stage, config: &ConfigOptions) -> Result<Option<Plan>> {
     if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         projection::compile(projection, config)
-    } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-        with_nested_loop_filter(
-            join,
-            join.filter()
-                .map(|filter| hide_guarded_parts(filter, stage, config))
-                .transpose()?
-                .flatten(),
-        )
-    } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-        if plan.boundedness().is_unbounded() {
-            debug!("declined to compile a join's filter: a streaming join prunes by it");
-            return Ok(None);
-        }
-        let filter = compile_join_filter(join.filter(), config)?;
-        filter.map(|filter| join.builder().with_filter(Some(filter)).build_exec()).transpose()
-    } else if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
-        let Some(filter) = compile_join_filter(join.filter().as_ref(), config)? else {
-            return Ok(None);
-        };
-        Ok(Some(Arc::new(SortMergeJoinExec::try_new(
-            Arc::clone(join.left()),
-            Arc::clone(join.right()),
-            join.on().to_vec(),
-            Some(filter),
-            join.join_type(),
-            join.sort_options().to_vec(),
-            join.null_equality(),
-        )?)))
     } else {
-        Ok(None)
+        joins::compile_early(plan, stage, config)
     }
 }
 
@@ -276,80 +239,4 @@ fn compile_filter(
     let plain =
         split_conjunction(filter.predicate()).into_iter().filter(is_plain).cloned().collect();
     Ok(Some(Arc::new(CompiledExec::guarded_filter(Arc::clone(plan), plain, compiled)?)))
-}
-
-fn with_expression(filter: &JoinFilter, expression: PhysicalExprRef) -> Option<JoinFilter> {
-    (!Arc::ptr_eq(&expression, filter.expression())).then(|| {
-        JoinFilter::new(expression, filter.column_indices().to_vec(), Arc::clone(filter.schema()))
-    })
-}
-
-fn compile_join_filter(
-    filter: Option<&JoinFilter>,
-    config: &ConfigOptions,
-) -> Result<Option<JoinFilter>> {
-    let Some(filter) = filter else { return Ok(None) };
-    Ok(with_expression(
-        filter,
-        Compiler::new(config, filter.schema()).compile(filter.expression(), Context::Truth)?,
-    ))
-}
-
-fn with_nested_loop_filter(
-    join: &NestedLoopJoinExec,
-    filter: Option<JoinFilter>,
-) -> Result<Option<Plan>> {
-    let Some(filter) = filter else { return Ok(None) };
-    Ok(Some(Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(Some(filter)).build()?)))
-}
-
-/// DataFusion computes each one-sided part of a nested-loop filter for every input row, even from
-/// within a CASE or a lambda. This hides the parts that must not be: a call that leaves a trace, an AND
-/// that a NULL would no longer decide, and what can fail once it is too late to carry its errors.
-fn hide_guarded_parts(
-    filter: &JoinFilter,
-    stage: Stage,
-    config: &ConfigOptions,
-) -> Result<Option<JoinFilter>> {
-    let compiler = Compiler::new(config, filter.schema());
-    let may_run_on_any_row = |expr: &PhysicalExprRef| {
-        let properties = compiler.classifier().physical(expr, compiler.schema);
-        properties.is_infallible()
-            || (properties.is_traceless() && stage == Stage::Last && !contains(expr, is_junction))
-    };
-    let has_guard = |node: &PhysicalExprRef| {
-        let is_lazy = stage == Stage::First || node.is::<CaseExpr>() || is_junction(node);
-        node.is::<LambdaExpr>() || (is_lazy && !may_run_on_any_row(node))
-    };
-    if !contains(filter.expression(), has_guard) {
-        return Ok(None);
-    }
-    // A lambda numbers its variables after the columns, so there must be no more inputs than those.
-    let has_variables = contains(filter.expression(), |node| node.is::<LambdaVariable>());
-    // Which values of a dictionary are in use is known only under the mask.
-    let needs_its_mask = |node: &PhysicalExprRef| {
-        node.is::<LambdaExpr>() || Marker::of_physical(node) == Some(Marker::ValuesInUse)
-    };
-    // A `try` covers no column that has failed before it.
-    let has_try = contains(filter.expression(), |node| {
-        Carrier::of_physical(node).is_some_and(Carrier::drops_errors)
-    });
-    let is_caught = |expr: &PhysicalExprRef| {
-        has_try && compiler.classifier().physical(expr, compiler.schema).can_fail
-    };
-    let can_be_lifted = |expr: &PhysicalExprRef| {
-        let sides: Vec<JoinSide> =
-            collect_columns(expr).iter().map(|c| filter.column_indices()[c.index()].side).collect();
-        let is_one_sided =
-            sides.first().is_some_and(|first| sides.iter().all(|side| side == first));
-        is_one_sided
-            && !has_variables
-            && !contains(expr, needs_its_mask)
-            && may_run_on_any_row(expr)
-            && !is_caught(expr)
-    };
-    let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
-    // The whole node is one-sided too, if its guards have gone to the other input.
-    let node = compiler.node_with_inputs(tree, &can_be_lifted)?.held();
-    Ok(with_expression(filter, Arc::new(node)))
 }

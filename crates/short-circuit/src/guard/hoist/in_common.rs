@@ -9,7 +9,7 @@ use crate::pattern::COMPARISONS_PER_PASS;
 use crate::rewrite::logical::{contains, is_match};
 use crate::rewrite::plan::{any_expression, input_schema};
 
-/// Whether `plan` repeats an expensive call or tests a column's strings more than once, counting
+/// Whether `plan` repeats an expensive call or tests a column more often than a pass or an index would take, counting
 /// what the projections and the filter right below it do.
 pub(super) fn has_work_in_common(plan: &LogicalPlan, classifier: Classifier) -> bool {
     let (mut seen, schema) = (Seen::default(), input_schema(plan));
@@ -97,16 +97,14 @@ fn is_expensive_call(node: &Expr, classifier: Classifier, schema: &DFSchema) -> 
     }
 }
 
-/// The column whose strings `node` tests against a constant, and how many comparisons that is
+/// The column that `node` tests against a constant, and how many comparisons that is
 /// worth. Two patterns come to more than a pass.
 fn tested_column(node: &Expr) -> Option<(&Column, usize)> {
     const PATTERN: usize = COMPARISONS_PER_PASS / 2 + 1;
     let (mut subject, constant, weight): (&Expr, &Expr, usize) = match node {
         Expr::Like(like) => (&like.expr, &like.pattern, PATTERN),
         Expr::BinaryExpr(e) if is_match(e.op) => (&e.left, &e.right, PATTERN),
-        Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq) => {
-            (&e.left, &e.right, 1)
-        }
+        Expr::BinaryExpr(e) if e.op.supports_propagation() => (&e.left, &e.right, 1),
         Expr::InList(list) => (&list.expr, list.list.first()?, 1),
         Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
             (
@@ -117,7 +115,7 @@ fn tested_column(node: &Expr) -> Option<(&Column, usize)> {
         },
         _ => return None,
     };
-    constant.as_literal()?.try_as_str()?;
+    constant.as_literal().filter(|constant| weight < PATTERN || constant.try_as_str().is_some())?;
     loop {
         subject = match subject {
             Expr::Column(column) => return Some((column, weight)),

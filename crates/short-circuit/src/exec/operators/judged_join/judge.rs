@@ -8,9 +8,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{is_not_null, take, take_arrays};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::physical_plan::ExecutionPlan;
@@ -18,9 +18,9 @@ use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 
 use super::parts_of;
-use crate::eval::column::Texts;
-use crate::eval::{Answer, Gather, by_rows, column};
-use crate::exec::columns::is_error_column;
+use crate::eval::column::{self, Texts};
+use crate::eval::{Answer, Gather, by_rows};
+use crate::exec::columns::{batch_of, is_error_column};
 use crate::exec::join_parts::{JoinParts, is_inner_side, is_outer_side};
 use crate::exec::{ErrorSources, JudgeOptions};
 use crate::rows::Rows;
@@ -400,13 +400,4 @@ pub(super) fn columns_of_pairs(
         Ok(take(inputs[side].batch.column(source.index), &rows[side], None)?)
     };
     wanted.iter().map(column).collect()
-}
-
-pub(super) fn batch_of(
-    schema: &SchemaRef,
-    columns: Vec<ArrayRef>,
-    len: usize,
-) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(len));
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }

@@ -9,7 +9,6 @@
 //! On clean data this costs a look at each batch's error columns. The stock join keeps its speed, its
 //! dynamic filter and its order, and neither input is read twice.
 
-mod doubts;
 mod judge;
 mod run;
 
@@ -37,7 +36,9 @@ use datafusion_physical_expr::PhysicalExprRef;
 use futures::TryStreamExt;
 use futures::stream::once;
 
+use super::rule_join::RuleJoinExec;
 use crate::compile::{Compiler, Root};
+use crate::config::ShortCircuitOptions;
 use crate::eval::ShortCircuitExpr;
 use crate::exec::columns::{error_field, extended, with_schema};
 use crate::exec::join_parts::JoinParts;
@@ -145,6 +146,17 @@ impl JudgedJoinExec {
         !self.options.raises && self.options.sources.iter().any(|side| side.can_be_in_doubt())
     }
 
+    /// The settings that its filter was compiled under, if it has one.
+    fn planned_under(&self) -> Option<&ShortCircuitOptions> {
+        Some(
+            JoinParts::of(&self.join)?
+                .filter?
+                .expression()
+                .downcast_ref::<ShortCircuitExpr>()?
+                .options(),
+        )
+    }
+
     /// The second input of the stock join, over `rows` in place of ours.
     fn arranged(&self, rows: Plan) -> Result<Plan> {
         let operators =
@@ -186,7 +198,13 @@ fn with_own_arrangement(join: &Plan, input: Plan) -> Result<(Plan, usize)> {
 
 impl DisplayAs for JudgedJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
-        self.join.fmt_as(format, f)?;
+        match self
+            .planned_under()
+            .and_then(|options| RuleJoinExec::in_place_of(&self.join, options).ok()?)
+        {
+            Some(indexed) => indexed.fmt_as(format, f)?,
+            None => self.join.fmt_as(format, f)?,
+        }
         f.write_str(if format == DisplayFormatType::TreeRender {
             "judges=its failures\n"
         } else {

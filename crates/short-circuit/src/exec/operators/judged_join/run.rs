@@ -9,13 +9,13 @@
 
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::utils::memory::{RecordBatchMemoryCounter, get_record_batch_memory_size};
 use datafusion::common::{DataFusionError, JoinSide, JoinType, Result};
 use datafusion::execution::TaskContext;
@@ -30,15 +30,16 @@ use futures::stream::{iter, once, poll_fn, try_unfold};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::doubts::{Doubts, LenientFilter};
-use super::judge::{Findings, Input, Judge, batch_of, columns_of_pairs, rows_in_doubt};
+use super::judge::{Findings, Input, Judge, columns_of_pairs, rows_in_doubt};
 use super::parts_of;
 use crate::eval::column::{self, Texts};
 use crate::eval::{Answer, ShortCircuitExpr, by_rows};
-use crate::exec::columns::extended;
+use crate::exec::columns::{batch_of, column, extended};
 use crate::exec::join_parts::{
     JoinParts, SIDES, is_inner_side, is_outer_side, is_padded, with_left_columns_first,
 };
+use crate::exec::operators::lenient::{Doubts, LenientFilter};
+use crate::exec::operators::rule_join::RuleJoinExec;
 use crate::exec::operators::source::{Batches, Source};
 use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
 use crate::rewrite::plan::COLUMN_PREFIX;
@@ -178,7 +179,17 @@ impl Run {
             )?;
         }
         let (right, unread) = lent(operator.arranged(right)?, &context)?;
-        let (join, filter) = state.stock_join([left, right], filter_can_fail)?;
+        let (mut join, filter) = state.stock_join([left, right], filter_can_fail)?;
+        if let Some(options) = operator.planned_under() {
+            let indexed = |join: Plan| {
+                Ok(RuleJoinExec::in_place_of(&join, options)?
+                    .map_or(join, |ours| Arc::new(ours) as _))
+            };
+            join = match join.is::<ProjectionExec>() {
+                true => join.map_children(|join| indexed(join).map(Transformed::yes))?.data,
+                false => indexed(join)?,
+            };
+        }
         let must_read_all =
             is_in_doubt.contains(&true) && state.left.iter().any(|batch| batch.num_rows() > 0);
         Ok(Self { state, join, filter, unread: if must_read_all { unread } else { Vec::new() } })
@@ -498,9 +509,12 @@ impl JoinState {
         let lenient = Arc::new(LenientFilter {
             condition: Arc::clone(filter.expression()),
             passes: !(0..2).any(|side| is_inner_side(self.kind, side)),
-            numbers: (0..sources.len()).filter(|&i| numbers.contains(&sources[i])).collect(),
+            numbers: (0..sources.len())
+                .filter(|&i| numbers.contains(&sources[i]))
+                .map(|i| column(filter.schema(), i))
+                .collect(),
             doubts: Arc::clone(&self.doubts),
-            has_failed: AtomicBool::new(false),
+            has_failed: Arc::default(),
         });
         let filter = JoinFilter::new(
             Arc::clone(&lenient) as _,

@@ -1,4 +1,5 @@
-//! Which rows of an outer, semi, anti or mark join's outer side are in some pair that is in doubt.
+//! A join's filter that does not raise, and the rows of an outer, semi, anti or mark join's outer side that
+//! are in some pair that is in doubt.
 //!
 //! That may turn out while the stock join holds the row, or inside its filter. So each row gets a number
 //! on its way in, and is looked up on its way out.
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, UInt64Type};
-use datafusion::common::{Result, internal_err};
+use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::{PhysicalExpr, PhysicalExprRef};
 use parking_lot::Mutex;
@@ -95,15 +96,15 @@ impl Doubts {
 }
 
 /// A join's filter that does not raise. It stands only in a join that is running.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct LenientFilter {
     pub condition: PhysicalExprRef,
     /// Whether a pair on which it fails counts as a match.
     pub passes: bool,
     /// Its columns with the numbers of the rows that are then in doubt.
-    pub numbers: Vec<usize>,
+    pub numbers: Vec<PhysicalExprRef>,
     pub doubts: Arc<Doubts>,
-    pub has_failed: AtomicBool,
+    pub has_failed: Arc<AtomicBool>,
 }
 
 impl PhysicalExpr for LenientFilter {
@@ -123,9 +124,9 @@ impl PhysicalExpr for LenientFilter {
             let errors = failures.to_column(all.count());
             let texts =
                 || failed.iter().filter_map(|pair| Some((pair, column::text_at(&errors, pair)?)));
-            self.numbers
-                .iter()
-                .for_each(|&numbers| self.doubts.add(pairs.column(numbers), texts()));
+            for numbers in &self.numbers {
+                self.doubts.add(&numbers.evaluate(pairs)?.into_array(all.count())?, texts());
+            }
         }
         let is_true = Answer::read(value, &all)?.is_true;
         let matches = if self.passes { is_true.or(&failed) } else { is_true.without(&failed) };
@@ -133,11 +134,18 @@ impl PhysicalExpr for LenientFilter {
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {
-        vec![&self.condition]
+        [&self.condition].into_iter().chain(&self.numbers).collect()
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<PhysicalExprRef>) -> Result<PhysicalExprRef> {
-        internal_err!("the filter of a running join cannot be rewritten")
+    fn with_new_children(
+        self: Arc<Self>,
+        mut children: Vec<PhysicalExprRef>,
+    ) -> Result<PhysicalExprRef> {
+        Ok(Arc::new(Self {
+            condition: children.remove(0),
+            numbers: children,
+            ..Self::clone(&self)
+        }))
     }
 
     fn fmt_sql(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -34,6 +34,7 @@ excuses! {
     KeyHeld: "| An equality that can fail, above a grouping",
     FilesChosen: "| A condition that can fail, on a table's partition columns",
     PatternsCollected: "| A join on patterns |",
+    SharedScan: "| Branches of a UNION ALL that read the same rows |",
     OwnCall: "| A call of your own function |",
     PaidCall: "| A [paid call](paid-calls.md) |",
     WrittenOrder: "with `reorder = 'off'`",

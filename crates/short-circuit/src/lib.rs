@@ -59,6 +59,8 @@ mod rows;
 
 mod pattern;
 
+mod parse;
+
 mod eval;
 mod index;
 
@@ -75,6 +77,7 @@ mod guard;
 mod export;
 
 mod reorder;
+mod share;
 
 mod compile;
 

@@ -12,10 +12,11 @@ use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use crate::adapters::{Checkpointed, ExportRemoteParts, Finish, LeafCalls, Wrapped};
 use crate::exec::{CompileFilters, CompileOperators, first_error};
-use crate::functions::{Carrier, Conditional, Marker, Try};
+use crate::functions::{Carrier, Conditional, Marker, Present, Try};
 use crate::guard::Guard;
 use crate::guard::remote::Federation;
 use crate::reorder::Balance;
+use crate::share::ShareScans;
 use crate::watch::{Missing, watching};
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
 
@@ -178,7 +179,7 @@ fn add_optimizer_rules(rules: &mut Vec<Rule>, guard: Rule, federation: Option<Fe
     } else {
         *rules = rules.drain(..).map(Wrapped::wrap).collect();
         LeafCalls::insert_into(rules);
-        rules.insert(0, guard);
+        rules.splice(0..0, [guard, Arc::new(ShareScans)]);
         rules.push(Arc::new(CheapFirst::new()));
         rules.push(Arc::new(Finish));
     }
@@ -209,7 +210,8 @@ fn add_functions(builder: &mut SessionStateBuilder) {
         .into_iter()
         .chain(Try::functions())
         .map(Arc::new)
-        .chain(Marker::ALL.map(Marker::function));
+        .chain(Marker::ALL.map(Marker::function))
+        .chain([Present::function()]);
     builder.scalar_functions().get_or_insert_default().splice(0..0, ours);
     builder.aggregate_functions().get_or_insert_default().push(first_error());
     builder

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::dataframe::DataFrame;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_short_circuit::verify_guards;
@@ -87,6 +87,10 @@ async fn difference(
         return Ok(None);
     }
     let Some(found) = compare(plan).await? else { return Ok(None) };
+    if let Some(apart) = with_branches_apart(state, plan)? {
+        excuses.note(Excuse::SharedScan);
+        return Box::pin(difference(&apart, plan, excuses)).await;
+    }
     for (used, rest) in exceptions::without_causes_of_differences(plan)? {
         if compare(&rest).await?.is_none() {
             used.into_iter().for_each(|excuse| excuses.note(excuse));
@@ -103,6 +107,21 @@ async fn difference(
         return Ok(None);
     }
     Ok(Some(found))
+}
+
+/// `state` without the rule that gives the branches of a union one scan, if that is what it does to `plan`.
+fn with_branches_apart(state: &SessionState, plan: &LogicalPlan) -> Result<Option<SessionState>> {
+    let mut rules = state.optimizers().to_vec();
+    rules.retain(|rule| rule.name() != "short_circuit_share_scans");
+    let apart =
+        SessionStateBuilder::new_from_existing(state.clone()).with_optimizer_rules(rules).build();
+    let scans = |state: &SessionState| {
+        let nodes = shapes::nodes(&state.optimize(plan)?);
+        Result::<_>::Ok(
+            nodes.iter().filter(|node| matches!(node, LogicalPlan::TableScan(_))).count(),
+        )
+    };
+    Ok((scans(state)? < scans(&apart)?).then_some(apart))
 }
 
 /// What stock's plan has and ours lacks, less what the contract's exceptions account for.

@@ -14,12 +14,13 @@ const SETUP: &str = r"
     CREATE TABLE s(v VARCHAR) AS VALUES (''), (' '), ('a'), (NULL), (','), ('\'), ('%'), ('('), ('İßǅ😀'), (chr(0)),
       ('a, string that is too long to be inlined');
     CREATE TABLE b(v BOOLEAN) AS VALUES (true), (false), (NULL);
+    CREATE TABLE l AS SELECT string_to_array(v, ',') AS v FROM s;
     CREATE TABLE r AS SELECT CASE WHEN v <> 0 THEN named_struct('a', v) END AS v FROM i";
 
 /// Each letter is a column of that table. Each digit is a literal.
-const SIGNATURES: [&str; 24] = [
+const SIGNATURES: [&str; 28] = [
     "", "i", "f", "s", "b", "ii", "ff", "ss", "si", "s0", "s1", "s2", "s3", "r3", "sss", "ssi",
-    "ss1", "ss2", "s01", "s11", "s44", "bii", "s33", "s3s",
+    "ss1", "ss2", "s01", "s11", "s44", "bii", "s33", "s3s", "l0", "l1", "l2", "l4",
 ];
 const LITERALS: [&str; 5] = ["0", "1", "-9223372036854775807", "'a'", "2147483647"];
 
@@ -77,6 +78,9 @@ async fn what_is_declared_unable_to_fail_does_not() {
         "get_field",
         "translate",
         "regexp_replace",
+        "regexp_match",
+        "array_element",
+        "make_array",
     ] {
         assert!(checked.contains(name), "{name} is not among {checked:?}");
     }

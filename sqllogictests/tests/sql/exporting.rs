@@ -6,7 +6,7 @@ use short_circuit_sqllogictests::Session;
 use crate::datafusion::common::Result;
 use crate::datafusion::logical_expr::LogicalPlan;
 use crate::datafusion::sql::unparser::{expr_to_sql, plan_to_sql};
-use crate::{assert_has, assert_lacks};
+use crate::{assert_has, assert_lacks, sorted_rows};
 
 const TABLE: &str = "CREATE TABLE t AS SELECT value AS id, nullif(value % 5, 3) AS x,
     CASE WHEN value % 3 = 0 THEN CAST(value AS VARCHAR) ELSE 'n/a' END AS s FROM range(15)";
@@ -25,12 +25,6 @@ async fn optimized(session: &Session, sql: &str) -> LogicalPlan {
 
 async fn exported(session: &Session, sql: &str) -> Result<String> {
     Ok(plan_to_sql(&export_plan(optimized(session, sql).await)?)?.to_string())
-}
-
-async fn sorted_rows(session: &Session, sql: &str) -> Vec<String> {
-    let mut rows = session.rows(sql).await;
-    rows.sort();
-    rows
 }
 
 #[tokio::test]

@@ -7,6 +7,8 @@ mod explaining;
 mod exporting;
 mod expressions;
 mod files;
+#[cfg(feature = "datafusion-55")]
+mod json;
 mod learning;
 mod masking;
 mod nothing_lost;
@@ -14,6 +16,7 @@ mod paid_calls;
 mod panics;
 mod providers;
 mod random_queries;
+mod raw_text;
 mod registration;
 mod remembering;
 mod rule_joins;
@@ -24,10 +27,13 @@ mod size;
 mod streams;
 mod tpc;
 mod tries;
+mod unions;
 mod verifier;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
+use short_circuit_sqllogictests::datafusion::arrow::array::{Int64Array, RecordBatch, StringArray};
 use short_circuit_sqllogictests::{Session, datafusion};
 
 /// A session with a table `t` of the ids below `rows`.
@@ -35,6 +41,42 @@ async fn with_ids(rows: i64) -> Session {
     let session = Session::new();
     session.run(&format!("CREATE TABLE t AS SELECT value AS id FROM range({rows})")).await;
     session
+}
+
+/// Our session and stock's, after `script`.
+async fn both(script: &str) -> [Session; 2] {
+    let sessions = [Session::new(), Session::stock()];
+    for session in &sessions {
+        session.run(script).await;
+    }
+    sessions
+}
+
+async fn sorted_rows(session: &Session, sql: &str) -> Vec<String> {
+    let mut rows = session.rows(sql).await;
+    rows.sort();
+    rows
+}
+
+/// Gives the number of rows.
+async fn assert_same_rows([ours, stock]: &[Session; 2], sql: &str) -> usize {
+    let (found, expected) = (sorted_rows(ours, sql).await, sorted_rows(stock, sql).await);
+    assert_eq!(found.iter().zip(&expected).find(|(a, b)| a != b), None, "{sql}");
+    assert_eq!(found.len(), expected.len(), "{sql}");
+    found.len()
+}
+
+/// Registers a table of `id` and the text `s`.
+fn register_texts(sessions: &[Session; 2], name: &str, texts: &[Option<String>]) {
+    let ids = Arc::new(Int64Array::from_iter_values(0..texts.len() as i64));
+    let batch = RecordBatch::try_from_iter([
+        ("id", ids as _),
+        ("s", Arc::new(StringArray::from(texts.to_vec())) as _),
+    ])
+    .unwrap();
+    sessions
+        .iter()
+        .for_each(|session| drop(session.ctx.register_batch(name, batch.clone()).unwrap()));
 }
 
 /// The ids below `rows` that pass `test`.

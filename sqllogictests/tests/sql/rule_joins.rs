@@ -7,7 +7,7 @@ use short_circuit_sqllogictests::{Session, Spy};
 
 use crate::datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use crate::datafusion::prelude::{SessionConfig, SessionContext};
-use crate::{assert_has, assert_lacks};
+use crate::{assert_has, assert_lacks, sorted_rows};
 
 const CONDITIONS: [&str; 27] = [
     "s LIKE pattern",
@@ -92,12 +92,6 @@ fn random_tables(rng: &mut Rng, rows: usize, rules: usize) -> [String; 2] {
              UPDATE r SET re = {invalid} WHERE NOT is_valid"
         )
     })
-}
-
-async fn sorted_rows(session: &Session, sql: &str) -> Vec<String> {
-    let mut rows = session.rows(sql).await;
-    rows.sort();
-    rows
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -42,7 +42,9 @@ use crate::exec::operators::compiled::CompiledExec;
 use crate::exec::parquet::{converted_columns, file_scan, filters_rows};
 use crate::exec::rules::estimates::with_stock_estimate;
 use crate::exec::rules::joins::with_patterns_first;
-use crate::exec::rules::projection::{has_projection_to_keep_above, is_limit, must_stay_above};
+use crate::exec::rules::projection::{
+    has_projection_to_keep_above, is_limit, must_stay_above, would_multiply_a_filter,
+};
 use crate::rewrite::wrappers::with_wrappers;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -103,7 +105,9 @@ impl PhysicalOptimizerRule for Checkpointed {
                 };
                 chosen.transform_up(swap).data()
             }
-            Concern::ScanFilters => stock(before_filter_pushdown(plan, config)?),
+            Concern::ScanFilters => {
+                with_checkpoints(before_filter_pushdown(plan, config)?, &would_multiply_a_filter)
+            }
             Concern::Projections
                 if has_projection_to_keep_above(&plan, options)?
                     || plan.exists(|node| Ok(has_merge_join_filter(node)))? =>
@@ -115,6 +119,7 @@ impl PhysicalOptimizerRule for Checkpointed {
             // A sort runs a filter that gets no further.
             Concern::DynamicFilters => with_checkpoints(plan, &|node| {
                 node.is::<SortExec>()
+                    || would_multiply_a_filter(node)
                     || file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
             }),
             Concern::JoinSides | Concern::Projections => stock(plan),
@@ -236,6 +241,9 @@ impl ExecutionPlan for Checkpoint {
         filters: Vec<PhysicalExprRef>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
+        if would_multiply_a_filter(&self.input) {
+            return Ok(FilterDescription::all_unsupported(&filters, &self.children()));
+        }
         let filters = filters.into_iter().map(|filter| self.made_infallible(filter));
         FilterDescription::from_children(filters.collect::<Result<_>>()?, &self.children())
     }

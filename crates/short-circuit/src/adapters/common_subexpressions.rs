@@ -15,13 +15,15 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion_expr::utils::split_binary;
 use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Operator, lit};
 
 use super::keep_order::is_marked;
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker};
-use crate::rewrite::logical::{contains, is_async_call, is_junction, is_match};
+use crate::rewrite::logical::{contains, is_async_call, is_junction, is_match, is_pattern_call};
 use crate::rewrite::plan::{any_expression, input_schema, where_needed};
+use crate::tree::MAX_CHAIN;
 
 /// A smaller operator is left to stock, and its projections are joined again when it is compiled.
 /// For a thousand rules that takes seconds: DataFusion 56 plans a projection in time proportional
@@ -75,6 +77,7 @@ fn is_hidden(plan: &LogicalPlan) -> bool {
     };
     let is_pattern = |node: &Expr| match node {
         Expr::BinaryExpr(e) => is_match(e.op),
+        Expr::ScalarFunction(call) => is_pattern_call(call.name()),
         other => matches!(other, Expr::Like(_)),
     };
     let mut rules = exprs.iter().filter(|expr| contains(expr, is_pattern));
@@ -110,7 +113,8 @@ fn outside_our_filters(
         let LogicalPlan::Filter(Filter { predicate, input, .. }) = node else { return false };
         is_junction(predicate)
             && predicate.column_refs_counts().values().any(|&count| count > 1)
-            && !classifier.logical(predicate, input.schema()).is_trivial()
+            && (split_binary(predicate, Operator::Or).len() > MAX_CHAIN
+                || !classifier.logical(predicate, input.schema()).is_trivial())
     };
     let set_aside = RefCell::new(Vec::new());
     let marked = where_needed(plan, &is_ours, &|node| {

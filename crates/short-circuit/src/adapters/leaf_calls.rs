@@ -90,6 +90,7 @@ fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<L
         }
         _ => None,
     };
+    let is_a_filter = matches!(plan, LogicalPlan::Filter(_));
     let disguised = plan.map_expressions(|expr| {
         let is_conditional = contains(&expr, |node| {
             is_junction(node) || matches!(node, Expr::Case(_) | Expr::Lambda(_))
@@ -97,6 +98,8 @@ fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<L
         let must_stay = |call: &Expr| {
             let properties = classifier.logical_node(call, &schema);
             (is_conditional && !properties.is_trivial())
+                // Within its condition, the raw text can be looked at first.
+                || (is_a_filter && properties.expensive)
                 || (is_filtered && !properties.is_infallible())
                 || marked.as_ref().is_some_and(|subquery| reads_only(call, subquery))
         };

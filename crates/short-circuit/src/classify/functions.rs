@@ -11,8 +11,8 @@ use datafusion_expr::{HigherOrderUDF, ScalarUDF, Volatility};
 use super::operand::Operand;
 use super::operators::regex;
 use super::{Classifier, panics};
-use crate::config::{FunctionHint, Reorder, Safety};
-use crate::functions::{Conditional, Marker};
+use crate::config::{FunctionHint, Reorder, Safety, ShortCircuitOptions};
+use crate::functions::{Conditional, Marker, Present};
 use crate::learn::{Barrier, Properties};
 
 /// Whether this is DataFusion's own function, and not one that merely has its name.
@@ -40,6 +40,59 @@ pub(crate) fn takes_a_piece(name: &str) -> bool {
         || picks_by_position(name)
 }
 
+/// Whether a built-in returns some consecutive characters of its first argument.
+pub(crate) fn takes_a_substring(name: &str) -> bool {
+    matches!(
+        name,
+        "left" | "right" | "substr" | "split_part" | "substr_index" | "btrim" | "ltrim" | "rtrim"
+    )
+}
+
+/// Whether this is a function of `datafusion-functions-json` that follows a path, and has been declared. That crate
+/// keeps its types private, so they are known by their names. A function that merely has such a name in SQL is not.
+pub(crate) fn is_json_getter(function: &ScalarUDF, options: &ShortCircuitOptions) -> bool {
+    const TYPES: [&str; 11] = [
+        "JsonAsText",
+        "JsonContains",
+        "JsonGet",
+        "JsonGetArray",
+        "JsonGetBool",
+        "JsonGetFloat",
+        "JsonGetInt",
+        "JsonGetJson",
+        "JsonGetStr",
+        "JsonLength",
+        "JsonObjectKeys",
+    ];
+    options
+        .hint(function.name())
+        .is_some_and(|hint| hint.safety == Some(Safety::CannotFailOnConstants))
+        && format!("{:?}", function.inner())
+            .split([' ', '('])
+            .next()
+            .is_some_and(|name| TYPES.contains(&name))
+}
+
+/// Whether a function takes several times as long on a string as looking that up in a table does.
+pub(crate) fn is_slow(function: &ScalarUDF, options: &ShortCircuitOptions) -> bool {
+    let name = function.name();
+    if let Some(hint) = options.hint(name) {
+        return hint.expensive == Some(true)
+            && hint.safety.is_some_and(|safety| safety != Safety::Pinned);
+    }
+    (matches!(
+        name,
+        "regexp_replace"
+            | "regexp_match"
+            | "regexp_count"
+            | "regexp_instr"
+            | "levenshtein"
+            | "to_date"
+    ) || matches!(name, "md5" | "sha224" | "sha256" | "sha384" | "sha512" | "digest")
+        || name.starts_with("to_timestamp"))
+        && is_built_in(function)
+}
+
 /// Whether a built-in finds its piece without a search, and so does no more than copy it.
 pub(crate) fn picks_by_position(name: &str) -> bool {
     matches!(name, "get_field" | "array_element" | "array_slice")
@@ -58,6 +111,9 @@ impl Classifier<'_> {
                 Marker::of(function),
                 Some(Marker::Checked | Marker::Unwrap)
             ));
+        }
+        if function.inner().is::<Present>() {
+            return Properties::EXPENSIVE;
         }
         // The scan replaces these with columns.
         if matches!(function.name(), "file_row_index" | "input_file_name") && is_built_in(function)
@@ -182,6 +238,18 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Properties {
                 && matches!(time.data_type(), Some(DataType::Date32 | DataType::Timestamp(_, None))));
             Properties::EXPENSIVE.failing_if(!is_total)
         }
+        "array_element" => {
+            let is_list = matches!(arguments.first().and_then(Operand::data_type), Some(DataType::List(item)) if item.data_type().is_string());
+            Properties::EXPENSIVE
+                .failing_if(!is_list || integer(1).is_none_or(|n| i32::try_from(n).is_err()))
+        }
+        "make_array" => {
+            let types = Vec::from_iter(arguments.iter().map(Operand::data_type));
+            let is_flat = |t: &DataType| t.is_primitive() || t.is_string();
+            Properties::EXPENSIVE.failing_if(
+                !types.iter().all(|t| t.as_ref().is_some_and(is_flat) && *t == types[0]),
+            )
+        }
         "sqrt" => Properties::CHEAP.failing_if(true),
 
         "lower" | "upper" | "initcap" | "btrim" | "ltrim" | "rtrim" | "reverse" | "left"
@@ -197,7 +265,7 @@ fn built_in(name: &str, arguments: &[impl Operand]) -> Properties {
             Properties::EXPENSIVE
                 .failing_if(!(1..arguments.len()).all(|i| integer(i).is_some_and(is_small)))
         }
-        "regexp_like" => match arguments {
+        "regexp_like" | "regexp_match" => match arguments {
             [_, pattern] => Some(regex(pattern, None)),
             [_, pattern, flags] => flags.text(|flags| Some(regex(pattern, Some(flags)))),
             _ => None,

@@ -16,7 +16,10 @@ use datafusion::config::ConfigOptions;
 
 use crate::config::ShortCircuitOptions;
 
-pub(crate) use functions::{is_built_in, outweighs_a_copy, picks_by_position, takes_a_piece};
+pub(crate) use functions::{
+    is_built_in, is_json_getter, is_slow, outweighs_a_copy, picks_by_position, takes_a_piece,
+    takes_a_substring,
+};
 pub(crate) use operators::is_total_cast;
 
 /// Classifies expressions under a session's hints.

@@ -12,15 +12,16 @@ use recursive::recursive;
 
 use super::Compiler;
 use super::comparisons::{Company, has_a_list, list_in_case};
-use super::graph::{Form, Graph, Id, Node, Reads, StringTest};
+use super::graph::{FieldOf, Form, Graph, Id, Node, Reads, StringTest};
 use super::lists::ListDraft;
 use super::survey::Survey;
 use crate::eval::{
-    Argument, CommonExpr, Formula, Function, Output, PaidCall, PatternScan, Program,
-    ShortCircuitExpr, Source, Value,
+    Argument, CommonExpr, Formula, Function, Output, PaidCall, Parse, ParsedField, PatternScan,
+    Program, RepeatedValues, ShortCircuitExpr, Source, Value,
 };
+use crate::parse::Parser;
 use crate::pattern::{Budget, Pattern, PatternSet};
-use crate::rewrite::physical::{contains, shift_lambda_variables};
+use crate::rewrite::physical::{contains, has_lambda_variables, shift_lambda_variables};
 use crate::tree::{Context, Tree};
 
 pub(super) struct Builder<'g> {
@@ -33,6 +34,9 @@ pub(super) struct Builder<'g> {
     computed_common_exprs: usize,
     passes: Vec<PassDraft>,
     pass_of: HashMap<Id, usize>,
+    parses: Vec<Parse>,
+    parse_of: HashMap<(Id, Option<&'g str>), usize>,
+    pub screens: usize,
     pub lists: Vec<ListDraft>,
     /// The lists of the conditions that stand alone.
     pub list_of: HashMap<Company, usize>,
@@ -66,6 +70,9 @@ impl<'g> Builder<'g> {
             computed_common_exprs: 0,
             passes: Vec::new(),
             pass_of: HashMap::new(),
+            parses: Vec::new(),
+            parse_of: HashMap::new(),
+            screens: 0,
             lists: Vec::new(),
             list_of: HashMap::new(),
         }
@@ -116,7 +123,14 @@ impl<'g> Builder<'g> {
             let (budget, clock) = (Arc::clone(&budget), options.clock().clone());
             PatternScan { subject, patterns: PatternSet::new(patterns, budget, clock) }
         });
-        Ok(Program::new(self.outputs, self.common_exprs, passes.collect(), lists, options.clone()))
+        Ok(Program::new(
+            self.outputs,
+            self.common_exprs,
+            passes.collect(),
+            lists,
+            self.parses,
+            options.clone(),
+        ))
     }
 
     /// The value of a node, for one of its readers.
@@ -140,6 +154,7 @@ impl<'g> Builder<'g> {
             _ if self.survey.company(id).is_some() => {
                 Value::Condition(Box::new(self.argument(&Tree::Leaf(id), context)?))
             }
+            _ if let Some(field) = self.survey.field(id) => self.parsed(id, field)?,
             Form::Case { branches, otherwise } => self.case(branches, *otherwise, data_type()?)?,
             Form::Coalesce(arguments) => {
                 let arguments = arguments.iter().map(|&value| self.value(value, Context::Value));
@@ -156,6 +171,30 @@ impl<'g> Builder<'g> {
             Form::Junction(tree) => Value::Condition(Box::new(self.argument(tree, context)?)),
             _ => Value::Condition(Box::new(self.argument(&Tree::Leaf(id), context)?)),
         })
+    }
+
+    fn parsed(&mut self, id: Id, field: &'g FieldOf) -> Result<Value> {
+        let parse = match self.parse_of.get(&field.parser()) {
+            Some(&parse) => parse,
+            None => {
+                let (subject, parser) =
+                    (self.common_expr(field.subject)?, Parser::for_family_of(&field.cut)?);
+                self.parses.push(Parse { subject, parser, meter: Default::default() });
+                *self.parse_of.entry(field.parser()).or_insert(self.parses.len() - 1)
+            }
+        };
+        let written = Arc::clone(&self.graph[id].expr);
+        let (piece, data_type) = (
+            self.parses[parse].parser.add(&field.cut),
+            written.data_type(self.graph.compiler.schema)?,
+        );
+        Ok(Value::Parsed(Box::new(ParsedField {
+            parse,
+            piece,
+            finish: field.finish.clone(),
+            data_type,
+            written,
+        })))
     }
 
     /// Each run of `branches` that makes a list stands in the ELSE of those before it.
@@ -199,7 +238,10 @@ impl<'g> Builder<'g> {
             self.graph[id].form,
             Form::Junction(_) | Form::Case { .. } | Form::Coalesce(_) | Form::Caught(..)
         );
-        (is_lazy || self.survey.test(id).is_some() || self.survey.company(id).is_some())
+        (is_lazy
+            || self.survey.test(id).is_some()
+            || self.survey.field(id).is_some()
+            || self.survey.company(id).is_some())
             && self.survey.needs_program(id)
     }
 
@@ -280,6 +322,18 @@ impl<'g> Builder<'g> {
             && !sources().any(|source| matches!(source, Source::Step(_)))
             && self.graph.compiler.classifier().physical(&expr, &schema).is_trivial();
         let compiler = Compiler { schema: &schema, ..self.graph.compiler };
+        let may_repeat = common_exprs.len() == 1
+            && schema.field(0).data_type().is_string()
+            && contains(&expr, |node| compiler.is_slow_call(node))
+            && {
+                let properties = compiler.classifier().physical(&expr, &schema);
+                properties.is_traceless() && !properties.is_paid
+            };
+        let expr = if is_expensive && !has_lambda_variables(&expr) {
+            compiler.with_stand_ins(expr)?
+        } else {
+            expr
+        };
         let expr = if self.has_calls_to_wrap { compiler.with_wrapped_calls(expr)? } else { expr };
         Ok(Formula {
             has_program: contains(&expr, |node| node.is::<ShortCircuitExpr>()),
@@ -289,6 +343,7 @@ impl<'g> Builder<'g> {
             is_expensive,
             only_compares,
             search: OnceLock::new(),
+            repeats: may_repeat.then(RepeatedValues::default),
         })
     }
 
@@ -317,7 +372,7 @@ impl<'g> Builder<'g> {
             return self.paid_call(id).map(Source::Paid);
         }
         let value = self.computation(id, Context::Value)?;
-        let is_kept = self.survey.is_shared(id) || self.survey.tests_of(id) > 0;
+        let is_kept = self.survey.is_shared(id) || self.survey.is_a_subject(id);
         Ok(if is_kept {
             Source::Shared { value, meter: Default::default() }
         } else {

@@ -17,10 +17,12 @@ use datafusion_physical_expr::{
 use recursive::recursive;
 
 use super::Compiler;
+use super::parsing::Field;
 use super::spellings::{PatternMatch, built_in_call};
 use crate::eval::{Catch, ShortCircuitExpr, is_strict};
 use crate::functions::Carrier;
 use crate::learn::Properties;
+use crate::parse::Cut;
 use crate::pattern::Pattern;
 use crate::rewrite::physical::{bodies, contains, is_async_call, is_junction};
 use crate::rewrite::reach::{Lazy, Operands};
@@ -38,6 +40,21 @@ pub(super) struct Node {
     pub reads: Reads,
     /// Another way to compute it, if it tests a string.
     pub test: Option<StringTest>,
+    /// Another way to compute it, if a parser can cut it from a string.
+    pub field: Option<FieldOf>,
+}
+
+pub(super) struct FieldOf {
+    pub subject: Id,
+    pub cut: Cut,
+    pub finish: Option<PhysicalExprRef>,
+}
+
+impl FieldOf {
+    /// Equal for the fields that one parser finds.
+    pub(super) fn parser(&self) -> (Id, Option<&str>) {
+        (self.subject, self.cut.family())
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -207,7 +224,16 @@ impl<'a> Graph<'a> {
             let subject = self.add(subject, Context::Value)?;
             Result::<_>::Ok(StringTest { subject, patterns, is_negated, is_comparison })
         });
-        Ok(self.intern(expr, form, test.transpose()?))
+        let known = self.nodes.len();
+        let id = self.intern(expr, form, test.transpose()?);
+        if id >= known
+            && !self[id].properties.is_volatile()
+            && let Some(Field { subject, cut, finish }) = self.compiler.field(expr)
+        {
+            self.nodes[id].field =
+                Some(FieldOf { subject: self.add(subject, Context::Value)?, cut, finish });
+        }
+        Ok(id)
     }
 
     fn lazy_form(&mut self, expr: &PhysicalExprRef) -> Result<Option<Form>> {
@@ -285,7 +311,14 @@ impl<'a> Graph<'a> {
         if !properties.is_volatile() {
             alike.push(id);
         }
-        self.nodes.push(Node { expr: Arc::clone(expr), form, properties, reads, test });
+        self.nodes.push(Node {
+            expr: Arc::clone(expr),
+            form,
+            properties,
+            reads,
+            test,
+            field: None,
+        });
         id
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{HashSet, Result};
 use datafusion_physical_expr::PhysicalExprRef;
 
-use super::graph::{Form, Graph, Id, Reads};
+use super::graph::{Form, Graph, Id, Node, Reads};
 use super::{Compiler, Root};
 use crate::tree::{Context, Kind, Tree};
 
@@ -35,6 +35,16 @@ impl Compiler<'_> {
         };
         let certain = always_needed(&graph, [conjuncts, items.clone()].concat());
 
+        // Once a row has been parsed, its other fields are nearly free.
+        let parsers: HashSet<_> = graph.nodes[..in_filter]
+            .iter()
+            .filter_map(|node| Some(node.field.as_ref()?.parser()))
+            .collect();
+        let is_parsed = |node: &Node| {
+            node.properties.is_infallible()
+                && node.field.as_ref().is_some_and(|f| parsers.contains(&f.parser()))
+        };
+
         let (mut stack, mut seen, mut values) = (items, HashSet::new(), Vec::new());
         while let Some(id) = stack.pop() {
             let node = &graph[id];
@@ -44,7 +54,9 @@ impl Compiler<'_> {
             match node.form {
                 Form::Opaque(_) => {}
                 Form::Junction(_) => stack.extend(node.form.parts()),
-                _ if id < in_filter && certain.contains(&id) => values.push(Arc::clone(&node.expr)),
+                _ if (id < in_filter || is_parsed(node)) && certain.contains(&id) => {
+                    values.push(Arc::clone(&node.expr))
+                }
                 _ => stack.extend(node.form.parts()),
             }
         }

@@ -59,6 +59,11 @@ impl Builder<'_> {
             _ if self.is_rule(tree) && !has_a_list(tree, self.graph) => self.rule(tree, context)?,
             _ => self.nested(tree, context)?,
         };
+        let method = if matches!(tree, Tree::Leaf(_)) {
+            self.screened(method, tree, context)?
+        } else {
+            method
+        };
         Ok(self.described(method, tree))
     }
 
@@ -100,7 +105,9 @@ impl Builder<'_> {
                 let all = Tree::Junction(kind, members.iter().copied().cloned().collect());
                 let method = match likeness {
                     Some(Likeness::Listed(_)) => self.listed_junction(kind, &members, context)?,
-                    _ => self.rule(&all, context)?,
+                    _ => self
+                        .rule(&all, context)
+                        .and_then(|rule| self.screened(rule, &all, context))?,
                 };
                 (self.described(method, &all), None, price(&all, graph))
             };

@@ -2,9 +2,9 @@
 //!
 //! | Step | Module | Result |
 //! | --- | --- | --- |
-//! | Read | [`graph`], [`spellings`], [`comparisons`] | One node for each distinct subexpression of the operator |
+//! | Read | [`graph`], [`spellings`], [`comparisons`], [`parsing`] | One node for each distinct subexpression of the operator |
 //! | Count | [`survey`] | Which nodes are shared, and which are better off with us |
-//! | Build | [`builder`], [`junction`], [`lists`] | Common expressions, passes, and a method for each argument |
+//! | Build | [`builder`], [`junction`], [`lists`], [`screens`] | Common expressions, passes, parsers, and a method for each argument |
 //!
 //! An expression that would gain nothing stays as it is.
 
@@ -19,6 +19,8 @@ mod junction;
 mod lists;
 mod merge;
 mod operator;
+mod parsing;
+mod screens;
 pub(crate) mod spellings;
 mod survey;
 #[cfg(test)]

@@ -196,7 +196,7 @@ fn holds_strings(data_type: &DataType) -> bool {
     }
 }
 
-fn text(expr: &PhysicalExprRef) -> Option<&str> {
+pub(super) fn text(expr: &PhysicalExprRef) -> Option<&str> {
     expr.downcast_ref::<Literal>()?.value().try_as_str()?
 }
 

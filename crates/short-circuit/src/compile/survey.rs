@@ -6,8 +6,10 @@ use datafusion::common::{HashMap, HashSet};
 use datafusion_physical_expr::expressions::CastExpr;
 
 use super::comparisons::{Company, Comparisons, has_a_list, list_in_case, lists_among};
-use super::graph::{Form, Graph, Id, Reads, StringTest};
+use super::graph::{FieldOf, Form, Graph, Id, Reads, StringTest};
+use super::screens::trace;
 use crate::index::MIN_LISTED_RULES;
+use crate::parse::Cut;
 use crate::pattern::{COMPARISONS_PER_PASS, Pattern};
 use crate::tree::Tree;
 
@@ -34,6 +36,10 @@ pub(super) struct Survey<'g> {
     tests: HashMap<Id, Tests>,
     /// The conditions that stand alone, as an item or a WHEN, and make a list with others.
     listed: HashMap<Id, Company>,
+    /// For each parser, the fields that it could find.
+    fields: HashMap<(Id, Option<&'g str>), usize>,
+    /// The nodes that those are cut from.
+    parsed: HashSet<Id>,
     needs_program: Vec<bool>,
     /// The nodes whose errors become a value.
     caught: HashSet<Id>,
@@ -50,6 +56,8 @@ impl<'g> Survey<'g> {
             uses: vec![0; len],
             tests: HashMap::new(),
             listed: listed_conditions(graph, roots),
+            fields: HashMap::new(),
+            parsed: HashSet::new(),
             needs_program: Vec::with_capacity(len),
             caught: HashSet::from_iter(graph.nodes.iter().filter_map(|node| match node.form {
                 Form::Caught(_, part) => Some(part),
@@ -62,6 +70,11 @@ impl<'g> Survey<'g> {
             let tests = survey.tests.entry(test.subject).or_default();
             *if test.is_comparison { &mut tests.comparisons } else { &mut tests.patterns } += 1;
         }
+
+        for field in graph.nodes.iter().filter_map(|node| node.field.as_ref()) {
+            *survey.fields.entry(field.parser()).or_default() += 1;
+        }
+        survey.parsed = (0..len).filter_map(|id| Some(survey.field(id)?.subject)).collect();
 
         let mut stack = roots.to_vec();
         while let Some(id) = stack.pop() {
@@ -86,7 +99,23 @@ impl<'g> Survey<'g> {
 
     /// What computing a node reads.
     pub(super) fn parts(&self, id: Id) -> Vec<Id> {
-        self.test(id).map_or_else(|| self.graph[id].form.parts(), |test| vec![test.subject])
+        let subject =
+            self.test(id).map(|test| test.subject).or_else(|| Some(self.field(id)?.subject));
+        subject.map_or_else(|| self.graph[id].form.parts(), |subject| vec![subject])
+    }
+
+    /// The node as a field of a string, if that is how we compute it. DataFusion finds one JSON value as quickly.
+    pub(super) fn field(&self, id: Id) -> Option<&'g FieldOf> {
+        let field = self.graph[id]
+            .field
+            .as_ref()
+            .filter(|field| self.graph[field.subject].reads != Reads::None)?;
+        (!matches!(field.cut, Cut::Json(_)) || self.fields[&field.parser()] > 1).then_some(field)
+    }
+
+    /// Whether a pass or a parser reads the node where it lies.
+    pub(super) fn is_a_subject(&self, id: Id) -> bool {
+        self.tests_of(id) > 0 || self.parsed.contains(&id)
     }
 
     /// The node as a test of a string, if that is how we compute it.
@@ -142,6 +171,9 @@ impl<'g> Survey<'g> {
         self.is_shared(id)
             || matches!(node.form, Form::Caught(..))
             || self.company(id).is_some()
+            || self.field(id).is_some()
+            || trace(id, self.graph).is_some()
+            || (node.reads != Reads::None && matches!(node.form, Form::Call(_)) && self.graph.compiler.is_slow_call(&node.expr))
             || matches!(&node.form, Form::Junction(tree) if has_a_list(tree, self.graph))
             || matches!(&node.form, Form::Case { branches, .. } if list_in_case(branches, self.graph).is_some())
             // DataFusion's CASE could only be searched for its bad rows by halving.

@@ -10,7 +10,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 
 use super::columns::operands::{bind, without_unused_values};
 use super::failure::Search;
-use super::{Failures, Frame};
+use super::{Failures, Frame, RepeatedValues};
 use crate::rows::Rows;
 
 #[derive(Debug)]
@@ -26,6 +26,8 @@ pub(crate) struct Formula {
     pub has_program: bool,
     /// `expr` taken apart, once it has been evaluated by rows.
     pub search: OnceLock<Search>,
+    /// If it is a costly function of one string.
+    pub repeats: Option<RepeatedValues>,
 }
 
 impl Formula {
@@ -61,6 +63,16 @@ impl Formula {
 
     /// The value on `len` rows that have been read.
     pub(super) fn apply(&self, operands: Vec<ColumnarValue>, len: usize) -> Result<ColumnarValue> {
+        match (&self.repeats, &operands[..]) {
+            (Some(repeats), [ColumnarValue::Array(strings)]) => repeats.apply(strings, |strings| {
+                let len = strings.len();
+                self.apply_to_all(vec![strings.into()], len)
+            }),
+            _ => self.apply_to_all(operands, len),
+        }
+    }
+
+    fn apply_to_all(&self, operands: Vec<ColumnarValue>, len: usize) -> Result<ColumnarValue> {
         let operands = self.compacted(operands, len)?;
         let (expr, batch) = bind(&self.expr, Arc::clone(&self.schema), operands, len)?;
         expr.evaluate(&batch)

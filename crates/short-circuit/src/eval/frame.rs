@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, Int32Array, RecordBatch};
 use arrow::compute::{cast, filter_record_batch, take};
+use arrow::datatypes::DataType;
 use datafusion::common::{Result, internal_err};
 use datafusion_expr::{ColumnarValue, ExpressionPlacement};
 use datafusion_physical_expr::PhysicalExprRef;
@@ -11,6 +12,7 @@ use datafusion_physical_expr::expressions::{Column, Literal};
 
 use super::columns::pieces::Pieces;
 use super::paid::ReplayLog;
+use super::parsed::Progress;
 use super::rule_list::Matches;
 use super::{CommonExpr, Failures, Gather, PaidCall, Program, Source, by_rows};
 use crate::config::Clock;
@@ -38,6 +40,7 @@ pub(super) struct Memo {
     passes: Vec<(Findings, Option<Subject>)>,
     /// For each list of rules, once it has been looked up.
     pub matches: Vec<Option<Matches>>,
+    pub parses: Vec<Progress>,
     is_begun: Vec<bool>,
     outputs_left: usize,
     pub ledger: Ledger,
@@ -70,6 +73,7 @@ impl Memo {
             common_exprs: program.common_exprs.iter().map(|_| Known::default()).collect(),
             passes: program.passes.iter().map(|_| Default::default()).collect(),
             matches: program.lists.iter().map(|_| None).collect(),
+            parses: program.parses.iter().map(|_| Progress::default()).collect(),
             is_begun: vec![false; program.outputs.len()],
             outputs_left: program.outputs.len(),
             ledger: Ledger::default(),
@@ -317,9 +321,10 @@ fn spread(strings: ArrayRef, rows: &Rows) -> Result<ArrayRef> {
     }
     let mut positions = vec![0; rows.batch_len()];
     rows.iter().zip(0..).for_each(|(row, position)| positions[row] = position);
-    let positions = Int32Array::from(positions);
-    Ok(match strings.data_type().is_string() {
-        true => Arc::new(DictionaryArray::try_new(positions, strings)?),
-        false => take(&strings, &positions, None)?,
-    })
+    let views = if strings.data_type().is_string() {
+        cast(&strings, &DataType::Utf8View)?
+    } else {
+        strings
+    };
+    Ok(take(&views, &Int32Array::from(positions), None)?)
 }

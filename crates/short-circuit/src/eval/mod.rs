@@ -6,6 +6,7 @@
 //!
 //! - a [`CommonExpr`] holds an input or a subexpression, for the rows that have needed it so far;
 //! - a [`PatternScan`] holds what is known of all the patterns on one column;
+//! - a [`Parse`] holds where the fields of a document or a line lie;
 //! - a [`RuleList`] tells which of many comparisons with constants each row meets.
 
 mod call;
@@ -17,12 +18,15 @@ mod formula;
 mod frame;
 mod junction;
 mod paid;
+mod parsed;
 #[cfg(feature = "proto")]
 pub(crate) mod portable;
 mod prefilter;
 mod program;
+mod repeats;
 mod report;
 mod rule_list;
+mod stand_ins;
 mod value;
 
 use self::frame::Frame;
@@ -43,12 +47,16 @@ pub(crate) use junction::answer::Answer;
 pub(crate) use junction::argument::{Argument, EvalMethod};
 pub(crate) use junction::dictionary::ValueCache;
 pub(crate) use junction::rule::{Rule, Test};
+pub(crate) use junction::screen::Screen;
 pub(crate) use paid::{Cache, Evaluation, Function, Lease, PaidCall};
+pub(crate) use parsed::{Parse, ParsedField};
 pub(crate) use prefilter::PrefilterExpr;
 pub(crate) use program::{CommonExpr, Output, PatternScan, Program, Source};
+pub(crate) use repeats::RepeatedValues;
 pub(crate) use report::figures::Junctions;
 pub use report::figures::{ArgumentFigures, JunctionFigures, KernelKind};
 pub(crate) use rule_list::{Listed, RuleGroup, RuleList};
+pub(crate) use stand_ins::{ParseTimes, Replace};
 pub(crate) use value::{Choice, Value};
 
 /// The names of the carriers that stand for a [`ShortCircuitExpr`] and a [`PrefilterExpr`].

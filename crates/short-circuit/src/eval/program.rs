@@ -10,7 +10,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use parking_lot::Mutex;
 
 use super::frame::Memo;
-use super::{Frame, PaidCall, RuleList, Value};
+use super::{Frame, PaidCall, Parse, RuleList, Value};
 use crate::config::ShortCircuitOptions;
 use crate::learn::Properties;
 use crate::pattern::PatternSet;
@@ -23,6 +23,7 @@ pub(crate) struct Program {
     pub(super) common_exprs: Vec<CommonExpr>,
     pub(super) passes: Vec<PatternScan>,
     pub(super) lists: Vec<RuleList>,
+    pub(super) parses: Vec<Parse>,
     /// What it was planned under.
     pub(super) options: ShortCircuitOptions,
     /// DataFusion asks for one output after another, on one thread and with the same batch. What
@@ -78,9 +79,18 @@ impl Program {
         common_exprs: Vec<CommonExpr>,
         passes: Vec<PatternScan>,
         lists: Vec<RuleList>,
+        parses: Vec<Parse>,
         options: ShortCircuitOptions,
     ) -> Self {
-        Self { outputs, common_exprs, passes, lists, options, between_outputs: Mutex::default() }
+        Self {
+            outputs,
+            common_exprs,
+            passes,
+            lists,
+            parses,
+            options,
+            between_outputs: Mutex::default(),
+        }
     }
 
     /// Lends `evaluate` the frame of `batch`, in which `output` reads `inputs`.

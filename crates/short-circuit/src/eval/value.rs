@@ -11,7 +11,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use super::columns::branches::Branches;
-use super::{Argument, Catch, Formula, Frame, Gather, first_not_null};
+use super::{Argument, Catch, Formula, Frame, Gather, ParsedField, first_not_null};
 use crate::index::Want;
 use crate::rows::Rows;
 use crate::rows::buckets::Buckets;
@@ -27,6 +27,7 @@ pub(crate) enum Value {
         data_type: DataType,
     },
     Choice(Box<Choice>),
+    Parsed(Box<ParsedField>),
     Coalesce {
         arguments: Vec<Value>,
         data_type: DataType,
@@ -69,6 +70,7 @@ impl Value {
             Self::Case { branches, otherwise, data_type } => {
                 case(branches, otherwise.as_deref(), Branches::new(rows, data_type), frame)
             }
+            Self::Parsed(parsed) => parsed.evaluate(frame, rows),
             Self::Choice(choice) => choice.evaluate(frame, rows),
             Self::Coalesce { arguments, data_type } => {
                 let (value, failures) =

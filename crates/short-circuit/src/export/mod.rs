@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
+use datafusion::execution::SessionStateDefaults;
 use datafusion::optimizer::{OptimizerConfig, OptimizerContext};
 use datafusion_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion_expr::utils::{conjunction, split_conjunction_owned};
@@ -15,7 +16,7 @@ use recursive::recursive;
 
 use self::total::total;
 use crate::classify::Classifier;
-use crate::functions::{Carrier, Conditional, Marker, Try};
+use crate::functions::{Carrier, Conditional, Marker, Present, Try};
 use crate::guard::seal::in_place;
 use crate::guard::subqueries::uncorrelated::without_outcome;
 use crate::rewrite::logical::{contains, is_junction, is_ours};
@@ -127,6 +128,16 @@ impl Exporter<'_> {
             }
             (_, _, Expr::ScalarFunction(mut call)) if Marker::of(&call.func).is_some() => {
                 self.expr(call.args.pop().unwrap_or_default(), context)
+            }
+            // The filter that drops the NULLs is still there.
+            (_, _, Expr::ScalarFunction(call)) if call.func.inner().is::<Present>() => {
+                let functions = SessionStateDefaults::default_scalar_functions();
+                match functions.iter().find(|function| function.name() == "make_array") {
+                    Some(list) => value(list.call(call.args)),
+                    None => not_impl_err!(
+                        "a shared scan cannot be exported without DataFusion's `make_array`"
+                    ),
+                }
             }
             (_, true, Expr::ScalarFunction(call)) => {
                 match call.func.simplify(call.args, &SimplifyContext::default())? {

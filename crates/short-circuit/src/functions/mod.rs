@@ -5,6 +5,7 @@ mod calendar;
 mod carrier;
 mod conditional;
 mod marker;
+mod present;
 mod tries;
 
 use std::sync::{Arc, LazyLock};
@@ -14,6 +15,7 @@ use datafusion::config::ConfigOptions;
 pub(crate) use carrier::Carrier;
 pub(crate) use conditional::Conditional;
 pub(crate) use marker::Marker;
+pub(crate) use present::Present;
 pub(crate) use tries::Try;
 
 /// For a physical call of one of our functions, none of which reads a setting.

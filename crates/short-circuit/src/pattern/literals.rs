@@ -58,7 +58,7 @@ impl<L> Need<L> {
     /// The cheapest literals of which a string must have one to meet it, with their cost. `None` if it need have none.
     pub(super) fn cover(&self, cost: &impl Fn(&L) -> f64) -> Option<(f64, Vec<L>)>
     where
-        L: Copy,
+        L: Clone,
     {
         match self {
             Self::All(parts) => {
@@ -71,7 +71,7 @@ impl<L> Need<L> {
                     Some((total + more, all))
                 })
             }
-            Self::Literal(literal) => Some((cost(literal), vec![*literal])),
+            Self::Literal(literal) => Some((cost(literal), vec![literal.clone()])),
         }
     }
 

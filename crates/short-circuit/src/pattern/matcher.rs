@@ -100,6 +100,13 @@ impl Matcher {
         }))
     }
 
+    /// Whether `string` matches, if that takes nothing to prepare.
+    #[inline]
+    pub(super) fn at_once(&self, string: &str) -> Option<bool> {
+        let Syntax::Needle { text, place, .. } = &self.pattern.syntax else { return None };
+        self.pattern.is_plain().then(|| stands_at(string, text, *place))
+    }
+
     fn automaton(&self, may_be_for_ascii: bool, setup: &mut Setup) -> Result<Arc<Automaton>> {
         let place = if may_be_for_ascii { &self.quick } else { &self.exact };
         let quick_is_exact = || self.quick.get().filter(|quick| quick.longest_ascii.is_none());

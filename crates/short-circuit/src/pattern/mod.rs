@@ -31,6 +31,7 @@ mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
+mod traces;
 
 pub(crate) use case::Case;
 pub(crate) use regex::Budget;
@@ -38,6 +39,7 @@ pub(crate) use set::{Findings, PatternSet};
 pub(crate) use strings::readable;
 pub(crate) use syntax::{Pattern, Place, Spelling};
 pub(crate) use table::{PatternTable, Triggers};
+pub(crate) use traces::Encoding;
 
 /// Arrow compares a column with a string in about a nanosecond a row. It takes this many
 /// comparisons to make a pass of their own worth while.

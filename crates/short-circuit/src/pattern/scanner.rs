@@ -10,7 +10,7 @@ use aho_corasick::{Anchored, StartKind};
 use datafusion::common::{Result, internal_datafusion_err};
 
 /// A DFA takes up to a kilobyte for each byte of its literals, and half that as a rule.
-const MAX_DFA_LITERAL_BYTES: usize = 12 << 10;
+pub(super) const MAX_DFA_LITERAL_BYTES: usize = 12 << 10;
 
 /// Strings that are walked side by side.
 const LANES: usize = 4;

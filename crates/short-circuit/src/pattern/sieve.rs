@@ -1,15 +1,27 @@
-//! Picks out the strings that have any of a few literals, so that only those are walked.
+//! Picks out the strings that may have a literal, so that only those are walked.
 //!
-//! Teddy, the SIMD search of `aho-corasick`, is several times as fast as an automaton. But it minds
-//! letter case and is slow to start, so it runs over a lower-case copy of many strings at once.
+//! For a few literals, Teddy, the SIMD search of `aho-corasick`, is several times as fast as an automaton.
+//! For thousands, whose automaton has left the cache, so is a table of their first bytes. Both mind letter
+//! case and are slow to start, so they run over a lower-case copy of many strings at once.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use aho_corasick::packed::Searcher;
+use arrow::buffer::BooleanBuffer;
+
+use super::scanner::MAX_DFA_LITERAL_BYTES;
+use crate::rows::Rows;
 
 /// With more, or with shorter ones, Teddy stops at too many places to gain anything.
 const MAX_LITERALS: usize = 64;
 const MIN_LITERAL_BYTES: usize = 3;
+
+const WORD_BYTES: usize = size_of::<u64>();
+
+/// A string of a hundred bytes then gets through by chance one time in ten.
+const BITS_PER_LITERAL: usize = 1024;
+const MAX_BITS: usize = 1 << 23;
 
 /// The copy stays in the first-level cache.
 const CHUNK_BYTES: usize = 16 << 10;
@@ -19,19 +31,69 @@ const PAUSE: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct Sieve {
-    searcher: Searcher,
+    mesh: Mesh,
     batches_until_next_try: AtomicUsize,
+}
+
+#[derive(Debug)]
+enum Mesh {
+    Teddy(Searcher),
+    /// A bit for each hash of the first bytes of a literal, as many as `mask` has.
+    Beginnings {
+        is_taken: BooleanBuffer,
+        mask: u64,
+    },
+}
+
+impl Mesh {
+    fn beginnings(literals: impl ExactSizeIterator<Item = Vec<u8>>, shortest: usize) -> Self {
+        let (len, bits) = (
+            shortest.min(WORD_BYTES),
+            (literals.len() * BITS_PER_LITERAL).next_power_of_two().min(MAX_BITS),
+        );
+        let word = |literal: Vec<u8>| {
+            literal[..len].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+        };
+        let is_taken =
+            Rows::listed(bits, literals.map(|literal| slot(word(literal), bits))).into_bits();
+        Self::Beginnings { is_taken, mask: u64::MAX >> (8 * (WORD_BYTES - len)) }
+    }
+
+    /// The first place after `from` at which a literal may begin. `text` ends with a word of padding.
+    fn find(&self, text: &[u8], from: usize) -> Option<usize> {
+        match self {
+            Self::Teddy(searcher) => {
+                searcher.find_in(text, (from..text.len()).into()).map(|hit| hit.start())
+            }
+            Self::Beginnings { is_taken, mask } => {
+                let is_a_beginning =
+                    |&word| is_taken.value(slot(u64::from_le_bytes(word) & mask, is_taken.len()));
+                text[from..].array_windows().position(is_a_beginning).map(|at| from + at)
+            }
+        }
+    }
+}
+
+/// Fibonacci hashing, into a power of two of `slots`.
+#[inline]
+fn slot(word: u64, slots: usize) -> usize {
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> u32::BITS) as usize & (slots - 1)
 }
 
 impl Sieve {
     /// `None` if it would not pay, or the processor lacks the instructions.
     pub(super) fn new(literals: &[Vec<u8>]) -> Option<Self> {
-        if literals.len() > MAX_LITERALS || literals.iter().any(|l| l.len() < MIN_LITERAL_BYTES) {
-            return None;
-        }
+        let lengths = || literals.iter().map(Vec::len);
+        let shortest = lengths().min().filter(|&shortest| shortest >= MIN_LITERAL_BYTES)?;
         let lower_case = literals.iter().map(|literal| literal.to_ascii_lowercase());
-        let searcher = Searcher::new(lower_case)?;
-        Some(Self { searcher, batches_until_next_try: AtomicUsize::new(0) })
+        let mesh = match literals.len() {
+            ..=MAX_LITERALS => Mesh::Teddy(Searcher::new(lower_case)?),
+            _ if lengths().sum::<usize>() > MAX_DFA_LITERAL_BYTES => {
+                Mesh::beginnings(lower_case, shortest)
+            }
+            _ => return None,
+        };
+        Some(Self { mesh, batches_until_next_try: AtomicUsize::new(0) })
     }
 
     /// The positions of those of `strings` that may have a literal, as any beyond ASCII may once its
@@ -53,8 +115,10 @@ impl Sieve {
                 picked.extend((first..=position).filter(|&other| !strings[other].is_ascii()));
             }
             copy.make_ascii_lowercase();
-            while let Some(hit) = self.searcher.find_in(&copy, (from..copy.len()).into()) {
-                let string = ends.partition_point(|&end| end <= hit.start());
+            let len = copy.len();
+            copy.extend([0; WORD_BYTES]);
+            while let Some(hit) = self.mesh.find(&copy, from).filter(|&hit| hit < len) {
+                let string = ends.partition_point(|&end| end <= hit);
                 picked.push(first + string);
                 from = ends[string];
             }
@@ -84,7 +148,7 @@ mod tests {
         };
         let strings: Vec<String> = (0..3000).map(|n| text(n % 40)).collect();
         let strings: Vec<&str> = strings.iter().map(String::as_str).collect();
-        for (count, len) in [(1, 3), (5, 5), (MAX_LITERALS, 6)] {
+        for (count, len) in [(1, 3), (5, 5), (MAX_LITERALS, 6), (1600, 8)] {
             let literals: Vec<String> = (0..count).map(|_| text(len)).collect();
             let bytes: Vec<Vec<u8>> = literals.iter().map(|l| l.clone().into_bytes()).collect();
             let picked = Sieve::new(&bytes).unwrap().pick(&strings).unwrap();

@@ -79,6 +79,24 @@ impl PatternTable {
         with_strings!(strings => self.matchers[pattern as usize].find(strings, rows, &mut setup))
     }
 
+    /// The `pairs` of a pattern and a row of `strings` that need no search: adds the rows that match to `found`,
+    /// and leaves the other pairs.
+    pub(crate) fn match_plain_ones(
+        &self,
+        pairs: &mut Vec<(u32, u32)>,
+        strings: &ArrayRef,
+        found: &mut Vec<usize>,
+    ) -> Result<()> {
+        with_strings!(strings => {
+            pairs.retain(|&(pattern, row)| {
+                let is_match = self.matchers[pattern as usize].at_once(strings.at(row as usize));
+                found.extend((is_match == Some(true)).then_some(row as usize));
+                is_match.is_none()
+            });
+            Ok(())
+        })
+    }
+
     /// At most what building its [`Triggers`] takes.
     pub(crate) fn bytes_to_index(&self) -> usize {
         Scanner::bytes_to_build(self.text_bytes) + self.of_rule.len() * BYTES_PER_PATTERN

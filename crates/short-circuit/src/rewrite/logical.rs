@@ -9,7 +9,7 @@ use recursive::recursive;
 
 use crate::classify::{Classifier, is_built_in};
 use crate::eval::try_cast_is_exact;
-use crate::functions::{Carrier, Marker};
+use crate::functions::{Carrier, Marker, Present};
 use crate::tree::{Kind, Leaf, Top, Tree, join_all};
 
 impl Leaf for Expr {
@@ -112,7 +112,12 @@ pub(crate) fn is_leaf_call(node: &Expr) -> bool {
 
 /// Whether `node` is a call that only this extension understands.
 pub(crate) fn is_ours(node: &Expr) -> bool {
-    Carrier::of(node).is_some() || Marker::of_call(node).is_some()
+    Carrier::of(node).is_some() || Marker::of_call(node).is_some() || Present::is_called_by(node)
+}
+
+/// Whether a built-in of this name tests its first argument against the pattern in its second.
+pub(crate) fn is_pattern_call(name: &str) -> bool {
+    matches!(name, "contains" | "starts_with" | "ends_with" | "strpos" | "regexp_like")
 }
 
 /// Whether `expr` has one value for all rows, and that is known now.

@@ -14,6 +14,7 @@
 //!     Filter: 10 / k > 1             Filter: maybe(10 / k > 1)
 //! ```
 
+mod growth;
 mod join;
 mod scan;
 
@@ -27,6 +28,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
 
+use self::growth::would_multiply;
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
@@ -51,7 +53,7 @@ struct Pushed {
 impl<'a> PushDown<'a> {
     pub(super) fn step(self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let plan = qualify_filter(plan)?;
-        if is_above_a_total(&plan) {
+        if is_above_a_total(&plan) || would_multiply(&plan) {
             return Ok(Transformed::no(plan));
         }
         if let LogicalPlan::Filter(Filter { predicate, input, .. }) = &plan

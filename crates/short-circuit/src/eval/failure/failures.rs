@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion_expr::ColumnarValue;
+use datafusion_physical_expr::PhysicalExprRef;
 
 use super::blame::{blame, unblamed};
 use super::column;
@@ -40,6 +41,8 @@ pub(super) enum Cause {
     Each(Vec<(usize, Arc<DataFusionError>)>),
     /// These operands did not convert.
     Cast { operands: ArrayRef, to: DataType },
+    /// This call, of a batch of just these operands, refuses them.
+    Call { call: PhysicalExprRef, operands: ArrayRef },
     /// An error column has them.
     Column(ArrayRef),
 }
@@ -52,6 +55,13 @@ impl Cause {
                 (&errors[errors.partition_point(|(p, _)| *p < position)].1).into()
             }
             Self::Cast { operands, to } => column::cast_error(&operands.slice(position, 1), to),
+            Self::Call { call, operands } => {
+                let row = RecordBatch::try_from_iter([("operand", operands.slice(position, 1))]);
+                let error = row.map_err(Into::into).and_then(|row| call.evaluate(&row)).err();
+                error.unwrap_or_else(|| {
+                    internal_datafusion_err!("{call} accepts what was taken for an error")
+                })
+            }
             Self::Column(errors) => column::error_at(errors, position),
         }
     }
@@ -81,6 +91,11 @@ impl Failures {
     /// Lays `error` on all of `rows`, where there is no telling which of them is at fault.
     pub(crate) fn of_all(rows: &Rows, error: DataFusionError) -> Result<Self> {
         Ok(Self::new(rows.clone(), Cause::Same(Arc::new(of_a_row(error)?))))
+    }
+
+    /// `call` reads a batch of just `operands`, and would fail on each of `rows`.
+    pub(crate) fn of_call(rows: Rows, call: PhysicalExprRef, operands: ArrayRef) -> Self {
+        Self::new(rows, Cause::Call { call, operands })
     }
 
     /// Those that an error column holds.

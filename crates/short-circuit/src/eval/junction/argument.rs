@@ -5,7 +5,7 @@ use std::time::Duration;
 use datafusion::common::Result;
 use datafusion_physical_expr::PhysicalExprRef;
 
-use crate::eval::{Answer, Failures, Formula, Frame, Junction, Listed, Rule, ValueCache};
+use crate::eval::{Answer, Failures, Formula, Frame, Junction, Listed, Rule, Screen, ValueCache};
 use crate::learn::Properties;
 use crate::rows::Rows;
 use crate::tree::Tree;
@@ -23,6 +23,8 @@ pub(crate) enum EvalMethod {
     Nested { junction: Box<Junction>, is_negated: bool },
     /// Another method that reads only the dictionary in `common_expr`, on one row for each value.
     PerValue { common_expr: usize, method: Box<EvalMethod>, cache: ValueCache },
+    /// Another method, for the rows whose raw text leaves it a chance.
+    Screened { screen: Screen, method: Box<EvalMethod> },
 }
 
 /// A condition: an argument of a junction, a WHEN, or a whole Boolean expression.
@@ -102,6 +104,9 @@ impl EvalMethod {
             Self::Nested { junction, is_negated } => {
                 let answer = junction.evaluate(frame, rows)?;
                 Ok(if *is_negated { answer.negated(rows) } else { answer })
+            }
+            Self::Screened { screen, method } => {
+                screen.answer(frame, rows, &|frame, rows| method.answer(frame, rows))
             }
             // The cache has no place for a failure.
             Self::PerValue { method, .. } if frame.is_by_rows() => method.answer(frame, rows),

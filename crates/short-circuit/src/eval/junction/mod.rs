@@ -6,6 +6,7 @@ pub(crate) mod dictionary;
 mod recovery;
 pub(crate) mod rule;
 mod sampling;
+pub(super) mod screen;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -134,6 +134,7 @@ impl Display for Shown<'_, Value> {
                 }
                 f.write_str(" END")
             }
+            Value::Parsed(parsed) => parsed.written.fmt_sql(f),
             Value::Choice(choice) => {
                 let (rules, text) = (choice.values.len() - 1, Written::abridged(&choice.written));
                 write!(f, "CASE BY INDEX OF {rules} [{text}]")?;

@@ -55,6 +55,8 @@ pub enum KernelKind {
     Nested,
     /// By an index of many comparisons with constants.
     Index,
+    /// On a parsed field, for the rows whose raw text has what it looks for.
+    Screened,
 }
 
 impl Display for KernelKind {
@@ -65,6 +67,7 @@ impl Display for KernelKind {
             Self::PerValue => "per_value",
             Self::Nested => "nested",
             Self::Index => "index",
+            Self::Screened => "screened",
         })
     }
 }
@@ -77,12 +80,16 @@ impl EvalMethod {
             Self::Listed(_) => KernelKind::Index,
             Self::PerValue { .. } => KernelKind::PerValue,
             Self::Nested { .. } => KernelKind::Nested,
+            Self::Screened { .. } => KernelKind::Screened,
         }
     }
 
     /// The kernel that does the work.
     pub(crate) fn innermost(&self) -> &Self {
-        if let Self::PerValue { method, .. } = self { method } else { self }
+        match self {
+            Self::PerValue { method, .. } | Self::Screened { method, .. } => method.innermost(),
+            _ => self,
+        }
     }
 }
 
@@ -178,6 +185,7 @@ impl<'a> Junctions<'a> {
                 otherwise.iter().for_each(|value| self.add_value(value));
             }
             Value::Choice(choice) => choice.values.iter().for_each(|value| self.add_value(value)),
+            Value::Parsed(_) => {}
             Value::Caught { value, .. } => self.add_value(value),
             Value::Coalesce { arguments, .. } => arguments.iter().for_each(|v| self.add_value(v)),
         }

@@ -4,6 +4,7 @@ pub(crate) mod estimates;
 mod filtered_aggregates;
 pub(crate) mod hand_over;
 pub(crate) mod joins;
+mod late_items;
 mod paid_calls;
 pub(crate) mod projection;
 mod spreading;
@@ -116,8 +117,9 @@ fn compile_operators(plan: Plan, stage: Stage, config: &ConfigOptions) -> Result
     #[cfg(feature = "parquet")]
     let plan = super::parquet::provider_scan::guard_predicates(plan, config)?;
     let plan = paid_calls::place(plan, config)?;
-    let mut plan = rewrite(plan, config, |plan| {
-        plan.downcast_ref().map_or(Ok(None), |upper| projection::rejoin(upper, config))
+    let mut plan = rewrite(plan, config, |plan| match plan.downcast_ref() {
+        Some(upper) => projection::rejoin(upper, config),
+        None => late_items::above_join(plan, config),
     })?;
     if stage == Stage::First {
         plan = stages::lay_out_filters(errors::carry(plan, stage, config)?, false, config)?;

@@ -91,7 +91,8 @@ pub(super) fn with_items(
     Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(items, input, &projection.schema())?))
 }
 
-/// Takes back the values that were moved out of `upper`, so that one program has them all.
+/// Takes into `upper` the costly items of a view below it, and the values that were moved out of it, so that one
+/// program has them all.
 ///
 /// ```text
 /// Projection: c > 'a' AND id = 1, c > 'b' AND id = 2      Projection: md5(s) > 'a' AND id = 1,
@@ -100,17 +101,24 @@ pub(super) fn with_items(
 ///
 /// On the left `md5` runs for every row. On the right it runs once for those with id 1 or 2.
 pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
-    // Each pass of the optimizer may have added a projection.
-    let chain = successors(Some(upper), |above| {
-        above.input().downcast_ref::<ProjectionExec>().filter(|p| p.expr().iter().any(is_added))
-    });
-    let chain: Vec<&ProjectionExec> = chain.collect();
     let properties = |item: &ProjectionExpr, holder: &ProjectionExec| {
         Classifier::of(config).physical(&item.expr, &holder.input().schema())
     };
-    let has_moved_work = |lower: &&ProjectionExec| {
-        lower.expr().iter().any(|item| is_added(item) && properties(item, lower).expensive)
+    // An item of a view that can fail has to do so outside any `try` up here.
+    let can_be_joined = |lower: &&ProjectionExec| {
+        lower.expr().iter().any(is_added)
+            || lower
+                .expr()
+                .iter()
+                .map(|item| properties(item, lower))
+                .all(|p| p.is_infallible() && !p.is_paid)
     };
+    // Each pass of the optimizer may have added a projection.
+    let chain = Vec::from_iter(successors(Some(upper), |above| {
+        above.input().downcast_ref().filter(can_be_joined)
+    }));
+    let has_moved_work =
+        |lower: &&ProjectionExec| lower.expr().iter().any(|item| properties(item, lower).expensive);
     let Some(depth) = chain[1..].iter().rposition(has_moved_work) else { return Ok(None) };
     let (lowers, input) = (&chain[1..depth + 2], chain[depth + 1].input());
     let all = || chain[..depth + 2].iter().flat_map(|projection| projection.expr());
@@ -122,11 +130,7 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
         return Ok(None);
     }
 
-    let sizes = chain[..depth + 2].iter().rev().fold(Vec::new(), |sizes, projection| {
-        projection.expr().iter().map(|item| size(&item.expr, &sizes)).collect()
-    });
-    let limit = MAX_GROWTH * all().map(|item| size(&item.expr, &[])).sum::<usize>();
-    if sizes.into_iter().fold(0, usize::saturating_add) > limit {
+    if grows_too_large(&chain[..depth + 2]) {
         debug!("declined to rejoin a projection: it would grow too large");
         return Ok(None);
     }
@@ -137,11 +141,12 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
     };
     let joined = upper.expr().iter().map(inline).collect::<Result<Vec<_>>>()?;
 
-    // Without a mask or a pass, DataFusion's arrangement is as good.
+    // Without a mask, a pass or a parser, DataFusion's arrangement is as good.
     let schema = input.schema();
     let is_ours = |node: &PhysicalExprRef| {
         is_junction(node)
             || node.is::<CaseExpr>()
+            || Compiler::new(config, &schema).is_field(node)
             || PatternMatch::of(node, &schema).is_some_and(|test| !test.is_comparison)
     };
     let keeps_nullability = joined.iter().zip(upper.schema().fields()).all(|(expr, field)| {
@@ -151,6 +156,27 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
         return Ok(None);
     }
     with_items(upper, joined, Arc::clone(input)).map(Some)
+}
+
+/// Whether the items of the first of `chain` would, with those of each next one in the place of its columns.
+fn grows_too_large(chain: &[&ProjectionExec]) -> bool {
+    let sizes = chain.iter().rev().fold(Vec::new(), |sizes, projection| {
+        projection.expr().iter().map(|item| size(&item.expr, &sizes)).collect()
+    });
+    let own: usize = chain
+        .iter()
+        .flat_map(|projection| projection.expr())
+        .map(|item| size(&item.expr, &[]))
+        .sum();
+    sizes.into_iter().fold(0, usize::saturating_add) > MAX_GROWTH * own
+}
+
+/// Whether `plan` begins a chain of projections through which no filter should be pushed.
+pub(crate) fn would_multiply_a_filter(plan: &Plan) -> bool {
+    let chain = Vec::from_iter(successors(plan.downcast_ref::<ProjectionExec>(), |above| {
+        above.input().downcast_ref()
+    }));
+    chain.len() > 1 && grows_too_large(&chain)
 }
 
 /// Whether an optimizer rule has moved `item` here, out of an operator above.

@@ -6,7 +6,7 @@ use datafusion_expr::{Expr, LogicalPlan, Operator};
 
 use crate::classify::Classifier;
 use crate::pattern::COMPARISONS_PER_PASS;
-use crate::rewrite::logical::{contains, is_match};
+use crate::rewrite::logical::{contains, is_match, is_pattern_call};
 use crate::rewrite::plan::{any_expression, input_schema};
 
 /// Whether `plan` repeats an expensive call or tests a column more often than a pass or an index would take, counting
@@ -106,19 +106,19 @@ fn tested_column(node: &Expr) -> Option<(&Column, usize)> {
         Expr::BinaryExpr(e) if is_match(e.op) => (&e.left, &e.right, PATTERN),
         Expr::BinaryExpr(e) if e.op.supports_propagation() => (&e.left, &e.right, 1),
         Expr::InList(list) => (&list.expr, list.list.first()?, 1),
-        Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-            (
-                "contains" | "starts_with" | "ends_with" | "strpos" | "regexp_like",
-                [s, constant, ..],
-            ) => (s, constant, PATTERN),
-            _ => return None,
-        },
+        // The fields of a document share its walk, as patterns do a pass.
+        Expr::ScalarFunction(call)
+            if is_pattern_call(call.name()) || call.name().starts_with("json_") =>
+        {
+            (call.args.first()?, call.args.get(1)?, PATTERN)
+        }
         _ => return None,
     };
     constant.as_literal().filter(|constant| weight < PATTERN || constant.try_as_str().is_some())?;
     loop {
         subject = match subject {
             Expr::Column(column) => return Some((column, weight)),
+            Expr::Alias(alias) => &alias.expr,
             Expr::Cast(cast) => &cast.expr,
             Expr::ScalarFunction(call) if matches!(call.name(), "lower" | "upper") => {
                 call.args.first()?

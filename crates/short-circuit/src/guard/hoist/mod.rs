@@ -14,16 +14,16 @@ mod in_common;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchemaRef, HashMap, Result};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, HashMap, Result};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion_expr::expr::AggregateFunctionParams;
 use datafusion_expr::utils::{disjunction, split_binary};
-use datafusion_expr::{Case, Expr, LogicalPlan, Operator, Projection};
+use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection};
 
 use self::in_common::{has_work, has_work_in_common};
 use super::seal::conjuncts::is_subquery;
 use super::seal::masks::only_when;
-use crate::classify::Classifier;
+use crate::classify::{Classifier, is_slow};
 use crate::config::Mode;
 use crate::functions::{Carrier, Marker};
 use crate::rewrite::added::AddedColumns;
@@ -40,6 +40,7 @@ struct Operands<'a> {
     input: LogicalPlan,
     /// If so, they all belong in one projection, and so in one program.
     have_work_in_common: bool,
+    is_aggregate: bool,
 }
 
 impl<'a> Operands<'a> {
@@ -50,6 +51,7 @@ impl<'a> Operands<'a> {
                 classifier,
                 schema: input_schema(plan),
                 input: plan.inputs()[0].clone(),
+                is_aggregate: matches!(plan, LogicalPlan::Aggregate(_)),
                 have_work_in_common: has_work_in_common(plan, classifier),
             })
     }
@@ -67,6 +69,13 @@ impl<'a> Operands<'a> {
             // The evaluator makes an error of its panic.
             Expr::Cast(_) => self.classifier.logical_node(node, &self.schema).can_panic,
             Expr::ScalarFunction(_) if self.classifier.logical_node(node, &self.schema).is_paid => {
+                true
+            }
+            Expr::ScalarFunction(call)
+                if is_slow(&call.func, self.classifier.options)
+                    && self.is_aggregate
+                    && reads_a_string(&call.args, &self.schema) =>
+            {
                 true
             }
             // DataFusion cannot always tell that rows sorted by these are in their order.
@@ -133,6 +142,12 @@ impl<'a> Operands<'a> {
         });
         guarded
     }
+}
+
+fn reads_a_string(arguments: &[Expr], schema: &DFSchema) -> bool {
+    arguments.iter().any(|argument| {
+        argument.any_column_refs() && argument.get_type(schema).is_ok_and(|t| t.is_string())
+    })
 }
 
 fn is_masked_by(filter: &Expr, argument: &Expr) -> bool {

@@ -61,12 +61,14 @@ impl Routine for MatchesRule {
             }
             Result::<()>::Ok(())
         };
+        let mut plain_matches = Vec::new();
         if !is_one_rule {
             // A pattern's compiled form and scratch space are fetched once for all its pairs.
             let keyed =
                 valid.iter().filter_map(|pair| Some((table.pattern_of(rules[pair])?, pair as u32)));
             let mut keyed = Vec::from_iter(keyed);
             answered = Rows::listed(len, keyed.iter().map(|&(_, pair)| pair as usize));
+            table.match_plain_ones(&mut keyed, &strings, &mut plain_matches)?;
             keyed.sort_unstable();
             for same in keyed.chunk_by(|a, b| a.0 == b.0) {
                 answer(same[0].0, &Rows::listed(len, same.iter().map(|&(_, pair)| pair as usize)))?;
@@ -75,6 +77,7 @@ impl Routine for MatchesRule {
             answer(pattern, &valid)?;
             answered = valid;
         }
+        let matches = matches.or(&Rows::listed(len, plain_matches));
         let is_true = if self.is_negated { answered.without(&matches) } else { matches };
         let answer = Answer { is_true, is_null: Rows::all(len).without(&answered) };
         Ok((ColumnarValue::Array(Arc::new(answer.into_array())), failures))

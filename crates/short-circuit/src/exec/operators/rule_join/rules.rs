@@ -19,7 +19,7 @@ const PAIRS_TO_EARN_PATTERNS: usize = 4;
 const PAIRS_TO_EARN_AN_INDEX: usize = 64;
 /// Fewer rules are as soon tried one by one.
 const MIN_PATTERNS: usize = 4;
-const MIN_COMPARISONS: usize = 12;
+pub(super) const MIN_COMPARISONS: usize = 12;
 
 #[derive(Debug)]
 pub(super) struct Rules {

@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 
 use super::condition::Condition;
 use super::probe::{MAX_RUN, Output, Probe};
-use super::rules::Rules;
+use super::rules::{MIN_COMPARISONS, Rules};
 use super::side::{Parts, ROWS, RULES, Side};
 use crate::exec::join_parts::JoinParts;
 use crate::exec::operators::coalesced::coalesced;
@@ -208,12 +208,14 @@ async fn collect(
 
 /// A hash join is hard to beat, unless it tries many pairs for each row or repeats costly work.
 fn beats_stock(join: &Plan, rules: &[RecordBatch], condition: &Condition) -> Result<bool> {
-    let Some(hash_join) = join.downcast_ref::<HashJoinExec>() else { return Ok(true) };
+    let len: usize = rules.iter().map(RecordBatch::num_rows).sum();
+    let Some(hash_join) = join.downcast_ref::<HashJoinExec>() else {
+        return Ok(len >= MIN_COMPARISONS || !condition.properties.is_trivial());
+    };
     let Parts { each, patterns, .. } = condition.parts.as_ref();
     let is_costly = |side: usize| each[side].iter().any(|part| part.is_costly);
     // Arrow may compile such a pattern for each pair.
     let compiles = patterns.iter().any(|column| !matches!(column.spelling, Spelling::Needle(_)));
-    let len: usize = rules.iter().map(RecordBatch::num_rows).sum();
     let rows = StatisticsContext::new()
         .compute(hash_join.right().as_ref(), &StatisticsArgs::new())?
         .num_rows;

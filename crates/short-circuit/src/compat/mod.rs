@@ -15,5 +15,6 @@ pub(crate) mod lambdas;
 pub(crate) mod namesakes;
 pub(crate) mod not_null;
 pub(crate) mod qualifiers;
+pub(crate) mod try_casts;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod zone_casts;

@@ -1,11 +1,10 @@
 //! Lets DataFusion's simplifier run without weakening a guard: by [folding](self::constants) a
-//! constant that fails, by dropping a [TRY_CAST](self::try_casts), or by taking a CASE apart.
+//! constant that fails, by dropping a [TRY_CAST](try_casts), or by taking a CASE apart.
 //!
 //! DataFusion 55 turns a Boolean CASE into AND and OR, which it then rearranges. It does that
 //! only to the searched form, so for the time being the CASE is written `CASE true WHEN ...`.
 
 pub(crate) mod constants;
-mod try_casts;
 pub(crate) mod unused_values;
 
 use std::sync::Arc;
@@ -21,6 +20,7 @@ use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 
 use super::seal::conditions::is_guarded_condition;
 use crate::classify::Classifier;
+use crate::compat::try_casts;
 #[cfg(feature = "datafusion-55")]
 use crate::compat::zone_casts;
 use crate::rewrite::logical::contains;

@@ -18,7 +18,7 @@ use crate::functions::Marker;
 use crate::rewrite::logical::is_constant;
 
 /// The TRY_CAST that `node` compares with a constant, if it may give NULL for a value.
-pub(super) fn compared<'e>(node: &'e Expr, schema: &DFSchema) -> Option<&'e TryCast> {
+pub(crate) fn compared<'e>(node: &'e Expr, schema: &DFSchema) -> Option<&'e TryCast> {
     let mut operand = match node {
         Expr::BinaryExpr(e) if e.op.negate().is_none() => return None,
         Expr::BinaryExpr(e) if is_try_cast(&e.left) && is_constant(&e.right) => &e.left,
@@ -69,7 +69,7 @@ pub(crate) fn hidden(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 /// The same for a filter.
-pub(super) fn hidden_in_condition(condition: Expr, schema: &DFSchema) -> Result<Expr> {
+pub(crate) fn hidden_in_condition(condition: Expr, schema: &DFSchema) -> Result<Expr> {
     let is_of_integers = |cast: &TryCast| {
         cast.field.data_type().is_integer()
             && matches!(*cast.expr, Expr::Column(_))

@@ -12,7 +12,7 @@ use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use crate::adapters::{Checkpointed, ExportRemoteParts, Finish, LeafCalls, Wrapped};
 use crate::exec::{CompileFilters, CompileOperators, first_error};
-use crate::functions::{Carrier, Conditional, Marker, Present, Try};
+use crate::functions::{Carrier, Conditional, Marker, Present, Try, between};
 use crate::guard::Guard;
 use crate::guard::remote::Federation;
 use crate::reorder::Balance;
@@ -211,7 +211,7 @@ fn add_functions(builder: &mut SessionStateBuilder) {
         .chain(Try::functions())
         .map(Arc::new)
         .chain(Marker::ALL.map(Marker::function))
-        .chain([Present::function()]);
+        .chain([Present::function(), between()]);
     builder.scalar_functions().get_or_insert_default().splice(0..0, ours);
     builder.aggregate_functions().get_or_insert_default().push(first_error());
     builder

@@ -2,6 +2,7 @@
 
 mod broad;
 mod clean;
+mod conditions;
 mod deep;
 mod expr;
 mod fill;
@@ -13,6 +14,7 @@ mod wide;
 
 use fastrand::Rng;
 
+pub use self::conditions::Conditions;
 use self::expr::Reading;
 pub use self::judge::Tally;
 use self::judge::{Expected, Trial, outcome};

@@ -97,16 +97,27 @@ async fn difference(
             return Ok(None);
         }
     }
-    // Whoever runs the query judges which of the two is right.
+    if is_corrected(plan, [state, &disabled], excuses).await {
+        return Ok(None);
+    }
+    Ok(Some(found))
+}
+
+/// Whether the two sessions give other rows. Whoever runs the query judges which of them is right.
+async fn is_corrected(
+    plan: &LogicalPlan,
+    [ours, stock]: [&SessionState; 2],
+    excuses: &Excuses,
+) -> bool {
     let rows = async |state: &SessionState| {
         let batches = DataFrame::new(state.clone(), plan.clone()).collect().await.ok()?;
         cells(&batches).ok().map(BTreeSet::from_iter)
     };
-    if rows(state).await.zip(rows(&disabled).await).is_some_and(|(ours, stock)| ours != stock) {
+    let differ = rows(ours).await.zip(rows(stock).await).is_some_and(|(ours, stock)| ours != stock);
+    if differ {
         excuses.note(Excuse::Corrected);
-        return Ok(None);
     }
-    Ok(Some(found))
+    differ
 }
 
 /// `state` without the rule that gives the branches of a union one scan, if that is what it does to `plan`.
@@ -138,7 +149,14 @@ async fn losses(state: &SessionState, plan: &LogicalPlan, excuses: &Excuses) -> 
     }
     let comparison =
         exceptions::Comparison { written: plan, ours: &ours, state, disabled: &disabled };
-    comparison.unexcused(losses, excuses).await
+    let losses = comparison.unexcused(losses, excuses).await?;
+    // A call of the tests' own would count the runs that this takes.
+    let may_run = !losses.is_empty() && !shapes::any_part(plan, shapes::is_own_call);
+    Ok(if may_run && is_corrected(plan, [state, &disabled], excuses).await {
+        Vec::new()
+    } else {
+        losses
+    })
 }
 
 fn set(state: &mut SessionState, key: &str, value: &str) {

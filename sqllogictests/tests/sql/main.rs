@@ -2,6 +2,7 @@
 
 mod async_functions;
 mod cheap_first;
+mod compat;
 mod edge_values;
 mod explaining;
 mod exporting;

@@ -1,6 +1,7 @@
 //! Set `FUZZ_QUERIES` for a longer run, and `FUZZ_SEED` to start elsewhere.
 
-use short_circuit_sqllogictests::fuzz::{Generator, QUERIES_PER_SEED, Subject, Tally};
+use short_circuit_sqllogictests::Session;
+use short_circuit_sqllogictests::fuzz::{Conditions, Generator, QUERIES_PER_SEED, Subject, Tally};
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
@@ -59,6 +60,34 @@ async fn broad_queries_agree_with_their_total_forms_and_call_once_a_row() {
 #[tokio::test]
 async fn clean_queries_agree_with_stock_and_scan_no_more() {
     without_violations(Generator::Clean, 600).await;
+}
+
+async fn conditions(session: fn() -> Session, count: u64) -> Conditions {
+    let (first, mut conditions) = (setting("FUZZ_SEED", 0), Conditions::default());
+    for seed in first..first + count.div_ceil(QUERIES_PER_SEED) {
+        conditions.run(&session(), seed, QUERIES_PER_SEED).await.unwrap();
+    }
+    conditions.differences.sort_by_key(String::len);
+    conditions
+}
+
+#[tokio::test]
+async fn conditions_mean_what_they_say() {
+    let Conditions { checked, without_an_answer, differences } =
+        conditions(Session::new, setting("FUZZ_QUERIES", 600)).await;
+    println!("{checked} conditions checked, and {without_an_answer} have no answer");
+    assert!(
+        differences.is_empty(),
+        "{} differ:\n{}",
+        differences.len(),
+        differences[..differences.len().min(40)].join("\n")
+    );
+    assert!(checked > without_an_answer);
+}
+
+#[tokio::test]
+async fn some_conditions_do_not_on_stock() {
+    assert!(!conditions(Session::stock, 400).await.differences.is_empty());
 }
 
 #[tokio::test]

@@ -72,12 +72,13 @@ async fn a_custom_list_of_rules_stays() {
     let session = Session::of(builder.with_short_circuit().build().into());
     let expected = [
         "short_circuit_guard",
+        "short_circuit_share_scans",
         "push_down_filter",
         "eliminate_limit",
         "short_circuit_cheap_first",
         "short_circuit_finish",
     ];
-    assert_eq!(rule_names(&session)[..5], expected);
+    assert_eq!(rule_names(&session)[..6], expected);
     assert_eq!(session.rows(GUARDED).await, ["5"]);
 }
 

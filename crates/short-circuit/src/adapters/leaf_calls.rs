@@ -90,6 +90,10 @@ fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<L
         }
         _ => None,
     };
+    #[cfg(feature = "datafusion-55")]
+    let is_shadowed = crate::compat::shadowed_columns::has_one(&plan);
+    #[cfg(feature = "datafusion-56")]
+    let is_shadowed = false;
     let is_a_filter = matches!(plan, LogicalPlan::Filter(_));
     let disguised = plan.map_expressions(|expr| {
         let is_conditional = contains(&expr, |node| {
@@ -100,6 +104,7 @@ fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<L
             (is_conditional && !properties.is_trivial())
                 // Within its condition, the raw text can be looked at first.
                 || (is_a_filter && properties.expensive)
+                || is_shadowed
                 || (is_filtered && !properties.is_infallible())
                 || marked.as_ref().is_some_and(|subquery| reads_only(call, subquery))
         };

@@ -12,7 +12,7 @@ use super::operand::Operand;
 use super::operators::regex;
 use super::{Classifier, panics};
 use crate::config::{FunctionHint, Reorder, Safety, ShortCircuitOptions};
-use crate::functions::{Conditional, Marker, Present};
+use crate::functions::{Between, Conditional, Marker, Present};
 use crate::learn::{Barrier, Properties};
 
 /// Whether this is DataFusion's own function, and not one that merely has its name.
@@ -106,7 +106,10 @@ fn implementation(function: &ScalarUDF) -> TypeId {
 impl Classifier<'_> {
     /// The properties of a call, apart from its arguments.
     pub(super) fn call(self, function: &ScalarUDF, arguments: &[impl Operand]) -> Properties {
-        if Marker::of(function).is_some() || function.inner().is::<Conditional>() {
+        if Marker::of(function).is_some()
+            || function.inner().is::<Conditional>()
+            || function.inner().is::<Between>()
+        {
             return Properties::CHEAP.failing_if(matches!(
                 Marker::of(function),
                 Some(Marker::Checked | Marker::Unwrap)

@@ -1,4 +1,4 @@
-//! Keeps DataFusion from taking exponential time over casts within casts.
+//! Keeps DataFusion 55 and 56 from taking exponential time over casts within casts.
 //!
 //! A physical cast asks its operand twice whether it can be NULL, and so does each cast in that. A
 //! filter never asks, but our evaluator does. A function call remembers its answer, so a call that does

@@ -1,7 +1,7 @@
 //! Keeps a lambda's variable from being taken for a column.
 //!
-//! Variables are numbered on from the columns of their operator's input. DataFusion does not renumber
-//! them when it merges a projection into one with a wider input, as it does with a SELECT list that
+//! Variables are numbered on from the columns of their operator's input. DataFusion 55 and 56 do not renumber
+//! them when they merge a projection into one with a wider input, as they do with a SELECT list that
 //! waits for a LIMIT.
 
 use std::sync::Arc;

@@ -1,13 +1,7 @@
-//! Workarounds for faults of DataFusion's own.
+//! Workarounds for faults of DataFusion's own, one to a file.
 //!
-//! | Module | Needed on |
-//! | --- | --- |
-//! | [`deep_casts`] | 55 and 56 |
-//! | [`lambdas`] | 55 and 56 |
-//! | `namesakes` | 55. It is fixed in 56 |
-//! | [`not_null`] | 55 and 56 |
-//! | [`qualifiers`] | 55 and 56 |
-//! | `zone_casts` | 55. It is fixed in 56 |
+//! Each file says which versions have its fault. `sqllogictests/tests/sql/compat.rs` shows each on stock, and fails
+//! once a version no longer has it.
 
 pub(crate) mod deep_casts;
 pub(crate) mod lambdas;
@@ -18,3 +12,32 @@ pub(crate) mod qualifiers;
 pub(crate) mod try_casts;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod zone_casts;
+
+// The simplifier's. `simplifier` applies them.
+#[cfg(feature = "datafusion-55")]
+mod arithmetic;
+mod decimal_zero;
+#[cfg(feature = "datafusion-55")]
+mod lists;
+#[cfg(feature = "datafusion-55")]
+mod lossy_casts;
+mod regexes;
+#[cfg(feature = "datafusion-55")]
+mod signed_zeros;
+pub(crate) mod simplifier;
+mod volatile_operands;
+#[cfg(feature = "datafusion-55")]
+mod years;
+
+// Those of filter pushdown.
+#[cfg(feature = "datafusion-55")]
+pub(crate) mod literal_first;
+#[cfg(feature = "datafusion-55")]
+pub(crate) mod shadowed_columns;
+#[cfg(feature = "datafusion-55")]
+pub(crate) mod volatile_keys;
+
+// Those of subqueries.
+#[cfg(feature = "datafusion-55")]
+pub(crate) mod constant_not_in;
+pub(crate) mod exists_totals;

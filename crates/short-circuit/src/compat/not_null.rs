@@ -1,6 +1,6 @@
 //! Declares the columns that are never NULL, where our rewrites have put that in doubt.
 //!
-//! The physical planner misses some reasons for it, and yet insists that an aggregate's input is no
+//! The physical planner of 55 and 56 misses some reasons for it, and yet insists that an aggregate's input is no
 //! more nullable than the logical plan says.
 
 use datafusion::common::DFSchema;

@@ -1,4 +1,4 @@
-//! Gives columns their qualifiers, where DataFusion would otherwise lose them.
+//! Gives columns their qualifiers, where DataFusion 55 and 56 would otherwise lose them.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};

@@ -1,6 +1,6 @@
 //! Keeps a TRY_CAST that rejects what does not fit.
 //!
-//! Compared with a constant, DataFusion drops it, and so passes the rows for which it is NULL. A call
+//! Compared with a constant, DataFusion 55 and 56 drop it, and so pass the rows for which it is NULL. A call
 //! around it prevents that. As a filter on integers, what DataFusion makes of it stays, to prune by:
 //!
 //! ```text

@@ -6,6 +6,7 @@ mod total;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::execution::SessionStateDefaults;
 use datafusion::optimizer::{OptimizerConfig, OptimizerContext};
@@ -16,7 +17,7 @@ use recursive::recursive;
 
 use self::total::total;
 use crate::classify::Classifier;
-use crate::functions::{Carrier, Conditional, Marker, Present, Try};
+use crate::functions::{Between, Carrier, Conditional, Marker, Present, Try};
 use crate::guard::seal::in_place;
 use crate::guard::subqueries::uncorrelated::without_outcome;
 use crate::rewrite::logical::{contains, is_junction, is_ours};
@@ -84,7 +85,10 @@ pub fn export_expr(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// Whether another system would not know `node`.
 fn is_foreign(node: &Expr) -> bool {
-    is_ours(node) || Try::of(node).is_some() || is_conditional(node)
+    is_ours(node)
+        || Try::of(node).is_some()
+        || is_conditional(node)
+        || matches!(node, Expr::ScalarFunction(call) if call.func.inner().is::<Between>())
 }
 
 fn is_conditional(node: &Expr) -> bool {
@@ -128,6 +132,10 @@ impl Exporter<'_> {
             }
             (_, _, Expr::ScalarFunction(mut call)) if Marker::of(&call.func).is_some() => {
                 self.expr(call.args.pop().unwrap_or_default(), context)
+            }
+            (_, _, Expr::ScalarFunction(call)) if call.func.inner().is::<Between>() => {
+                let [operand, low, high] = take_function_args(call.func.name(), call.args)?;
+                value(operand.between(low, high))
             }
             // The filter that drops the NULLs is still there.
             (_, _, Expr::ScalarFunction(call)) if call.func.inner().is::<Present>() => {

@@ -1,6 +1,7 @@
 //! The functions that the extension adds: `if`, `multi_if`, `try` and `try_error` for users, and the ones through
 //! which its rules talk to each other inside a plan.
 
+mod between;
 mod calendar;
 mod carrier;
 mod conditional;
@@ -12,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::config::ConfigOptions;
 
+pub(crate) use between::{Between, between};
 pub(crate) use carrier::Carrier;
 pub(crate) use conditional::Conditional;
 pub(crate) use marker::Marker;

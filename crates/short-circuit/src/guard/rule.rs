@@ -27,6 +27,7 @@ use super::seal::expression::sealed_conjuncts;
 use super::subqueries::correlated;
 use super::{dml, migrate, simplify, tries};
 use crate::classify::Classifier;
+use crate::compat::exists_totals::with_totals_kept;
 use crate::rewrite::plan::{
     any_expression, input_schema, is_in_memory, map_keeping_names, narrowed, where_needed,
 };
@@ -57,7 +58,9 @@ impl OptimizerRule for Guard {
         if classifier.options.is_disabled() || dml::is_off_limits(&plan.data) {
             return Ok(plan);
         }
-        let plan = plan.transform_data(migrate::key_checks)?;
+        let plan = plan.transform_data(migrate::key_checks)?.transform_data(with_totals_kept)?;
+        #[cfg(feature = "datafusion-55")]
+        let plan = plan.transform_data(crate::compat::constant_not_in::with_nulls_kept)?;
         let is_remote =
             |node: &LogicalPlan| self.federation.as_ref().is_some_and(|f| f.takes(node, config));
         let plan = match &self.federation {

@@ -53,6 +53,12 @@ struct Pushed {
 impl<'a> PushDown<'a> {
     pub(super) fn step(self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let plan = qualify_filter(plan)?;
+        #[cfg(feature = "datafusion-55")]
+        let plan = crate::compat::literal_first::with_columns_first(plan)?;
+        #[cfg(feature = "datafusion-55")]
+        if let Some(split) = crate::compat::volatile_keys::with_draws_on_top(&plan) {
+            return Ok(Transformed::no(split));
+        }
         if is_above_a_total(&plan) || would_multiply(&plan) {
             return Ok(Transformed::no(plan));
         }

@@ -20,11 +20,13 @@ use datafusion_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 
 use super::seal::conditions::is_guarded_condition;
 use crate::classify::Classifier;
-use crate::compat::try_casts;
-#[cfg(feature = "datafusion-55")]
-use crate::compat::zone_casts;
+use crate::compat::{simplifier, try_casts};
 use crate::rewrite::logical::contains;
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
+use crate::tree::Context;
+
+#[cfg(feature = "datafusion-55")]
+use crate::compat::zone_casts;
 
 pub(crate) fn context(schema: DFSchemaRef, config: &dyn OptimizerConfig) -> SimplifyContext {
     SimplifyContext::builder()
@@ -41,6 +43,7 @@ pub(crate) fn expression(
 ) -> Result<Expr> {
     let simplifier = ExprSimplifier::new(context.clone()).with_canonicalize(false);
     let schema = context.schema();
+    let expr = simplifier::corrected(&expr, Context::Value, context)?.unwrap_or(expr);
     let expr = try_casts::hidden(expr, schema)?;
     #[cfg(feature = "datafusion-55")]
     let expr = zone_casts::hidden(expr, schema)?;
@@ -61,6 +64,31 @@ pub(crate) fn node(
     let simplify = |plan| zone_casts::keeping_zones(plan, |plan| stock.rewrite(plan, config));
     #[cfg(feature = "datafusion-56")]
     let simplify = |plan| stock.rewrite(plan, config);
+    if any_expression(&plan, |expr| contains(expr, simplifier::is_suspect)) {
+        let (schema, place) = match &plan {
+            LogicalPlan::TableScan(scan) => (
+                Arc::new(DFSchema::try_from_qualified_schema(
+                    scan.table_name.clone(),
+                    &scan.source.schema(),
+                )?),
+                Context::Truth,
+            ),
+            LogicalPlan::Filter(_) | LogicalPlan::Join(_) => (input_schema(&plan), Context::Truth),
+            _ => (input_schema(&plan), Context::Value),
+        };
+        let scope = context(schema, config);
+        if any_expression(&plan, |expr| {
+            !matches!(simplifier::corrected(expr, place, &scope), Ok(None))
+        }) {
+            // A table must not be handed our calls.
+            if matches!(plan, LogicalPlan::TableScan(_)) {
+                return Ok(Transformed::no(plan));
+            }
+            plan = map_keeping_names(plan, |expr| {
+                Ok(simplifier::corrected(&expr, place, &scope)?.unwrap_or(expr))
+            })?;
+        }
+    }
     let is_suspect = |node: &Expr| {
         matches!(node, Expr::Case(_) | Expr::TryCast(_))
             || constants::constant_operand(node).is_some()

@@ -1,0 +1,197 @@
+//! Each fault that the library's `compat` folder works around, shown on stock.
+//!
+//! When a test here fails on a new DataFusion, that version no longer needs the file that it names.
+
+use std::fmt::{self, Formatter};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use short_circuit_sqllogictests::Session;
+
+use crate::both;
+use crate::datafusion::arrow::array::RecordBatch;
+use crate::datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use crate::datafusion::common::Result;
+use crate::datafusion::logical_expr::{ColumnarValue, Filter, LogicalPlan, Operator};
+use crate::datafusion::physical_expr::PhysicalExpr;
+use crate::datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Literal};
+use crate::datafusion::prelude::{DataFrame, col, lit};
+
+const TABLES: &str = r"
+    CREATE TABLE t(i INT, d DECIMAL(9, 3) NOT NULL, f DOUBLE, s VARCHAR, ts TIMESTAMP, meta STRUCT<memo VARCHAR>) AS VALUES
+      (2, 41.26, -0.0, 'a\b', TIMESTAMP '2025-02-03 09:00:00', {memo: 'x'}), (NULL, 1, 1.0, NULL, NULL, {memo: 'y'});
+    CREATE TABLE big AS SELECT value AS n, value * 4294967296 AS far FROM range(600);
+    CREATE TABLE e AS SELECT i, meta FROM t;
+    COPY (SELECT n FROM big WHERE n < 9) TO '{tmp}/p.parquet';
+    CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/p.parquet';
+    CREATE TABLE listed AS SELECT value AS id, [value + 1] AS list, value + 7 AS x, value AS other FROM range(1);
+    SET datafusion.execution.parquet.pushdown_filters = true";
+
+const ONLY_55: &[&str] = &["55"];
+const BOTH: &[&str] = &["55", "56"];
+
+/// The file, the versions that need it, a query and its right answer.
+const FAULTS: [(&str, &[&str], &str, &str); 20] = [
+    ("arithmetic", ONLY_55, "SELECT n & -n FROM big WHERE n = 6", "2"),
+    ("arithmetic", ONLY_55, "SELECT count(*) FROM t WHERE d % 1 > 0", "1"),
+    ("constant_not_in", ONLY_55, "SELECT count(*) FROM big WHERE 44 NOT IN (SELECT i FROM t)", "0"),
+    ("decimal_zero", BOTH, "SELECT count(*) FROM t WHERE d * 0 = 0", "2"),
+    ("exists_totals", BOTH, "SELECT count(*) FROM big WHERE EXISTS (SELECT sum(d) FROM t WHERE i = n)", "600"),
+    ("lists", ONLY_55, "SELECT count(*) FROM t WHERE i IN (2, 5, 8, 11) AND i NOT IN (5, 6, 7, NULL)", "0"),
+    ("literal_first", ONLY_55, r"SELECT count(*) FROM t WHERE 'a\b' = s AND s = 'a\b'", "1"),
+    ("lossy_casts", ONLY_55, "SELECT count(*) FROM t WHERE CAST(d AS INT) = 41", "1"),
+    (
+        "namesakes",
+        ONLY_55,
+        "SELECT count(*) FROM (SELECT 2 AS i UNION ALL SELECT 5) t
+         JOIN (SELECT a.n, b.n AS m FROM p a JOIN p b ON a.n = b.n + 1 GROUP BY a.n, b.n) g ON g.m = t.i", "2",
+    ),
+    ("regexes", BOTH, r"SELECT count(*) FROM t WHERE s ~ 'a\\b'", "1"),
+    ("regexes", ONLY_55, "SELECT count(s ~ '.*') FROM t", "1"),
+    ("shadowed_columns", ONLY_55, "SELECT i, meta['memo'] AS memo FROM (SELECT -i AS i, meta FROM e) q WHERE i < 0", "-2 x"),
+    ("signed_zeros", ONLY_55, "SELECT count(*) FROM t WHERE f = 0 OR f = 1 OR f = 2 OR f = 3", "2"),
+    ("try_casts", BOTH, "SELECT count(*) FROM t WHERE TRY_CAST(d AS DECIMAL(4, 3)) > CAST(0 AS DECIMAL(4, 3))", "1"),
+    ("try_casts", ONLY_55, "SELECT count(*) FROM big WHERE TRY_CAST(far AS INT) >= 0", "1"),
+    ("volatile_keys", ONLY_55, "SELECT count(*) FROM (SELECT floor(random() * 2) + 1 AS arm FROM big GROUP BY 1) WHERE arm = 1", "1"),
+    ("volatile_operands", BOTH, "SELECT count(*) FROM big WHERE random() BETWEEN 0.6 AND 0.4", "0"),
+    ("volatile_operands", ONLY_55, "SELECT count(*) < 90 FROM big WHERE floor(random() * 20) = 10", "true"),
+    ("years", ONLY_55, "SELECT count(*) FROM t WHERE date_part('year', ts) < 3000", "1"),
+    (
+        "zone_casts",
+        ONLY_55,
+        "SELECT count(*) FROM t WHERE ts AT TIME ZONE 'Asia/Tokyo' < TIMESTAMP '2025-02-03 12:00:00' AT TIME ZONE 'Asia/Tokyo'",
+        "1",
+    ),
+];
+
+fn version() -> &'static str {
+    crate::datafusion::DATAFUSION_VERSION.split('.').next().unwrap()
+}
+
+async fn answer(session: &Session, sql: &str) -> String {
+    session.try_rows(sql).await.map_or_else(|error| error.to_string(), |rows| rows.join("\n"))
+}
+
+#[tokio::test]
+async fn each_workaround_is_needed_on_just_its_versions() {
+    let [ours, stock] = both(TABLES).await;
+    let mut surprises = Vec::new();
+    for (file, versions, sql, expected) in FAULTS {
+        assert_eq!(answer(&ours, sql).await, expected, "{file}");
+        let on_stock = answer(&stock, sql).await;
+        if (on_stock != expected) != versions.contains(&version()) {
+            surprises.push(format!("{file}: stock answers {on_stock} to {sql}"));
+        }
+    }
+    assert!(surprises.is_empty(), "{}", surprises.join("\n"));
+}
+
+#[tokio::test]
+async fn what_is_sound_is_still_rewritten_and_a_disabled_session_is_stocks() {
+    let [ours, stock] = both(TABLES).await;
+    let plan = async |session: &Session, sql: &str| {
+        session.ctx.sql(sql).await.unwrap().into_optimized_plan().unwrap().to_string()
+    };
+    for condition in [
+        "date_part('year', ts) < 2000 + 26",
+        "CAST(i AS BIGINT) = 2",
+        "CAST(d AS DECIMAL(12, 5)) = 41",
+        "i IN (1, 2, 3, 4, 5) AND i NOT IN (5, 6, 7, 8)",
+        "s ~ '^ab'",
+    ] {
+        let sql = format!("SELECT i FROM t WHERE {condition}");
+        assert_eq!(plan(&ours, &sql).await, plan(&stock, &sql).await);
+    }
+    ours.run("SET short_circuit.mode = 'disable'").await;
+    for (_, _, sql, _) in FAULTS {
+        assert_eq!(plan(&ours, sql).await, plan(&stock, sql).await);
+    }
+}
+
+/// What a stock session makes of `sql`.
+async fn on_stock(sql: &str) -> (Session, DataFrame) {
+    let [_, stock] = both(TABLES).await;
+    stock.run("SET datafusion.sql_parser.dialect = 'duckdb'").await;
+    let frame = stock.ctx.sql(sql).await.unwrap();
+    (stock, frame)
+}
+
+#[tokio::test]
+async fn not_null_is_needed() {
+    let (_stock, frame) = on_stock("SELECT (i > 1) IS TRUE FROM t").await;
+    assert!(!frame.schema().field(0).is_nullable());
+    assert!(frame.create_physical_plan().await.unwrap().schema().field(0).is_nullable());
+}
+
+#[tokio::test]
+async fn qualifiers_is_needed() {
+    let (stock, frame) = on_stock("SELECT i FROM t").await;
+    let view = frame
+        .select([(-col("i")).alias_qualified(Some("q"), "i")])
+        .unwrap()
+        .into_unoptimized_plan();
+    let filter = LogicalPlan::Filter(Filter::try_new(col("i").lt(lit(0)), Arc::new(view)).unwrap());
+    assert_ne!(DataFrame::new(stock.ctx.state(), filter).count().await.ok(), Some(1));
+}
+
+#[tokio::test]
+async fn lambdas_is_needed() {
+    let sql = "SELECT array_transform(list, x -> 100 / x)[1] FROM (SELECT id, list FROM (SELECT *, row_number() OVER () FROM listed))";
+    let (stock, _) = on_stock(sql).await;
+    // The two projections then meet only in the physical plan.
+    stock.run("SET datafusion.optimizer.max_passes = 0").await;
+    assert_ne!(answer(&stock, sql).await, "100");
+}
+
+/// Counts how often it is asked whether it can be NULL.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Asked;
+
+static QUESTIONS: AtomicUsize = AtomicUsize::new(0);
+
+impl PhysicalExpr for Asked {
+    fn return_field(&self, _: &Schema) -> Result<FieldRef> {
+        QUESTIONS.fetch_add(1, Relaxed);
+        Ok(Arc::new(Field::new("asked", DataType::Int64, false)))
+    }
+
+    fn evaluate(&self, _: &RecordBatch) -> Result<ColumnarValue> {
+        unreachable!()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
+        Vec::new()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn PhysicalExpr>>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(self)
+    }
+
+    fn fmt_sql(&self, f: &mut Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Asked {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str("asked")
+    }
+}
+
+#[test]
+fn deep_casts_is_needed() {
+    let step = |inner, _| {
+        Arc::new(CastExpr::new(
+            Arc::new(BinaryExpr::new(inner, Operator::Plus, Arc::new(Literal::new(1_i64.into())))),
+            DataType::Int64,
+            None,
+        )) as _
+    };
+    let casts = (0..10).fold(Arc::new(Asked) as Arc<dyn PhysicalExpr>, step);
+    casts.return_field(&Schema::empty()).unwrap();
+    assert!(QUESTIONS.load(Relaxed) > 500, "{QUESTIONS:?}");
+}

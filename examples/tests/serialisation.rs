@@ -186,6 +186,36 @@ async fn a_decoded_projection_shares_its_values_again() {
 }
 
 #[tokio::test]
+async fn a_rule_join_and_a_shared_scan_come_back_after_decoding() {
+    let (sender, receiver, codec) =
+        (with_memory_table().await, extended(), ShortCircuitCodec::default());
+    let branch = |n| format!("SELECT {n} AS rule, id FROM t WHERE s ILIKE '%{n}%'");
+    for (sql, operator) in [
+        (
+            "SELECT a.id, b.d FROM t a LEFT JOIN t b ON a.s LIKE '%' || b.s || '%'".to_owned(),
+            "RuleJoinExec",
+        ),
+        (
+            "SELECT a.id, b.d FROM t a JOIN t b ON a.id BETWEEN b.d AND b.id".to_owned(),
+            "RuleJoinExec",
+        ),
+        ([0, 3, 6].map(branch).join(" UNION ALL "), "short_circuit_present"),
+    ] {
+        let sent = plan(&sender, &sql).await;
+        let decoded = || {
+            decode(&encode(Arc::clone(&sent), &codec).unwrap(), &receiver.task_ctx(), &codec)
+                .unwrap()
+        };
+        let fused = fuse_filters(decoded(), receiver.state().config_options()).unwrap();
+        let text = displayable(fused.as_ref()).indent(false).to_string();
+        assert!(text.contains(operator), "{text}");
+        let expected = rows(Arc::clone(&sent), &sender).await;
+        assert_eq!(rows(decoded(), &receiver).await, expected);
+        assert_eq!(rows(fused, &receiver).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_receiver_without_the_extension_refuses_a_guarded_plan() {
     let sender = with_memory_table().await;
     for sql in QUERIES {

@@ -237,6 +237,26 @@ async fn a_join_of_sorted_files_misses_no_row() -> Result<(), Box<dyn std::error
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_cluster_joins_to_a_table_of_rules() -> Result<(), Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let [cluster, machine] = with_sorted_files(folder.path()).await?;
+    let rules =
+        "(SELECT id AS lo, id + d AS hi, '%' || (id * 3) AS pattern FROM t WHERE id < 40) r";
+    for on in
+        ["CAST(t.id AS VARCHAR) LIKE pattern", "t.id BETWEEN lo AND hi", "t.id = lo OR t.id = hi"]
+    {
+        for sql in [
+            format!("SELECT count(*), sum(lo) FROM t JOIN {rules} ON {on}"),
+            format!("SELECT count(*), sum(lo) FROM t LEFT JOIN {rules} ON {on}"),
+            format!("SELECT count(*) FROM t WHERE NOT EXISTS (SELECT 1 FROM {rules} WHERE {on})"),
+        ] {
+            assert_eq!(run(&cluster, &sql).await?, run(&machine, &sql).await?, "{sql}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn no_dynamic_filter_undoes_a_guard() -> Result<(), Box<dyn std::error::Error>> {
     let folder = tempfile::tempdir()?;
     let [cluster, machine] = with_sorted_files(folder.path()).await?;

@@ -46,6 +46,7 @@ fn the_demo_shows_a_guard_and_a_learned_order() {
         "{}",
         run.output
     );
+    assert!(run.output.contains("| 1327 | 199 "), "{}", run.output);
     assert!(run.output.contains("md5(text) > 1 {place=2"), "{}", run.output);
 }
 
@@ -138,5 +139,6 @@ fn the_recipes_in_the_guide_work() {
         [("guide.sql", script.as_bytes()), ("access.log", log.as_bytes()), ("events.json", events)];
     let output = csv(&files, &["-f", "guide.sql"]);
     assert!(output.contains("lines,traversal,failed 4,1,1"), "{output}");
+    assert!(output.contains("name,hits passwords,1"), "{output}");
     assert!(output.contains("name ada"), "{output}");
 }

@@ -61,8 +61,9 @@ mod pattern;
 
 mod parse;
 
-mod eval;
 mod index;
+
+mod eval;
 
 mod functions;
 
@@ -77,6 +78,7 @@ mod guard;
 mod export;
 
 mod reorder;
+
 mod share;
 
 mod compile;

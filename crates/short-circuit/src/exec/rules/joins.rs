@@ -20,7 +20,7 @@ use crate::classify::Classifier;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::exec::errors::Stage;
-use crate::exec::join_parts::JoinParts;
+use crate::exec::join_parts::{JoinParts, is_outer_side};
 use crate::exec::operators::compiled::CompiledExec;
 use crate::exec::operators::rule_join::{Reading, RuleJoinExec};
 use crate::functions::{Carrier, Marker};
@@ -102,6 +102,10 @@ pub(crate) fn with_patterns_first(plan: &Plan, config: &ConfigOptions) -> Result
     let Some(join) = JoinParts::of(plan).filter(|join| join.join_type.supports_swap()) else {
         return Ok(None);
     };
+    // Across processes, the collected side cannot be one whose rows without a partner are wanted.
+    if Stage::of(config) == Stage::First && is_outer_side(join.join_type, 1) {
+        return Ok(None);
+    }
     let is_expensive = |filter: &JoinFilter| {
         Classifier::of(config).physical(filter.expression(), filter.schema()).expensive
     };

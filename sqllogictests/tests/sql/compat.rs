@@ -119,9 +119,18 @@ async fn on_stock(sql: &str) -> (Session, DataFrame) {
 
 #[tokio::test]
 async fn not_null_is_needed() {
-    let (_stock, frame) = on_stock("SELECT (i > 1) IS TRUE FROM t").await;
-    assert!(!frame.schema().field(0).is_nullable());
-    assert!(frame.create_physical_plan().await.unwrap().schema().field(0).is_nullable());
+    let sql = "SELECT (i > 1) IS TRUE, CASE WHEN i > f AND s LIKE '%a' THEN i ELSE 0 END, CASE WHEN CAST(i AS BIGINT) + d > 0 THEN i ELSE 0 END,
+        CASE WHEN s ILIKE 'a%' THEN s ELSE '' END, CASE WHEN -i > f THEN i ELSE 0 END FROM t";
+    let (_stock, frame) = on_stock(sql).await;
+    let (logical, physical) =
+        (Arc::clone(frame.schema().inner()), frame.create_physical_plan().await.unwrap().schema());
+    assert!(
+        logical
+            .fields()
+            .iter()
+            .zip(physical.fields())
+            .any(|(logical, physical)| !logical.is_nullable() && physical.is_nullable())
+    );
 }
 
 #[tokio::test]

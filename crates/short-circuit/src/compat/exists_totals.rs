@@ -42,7 +42,10 @@ pub(crate) fn with_totals_kept(plan: LogicalPlan) -> Result<Transformed<LogicalP
 
 fn is_suspect(node: &Expr) -> bool {
     match node {
-        Expr::Exists(test) => total(&test.subquery).is_some(),
+        // DataFusion 56 has mended the one with a HAVING.
+        Expr::Exists(test) => total(&test.subquery).is_some_and(|total| {
+            cfg!(feature = "datafusion-55") || total.having.is_empty() || !total.is_one_row
+        }),
         Expr::InSubquery(test) => total(&test.subquery).is_some(),
         _ => false,
     }

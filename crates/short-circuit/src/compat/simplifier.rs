@@ -8,7 +8,7 @@ use datafusion_expr::{Expr, Operator};
 
 #[cfg(feature = "datafusion-55")]
 use super::{arithmetic, lists, lossy_casts, signed_zeros, years};
-use super::{decimal_zero, regexes, volatile_operands};
+use super::{decimal_zero, regexes, try_casts, volatile_operands};
 use crate::functions::Marker;
 use crate::rewrite::logical::{contains, is_constant, is_match};
 use crate::tree::Context;
@@ -18,6 +18,7 @@ type Correction = fn(&Expr, &SimplifyContext) -> Option<Expr>;
 
 const CORRECTIONS: &[Correction] = &[
     regexes::corrected,
+    try_casts::corrected,
     decimal_zero::corrected,
     #[cfg(feature = "datafusion-55")]
     signed_zeros::corrected,

@@ -9,10 +9,12 @@
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion_expr::simplify::SimplifyContext;
 use datafusion_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion_expr::{Expr, ExprSchemable, Operator, TryCast};
 use recursive::recursive;
 
+use super::simplifier::{comparison, with_hidden};
 use crate::classify::is_total_cast;
 use crate::functions::Marker;
 use crate::rewrite::logical::is_constant;
@@ -35,6 +37,13 @@ pub(crate) fn compared<'e>(node: &'e Expr, schema: &DFSchema) -> Option<&'e TryC
             _ => return None,
         };
     }
+}
+
+/// For one that the simplifier may yet lay bare, as in `TRY_CAST(big AS INT) * 1 > 0`.
+pub(super) fn corrected(node: &Expr, scope: &SimplifyContext) -> Option<Expr> {
+    let schema = scope.schema().as_ref();
+    comparison(node).filter(|_| compared(node, schema).is_none())?;
+    with_hidden(node, |part| matches!(part, Expr::TryCast(cast) if is_lossy(cast, schema)))
 }
 
 #[recursive]

@@ -61,7 +61,7 @@ fn is_a_group(regex: &str) -> bool {
 
 /// Whether it is plain text with a backslash, perhaps anchored, or a few such alternatives.
 fn becomes_a_wrong_like(regex: &Hir) -> bool {
-    fn parts<'a>(regex: &'a Hir, of: fn(&HirKind) -> bool) -> &'a [Hir] {
+    fn parts(regex: &Hir, of: fn(&HirKind) -> bool) -> &[Hir] {
         if of(regex.kind()) { regex.kind().subs() } else { std::slice::from_ref(regex) }
     }
     let alternatives = parts(regex, |kind| matches!(kind, HirKind::Alternation(_)));

@@ -48,7 +48,7 @@ pub(super) struct Lookup {
 enum Method {
     Keys(Keys, Vec<Comparison>),
     Bounds(Bounds),
-    Patterns(Triggers),
+    Patterns(Box<Triggers>),
     /// All members are candidates for a row whose operand is true.
     OfRow,
     /// It has nothing but [`Lookup::always`].
@@ -85,7 +85,7 @@ impl Lookup {
             Shape::Pattern { table, .. } => {
                 let triggers = Triggers::new(rules.patterns(*table)?, &among(&sound))?;
                 always.extend(&triggers.always);
-                Method::Patterns(triggers)
+                Method::Patterns(Box::new(triggers))
             }
             Shape::OfRule(_) => {
                 always.extend(among(&where_true(&sound, &values[0])?));

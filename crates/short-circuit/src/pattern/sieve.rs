@@ -21,6 +21,7 @@ const WORD_BYTES: usize = size_of::<u64>();
 
 /// A string of a hundred bytes then gets through by chance one time in ten.
 const BITS_PER_LITERAL: usize = 1024;
+const MAX_STRIDE: usize = 4;
 const MAX_BITS: usize = 1 << 23;
 
 /// The copy stays in the first-level cache.
@@ -38,10 +39,12 @@ pub(super) struct Sieve {
 #[derive(Debug)]
 enum Mesh {
     Teddy(Searcher),
-    /// A bit for each hash of the first bytes of a literal, as many as `mask` has.
+    /// A bit for each hash of as many bytes as `mask` has, from each of a literal's first `stride` places. So only every
+    /// so many places of a text have to be looked up.
     Beginnings {
         is_taken: BooleanBuffer,
         mask: u64,
+        stride: usize,
     },
 }
 
@@ -51,24 +54,33 @@ impl Mesh {
             shortest.min(WORD_BYTES),
             (literals.len() * BITS_PER_LITERAL).next_power_of_two().min(MAX_BITS),
         );
-        let word = |literal: Vec<u8>| {
-            literal[..len].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
-        };
-        let is_taken =
-            Rows::listed(bits, literals.map(|literal| slot(word(literal), bits))).into_bits();
-        Self::Beginnings { is_taken, mask: u64::MAX >> (8 * (WORD_BYTES - len)) }
+        let stride = (shortest - len + 1).min(MAX_STRIDE);
+        let word =
+            |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let slots = literals.flat_map(|literal| {
+            (0..stride).map(move |at| slot(word(&literal[at..at + len]), bits))
+        });
+        Self::Beginnings {
+            is_taken: Rows::listed(bits, slots).into_bits(),
+            mask: u64::MAX >> (8 * (WORD_BYTES - len)),
+            stride,
+        }
     }
 
-    /// The first place after `from` at which a literal may begin. `text` ends with a word of padding.
+    /// The first place after `from` that may be within a literal. `text` ends with a word of padding.
     fn find(&self, text: &[u8], from: usize) -> Option<usize> {
         match self {
             Self::Teddy(searcher) => {
                 searcher.find_in(text, (from..text.len()).into()).map(|hit| hit.start())
             }
-            Self::Beginnings { is_taken, mask } => {
+            Self::Beginnings { is_taken, mask, stride } => {
                 let is_a_beginning =
                     |&word| is_taken.value(slot(u64::from_le_bytes(word) & mask, is_taken.len()));
-                text[from..].array_windows().position(is_a_beginning).map(|at| from + at)
+                text[from..]
+                    .array_windows()
+                    .step_by(*stride)
+                    .position(is_a_beginning)
+                    .map(|step| from + step * stride)
             }
         }
     }
@@ -148,8 +160,13 @@ mod tests {
         };
         let strings: Vec<String> = (0..3000).map(|n| text(n % 40)).collect();
         let strings: Vec<&str> = strings.iter().map(String::as_str).collect();
-        for (count, len) in [(1, 3), (5, 5), (MAX_LITERALS, 6), (1600, 8)] {
-            let literals: Vec<String> = (0..count).map(|_| text(len)).collect();
+        for (count, len) in [(1, 3), (5, 5), (MAX_LITERALS, 6), (1600, 8), (1600, 10)] {
+            let mut literals: Vec<String> = (0..count).map(|_| text(len)).collect();
+            let pieces = strings
+                .iter()
+                .filter_map(|string| string.get(string.len() / 3..)?.get(..len))
+                .step_by(7);
+            literals.iter_mut().zip(pieces).for_each(|(literal, piece)| piece.clone_into(literal));
             let bytes: Vec<Vec<u8>> = literals.iter().map(|l| l.clone().into_bytes()).collect();
             let picked = Sieve::new(&bytes).unwrap().pick(&strings).unwrap();
 

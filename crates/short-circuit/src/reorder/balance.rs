@@ -3,8 +3,8 @@
 //! SQL's `a OR b OR c ...` is as deep as it is long. Type coercion and the simplifier look at all of
 //! each node's operands, which takes time quadratic in the depth: seconds for 5,000 regexes.
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, HashSet, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr};
@@ -80,7 +80,26 @@ fn balanced(mut expr: Expr) -> Result<Transformed<Expr>> {
         }
     }
     operands.reverse();
+    if let Some(list) = as_list(&operands).filter(|_| chain == Operator::Or) {
+        return Ok(Transformed::yes(list));
+    }
     Ok(Transformed::yes(
         join_all(operands, |left, right| binary_expr(left, chain, right)).unwrap_or_default(),
     ))
+}
+
+/// The list that DataFusion would make of these equalities, one at a time.
+fn as_list(equalities: &[Expr]) -> Option<Expr> {
+    let parts = equalities.iter().map(|equality| match equality {
+        Expr::BinaryExpr(e) if e.op == Operator::Eq => {
+            Some((e.left.try_as_col()?, e.right.as_literal()?.data_type(), e.right.as_ref()))
+        }
+        _ => None,
+    });
+    let parts = parts.collect::<Option<Vec<_>>>()?;
+    let (column, data_type, _) = parts.first()?;
+    parts.iter().all(|part| part.0 == *column && part.1 == *data_type).then_some(())?;
+    let mut seen = HashSet::new();
+    let items = parts.iter().map(|part| part.2).filter(|&item| seen.insert(item)).cloned();
+    Some(Expr::Column(Column::clone(column)).in_list(items.collect(), false))
 }

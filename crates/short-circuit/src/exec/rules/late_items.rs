@@ -73,9 +73,9 @@ pub(super) fn above_join(plan: &Plan, config: &ConfigOptions) -> Result<Option<P
         };
         let sources = Vec::from_iter(view.expr().iter().enumerate().map(source));
         if sources.iter().all(Option::is_none)
-            || !rows(&inputs[side])?
+            || rows(&inputs[side])?
                 .zip(rows(&inputs[1 - side])?)
-                .is_some_and(|(own, other)| own / MIN_ROWS_PER_PARTNER >= other)
+                .is_none_or(|(own, other)| own / MIN_ROWS_PER_PARTNER < other)
         {
             continue;
         }

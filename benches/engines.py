@@ -97,7 +97,7 @@ def duck(tables: dict[str, Path], setup: Iterable[str] = ()) -> dict[str, Engine
         timer = threading.Timer(MAX_SECONDS, db.interrupt)
         timer.start()
         try:
-            return db.execute(sql).fetchall()
+            return list(db.execute(sql).fetchall())
         except (duckdb.InterruptException, duckdb.OutOfMemoryException) as cause:
             print(f"DuckDB was stopped: {cause!s:.80}", file=sys.stderr)
             return None

@@ -1,6 +1,7 @@
 //! `dfsc`: DataFusion's SQL shell, with short-circuit AND/OR and the JSON functions.
 
 mod args;
+mod logs;
 mod script;
 mod session;
 

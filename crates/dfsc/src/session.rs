@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use datafusion::catalog::DynamicFileCatalog;
 use datafusion::common::format::ExplainFormat;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::{
@@ -20,6 +21,7 @@ use datafusion_cli::pool_type::PoolType;
 
 use crate::Result;
 use crate::args::Args;
+use crate::logs::LogFiles;
 
 pub async fn create(
     args: &Args,
@@ -35,8 +37,13 @@ pub async fn create(
     if let Some(limit) = args.disk_limit {
         runtime = runtime.with_max_temp_directory_size(limit as u64);
     }
-    let mut ctx =
-        SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?).enable_url_table();
+    let ctx = SessionContext::new_with_config_rt(config(args)?, runtime.build_arc()?);
+    // It is asked before DataFusion's own reader of paths.
+    let logs = Arc::new(LogFiles::default());
+    let catalogs = Arc::clone(ctx.state().catalog_list());
+    ctx.register_catalog_list(Arc::new(DynamicFileCatalog::new(catalogs, Arc::clone(&logs) as _)));
+    let mut ctx = ctx.enable_url_table();
+    logs.session.with_state(ctx.state_weak_ref());
 
     datafusion_functions_json::register_all(&mut ctx)?;
     datafusion_short_circuit::register(&ctx)?;

@@ -81,6 +81,46 @@ fn it_reads_csv_json_and_parquet() {
 }
 
 #[test]
+fn a_log_reads_the_same_however_it_was_saved() {
+    let logs = [
+        (
+            "log",
+            "GET /é \"a\nGET /b,\u{1}\n",
+            "SELECT count(*) AS n, sum(length(line)) AS sum FROM",
+            "n,sum 2,17",
+        ),
+        (
+            "jsonl",
+            "{\"x\": 1}\n{\"x\": 2, \"é\": \"a\"}\n",
+            "SELECT count(\"é\") AS n, sum(x) AS sum FROM",
+            "n,sum 1,3",
+        ),
+    ];
+    for (ending, clean, select, expected) in logs {
+        let utf16 =
+            Vec::from_iter(format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes));
+        let texts = [
+            clean.to_owned(),
+            format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n")),
+            clean.trim_end().replace('\n', "\r"),
+        ];
+        for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+            let name = format!("a.{}.1", ending.to_uppercase());
+            assert_eq!(csv(&[(&name, &bytes)], &["-c", &format!("{select} '{name}'")]), expected);
+        }
+    }
+    let files: [(&str, &[u8]); 3] =
+        [("a.log", b"one\xff\ntwo"), ("b.log", b""), ("c.ndjson", b"{\"s\": \"\xff\"}")];
+    let commands = [
+        "-c",
+        "COPY (SELECT 'three') TO 'd.log.gz' STORED AS CSV OPTIONS ('format.has_header' 'false', 'format.compression' 'gzip')",
+        "SELECT * FROM '*.log*' ORDER BY 1",
+        "SELECT * FROM 'c.ndjson'",
+    ];
+    assert_eq!(csv(&files, &commands), "count 1 line one\u{fffd} three two s \u{fffd}");
+}
+
+#[test]
 fn a_failure_is_one_line_and_a_non_zero_exit() {
     let script: &[u8] = b"SELECT 1;\n\nSELECT 1 / 0;\nSELECT 'unreached';\n";
     for (args, cause) in [
@@ -88,6 +128,9 @@ fn a_failure_is_one_line_and_a_non_zero_exit() {
         (["-f", "missing.sql"], "cannot read missing.sql"),
         (["-f", "latin1.sql"], "cannot read latin1.sql: invalid utf-8"),
         (["-c", "SELECT * FROM 'missing.csv'"], "missing.csv"),
+        (["-c", "SELECT * FROM '*.log'"], "no file matches '*.log'"),
+        (["-c", "SELECT * FROM '*.parquet'"], "no file matches '*.parquet'"),
+        (["-c", "SELECT * FROM 'missing.log'"], "no file matches 'missing.log'"),
         (["-c", "SELEC 1"], "SELEC"),
         (["-c", "SELECT upper(1, 2)"], "upper"),
         (["-c", "SET short_circuit.mode = loud"], "enable, force_enable, disable"),

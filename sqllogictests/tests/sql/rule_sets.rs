@@ -1,6 +1,6 @@
 //! Hundreds of patterns in one operator.
 
-use short_circuit_sqllogictests::Session;
+use short_circuit_sqllogictests::{Session, Spy};
 
 use crate::{assert_has, assert_lacks};
 
@@ -58,6 +58,25 @@ async fn long_cases_and_lists_of_filters_answer_as_on_stock() {
     assert_as_on_stock(&format!("SELECT {filters} FROM t")).await;
     assert_as_on_stock(&format!("SELECT {filters} FROM t GROUP BY id % 50 ORDER BY id % 50")).await;
     assert_as_on_stock(&format!("SELECT {filters} FROM t WHERE id < 0")).await;
+}
+
+#[tokio::test]
+async fn a_large_batch_of_many_shared_values_is_taken_in_slices() {
+    let session = Session::new();
+    session
+        .run(
+            "SET datafusion.execution.batch_size = 20000;
+ CREATE TABLE wide AS SELECT value AS id FROM range(20000)",
+        )
+        .await;
+    let spy = Spy::new("f", |id| id % 2 == 0).register(&session.ctx);
+    let terms = each(200, " OR ", |n| format!("length(to_hex(id + {n})) BETWEEN 5 AND 6"));
+    assert_eq!(
+        session.rows(&format!("SELECT count(*) FROM wide WHERE f(id) OR {terms}")).await,
+        ["10000"]
+    );
+    let calls = Vec::from_iter(spy.take_calls().iter().map(Vec::len));
+    assert!(calls.len() > 1 && calls.iter().sum::<usize>() == 20_000, "{calls:?}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_empty_array};
-use arrow::compute::filter_record_batch;
+use arrow::compute::{concat, filter_record_batch};
 use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
@@ -202,8 +202,19 @@ impl PhysicalExpr for ShortCircuitExpr {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let (value, failures) = self.outcome(batch, false)?;
-        failures.raise().map(|()| value)
+        let whole = |batch: &RecordBatch| {
+            let (value, failures) = self.outcome(batch, false)?;
+            failures.raise().map(|()| value)
+        };
+        let (len, most) = (batch.num_rows(), self.program.rows_per_slice());
+        if len <= most {
+            return whole(batch);
+        }
+        let slices = (0..len).step_by(most).map(|start| batch.slice(start, most.min(len - start)));
+        let values = slices
+            .map(|slice| whole(&slice)?.into_array(slice.num_rows()))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(concat(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?.into())
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {

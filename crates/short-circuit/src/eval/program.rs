@@ -17,6 +17,10 @@ use crate::pattern::PatternSet;
 use crate::rows::meter::Meter;
 use crate::tree::Tree;
 
+/// Each takes some 40 bytes, with what it takes to find it again.
+const MAX_KEPT_VALUES: usize = 1 << 21;
+const MIN_ROWS_PER_SLICE: usize = 256;
+
 #[derive(Debug)]
 pub(crate) struct Program {
     pub(super) outputs: Vec<Output>,
@@ -90,6 +94,17 @@ impl Program {
             parses,
             options,
             between_outputs: Mutex::default(),
+        }
+    }
+
+    /// How many rows it may work on at once, so that what it keeps of them is bounded. Several outputs have to
+    /// see the same batch to share anything.
+    pub(super) fn rows_per_slice(&self) -> usize {
+        let kept =
+            self.common_exprs.iter().filter(|value| matches!(value.source, Source::Shared { .. }));
+        match self.outputs.len() {
+            1 => (MAX_KEPT_VALUES / kept.count().max(1)).max(MIN_ROWS_PER_SLICE),
+            _ => usize::MAX,
         }
     }
 

@@ -89,7 +89,7 @@ impl Mesh {
 /// Fibonacci hashing, into a power of two of `slots`.
 #[inline]
 fn slot(word: u64, slots: usize) -> usize {
-    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> u32::BITS) as usize & (slots - 1)
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - slots.ilog2())) as usize
 }
 
 impl Sieve {

@@ -32,6 +32,7 @@ struct Family {
     operations: &'static [&'static str],
 }
 
+/// No type has its least value here: DataFusion fails on negating that in a file's statistics, with no rewrite.
 const INTEGERS: Family = Family {
     columns: &[
         ("i8", "Int8"),
@@ -49,7 +50,7 @@ const INTEGERS: Family = Family {
         "3",
         "6",
         "127",
-        "-128",
+        "-127",
         "255",
         "2147483647",
         "9007199254740993",

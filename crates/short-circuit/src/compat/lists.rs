@@ -10,6 +10,7 @@ use datafusion_expr::{Expr, Operator};
 use recursive::recursive;
 
 use super::simplifier::{is_hidden, value_of, with_hidden};
+use crate::rewrite::logical::is_constant;
 use crate::tree::Context;
 
 /// What lists a condition has on one operand, once its NOTs have been pushed down.
@@ -45,7 +46,7 @@ pub(super) fn kept_apart(
     };
     let has_odd_items = |operand: &Expr| {
         let is_such = |node: &Expr| {
-            as_list(node)
+            as_list(node, root_of)
                 .is_some_and(|(own, items, _)| own == operand && items.into_iter().any(is_odd))
         };
         expr.exists(|node| Ok(is_such(node))).unwrap_or(true)
@@ -55,7 +56,8 @@ pub(super) fn kept_apart(
         !may_be_false || operand.is_volatile() || has_odd_items(operand)
     });
     let is_at_risk = |node: &Expr| {
-        as_list(node).is_some_and(|(own, ..)| meetings.iter().any(|(operand, _)| *operand == own))
+        as_list(node, root_of)
+            .is_some_and(|(own, ..)| meetings.iter().any(|(operand, _)| *operand == own))
     };
     Ok(if meetings.is_empty() { None } else { with_hidden(expr, is_at_risk) })
 }
@@ -68,7 +70,7 @@ fn lists_of<'e>(
     meet: &mut dyn FnMut(&'e Expr, bool),
     leaves: &mut Vec<&'e Expr>,
 ) -> HashMap<&'e Expr, Lists> {
-    if let Some((operand, _, is_not_in)) = as_list(node) {
+    if let Some((operand, _, is_not_in)) = as_list(node, root_of) {
         leaves.push(node);
         return HashMap::from_iter([(
             operand,
@@ -132,13 +134,14 @@ fn lists_of<'e>(
 }
 
 /// The operand and the items of a list, and whether it is a NOT IN. DataFusion makes one of `a = 1 OR a = 2`.
-pub(super) fn as_list(node: &Expr) -> Option<(&Expr, Vec<&Expr>, bool)> {
+/// Two operands are the same if they have one `root`.
+pub(super) fn as_list(node: &Expr, root: fn(&Expr) -> &Expr) -> Option<(&Expr, Vec<&Expr>, bool)> {
     let (mut waiting, mut operand, mut items) = (vec![node], None, Vec::new());
     while let Some(part) = waiting.pop() {
         let is_whole = std::ptr::eq(part, node);
         let own = match part {
             Expr::InList(list) if is_whole => {
-                return Some((uncast(&list.expr), list.list.iter().collect(), list.negated));
+                return Some((root(&list.expr), list.list.iter().collect(), list.negated));
             }
             Expr::InList(list) if !list.negated => {
                 items.extend(&list.list);
@@ -149,7 +152,7 @@ pub(super) fn as_list(node: &Expr) -> Option<(&Expr, Vec<&Expr>, bool)> {
                 continue;
             }
             Expr::BinaryExpr(e) if e.op == Operator::Eq && !is_whole => {
-                let (own, item) = if uncast(&e.left).try_as_col().is_some() {
+                let (own, item) = if root(&e.left).try_as_col().is_some() {
                     (&e.left, &e.right)
                 } else {
                     (&e.right, &e.left)
@@ -159,14 +162,24 @@ pub(super) fn as_list(node: &Expr) -> Option<(&Expr, Vec<&Expr>, bool)> {
             }
             _ => return None,
         };
-        (*operand.get_or_insert(uncast(own)) == uncast(own)).then_some(())?;
+        (*operand.get_or_insert(root(own)) == root(own)).then_some(())?;
     }
     Some((operand?, items, false))
 }
 
-fn uncast(mut operand: &Expr) -> &Expr {
-    while let Expr::Cast(cast) = operand {
-        operand = &cast.expr;
+/// What the simplifier may leave of `operand`, as of a cast or of `a * 1`.
+fn root_of(mut operand: &Expr) -> &Expr {
+    loop {
+        operand = match operand {
+            Expr::Cast(cast) => &cast.expr,
+            Expr::Negative(inner) => inner,
+            Expr::BinaryExpr(e)
+                if e.op.negate().is_none() && (e.left == e.right || is_constant(&e.right)) =>
+            {
+                &e.left
+            }
+            Expr::BinaryExpr(e) if e.op.negate().is_none() && is_constant(&e.left) => &e.right,
+            _ => return operand,
+        };
     }
-    operand
 }

@@ -13,7 +13,7 @@ use crate::rewrite::logical::is_constant;
 use crate::tree::join_all;
 
 pub(super) fn corrected(node: &Expr, scope: &SimplifyContext) -> Option<Expr> {
-    let (_, items, is_negated) = as_list(node)?;
+    let (_, items, is_negated) = as_list(node, |operand| operand)?;
     let data_type =
         items.first()?.get_type(scope.schema().as_ref()).ok().filter(|t| t.is_floating())?;
     let mut first = node;

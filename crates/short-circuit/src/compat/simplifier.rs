@@ -1,5 +1,6 @@
 //! Puts what the simplifier would get wrong into a form that means the same, and that it leaves alone.
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -72,14 +73,41 @@ pub(crate) fn corrected(
 pub(super) fn comparison(node: &Expr) -> Option<(&Expr, Vec<&Expr>)> {
     let (operand, others): (&Expr, Vec<&Expr>) = match node {
         Expr::BinaryExpr(e) if e.op.negate().is_none() => return None,
-        Expr::BinaryExpr(e) if is_constant(&e.left) => (&e.right, vec![&e.left]),
+        Expr::BinaryExpr(e) if may_be_constant(&e.left) && !is_constant(&e.right) => {
+            (&e.right, vec![&e.left])
+        }
         Expr::BinaryExpr(e) => (&e.left, vec![&e.right]),
         Expr::InList(list) => (&list.expr, list.list.iter().collect()),
         Expr::Between(between) => (&between.expr, vec![&between.low, &between.high]),
         _ => return None,
     };
-    let constants = Vec::from_iter(others.into_iter().filter(|other| is_constant(other)));
+    let constants = Vec::from_iter(others.into_iter().filter(|other| may_be_constant(other)));
     (!constants.is_empty()).then_some((operand, constants))
+}
+
+/// The simplifier also makes a constant of `a * 0` and its like.
+fn may_be_constant(expr: &Expr) -> bool {
+    let is = |operand: &Expr, number: f64| {
+        let is_it = |part: &Expr| {
+            part.as_literal()
+                .is_some_and(|value| value.cast_to(&DataType::Float64).ok() == Some(number.into()))
+        };
+        is_constant(operand) && contains(operand, is_it)
+    };
+    let vanishes = |part: &Expr| match part {
+        Expr::BinaryExpr(e) if matches!(e.op, Operator::Multiply | Operator::BitwiseAnd) => {
+            is(&e.left, 0.0) || is(&e.right, 0.0)
+        }
+        Expr::BinaryExpr(e) => {
+            (e.op == Operator::Modulo && is(&e.right, 1.0))
+                || (e.op == Operator::BitwiseXor && e.left == e.right)
+        }
+        Expr::ScalarFunction(call) => {
+            call.name() == "power" && call.args.last().is_some_and(|exponent| is(exponent, 0.0))
+        }
+        _ => false,
+    };
+    is_constant(expr) || contains(expr, vanishes)
 }
 
 pub(super) fn value_of(constant: &Expr, scope: &SimplifyContext) -> Option<ScalarValue> {

@@ -160,11 +160,38 @@ pub(super) fn as_list(node: &Expr, root: fn(&Expr) -> &Expr) -> Option<(&Expr, V
                 items.push(item);
                 own
             }
-            _ => return None,
+            _ => {
+                let (subject, pattern, is_negated) = as_whole_match(part)?;
+                if is_whole || is_negated {
+                    return is_whole.then(|| (root(subject), vec![pattern], is_negated));
+                }
+                items.push(pattern);
+                subject
+            }
         };
         (*operand.get_or_insert(root(own)) == root(own)).then_some(())?;
     }
     Some((operand?, items, false))
+}
+
+/// The subject and the pattern of what DataFusion may make an equality or a list of, and whether it is negated.
+fn as_whole_match(node: &Expr) -> Option<(&Expr, &Expr, bool)> {
+    let (subject, pattern, is_negated): (&Expr, &Expr, _) = match node {
+        Expr::Like(like) if !like.case_insensitive => (&like.expr, &like.pattern, like.negated),
+        Expr::BinaryExpr(e) if matches!(e.op, Operator::RegexMatch | Operator::RegexNotMatch) => {
+            (&e.left, &e.right, e.op == Operator::RegexNotMatch)
+        }
+        Expr::ScalarFunction(call) if call.name() == "regexp_like" => {
+            (call.args.first()?, call.args.get(1)?, false)
+        }
+        _ => return None,
+    };
+    let text = root_of(pattern).as_literal()?.try_as_str()??;
+    let is_whole = match node {
+        Expr::Like(_) => !text.contains(['%', '_']),
+        _ => text.starts_with('^') && text.ends_with('$') && !text.contains(['*', '+', '?']),
+    };
+    is_whole.then_some((subject, pattern, is_negated))
 }
 
 /// What the simplifier may leave of `operand`, as of a cast or of `a * 1`.

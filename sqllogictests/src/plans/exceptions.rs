@@ -20,7 +20,8 @@ use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, no
 use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
-const OF_A_CONDITION: [Excuse; 7] = [
+const OF_A_CONDITION: [Excuse; 8] = [
+    Excuse::FarYear,
     Excuse::KeyHeld,
     Excuse::PaidCall,
     Excuse::OwnCall,
@@ -31,7 +32,8 @@ const OF_A_CONDITION: [Excuse; 7] = [
 ];
 
 /// Those under which a query of built-ins may have another plan than stock's.
-const OF_BUILT_INS: [Excuse; 9] = [
+const OF_BUILT_INS: [Excuse; 10] = [
+    Excuse::FarYear,
     Excuse::FilesChosen,
     Excuse::Implied,
     Excuse::NeverTrue,
@@ -71,6 +73,15 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         Excuse::Implied => is_implied(conjunct, written),
         Excuse::NeverTrue => {
             has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
+        }
+        Excuse::FarYear => {
+            let is_near = |part: &Expr| {
+                matches!(part.as_literal(), Some(ScalarValue::Int64(Some(1678..2262))))
+            };
+            has(
+                conjunct,
+                |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "date_part"),
+            ) && !has(conjunct, is_near)
         }
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
         Excuse::PinnedBuiltIn => has(conjunct, is_pinned),
@@ -251,6 +262,7 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
     let is_pushdown = matches!(loss, Loss::NoFilterOn(_) | Loss::MoreFiles | Loss::MoreRowGroups);
     match exception {
         Excuse::PartnersCopied | Excuse::Repeated => true,
+        Excuse::FarYear => is_pushdown || *loss == Loss::MoreScans,
         Excuse::PaidCall => is_pushdown || *loss == Loss::FewerKeys,
         Excuse::KeyHeld => matches!(loss, Loss::FewerKeys | Loss::JoinWithoutKeys),
         Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,

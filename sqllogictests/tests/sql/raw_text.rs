@@ -112,10 +112,12 @@ async fn times_are_parsed_and_refused_as_by_the_functions() {
         ("%Y-%m-%dT%H:%M:%S%.f%z", "1969-12-31T23:59:60.5+0100"),
         ("", "2024-10-27T02:30:00"),
     ];
-    for (zone, (format, sample)) in ["", "SET datafusion.execution.time_zone = 'Europe/Berlin'"]
+    // A debug build of DataFusion 55 fails on the type of its own result when there is a zone.
+    let has_zones = !cfg!(all(debug_assertions, feature = "datafusion-55"));
+    let zones = [""]
         .into_iter()
-        .flat_map(|z| samples.map(|s| (z, s)))
-    {
+        .chain(has_zones.then_some("SET datafusion.execution.time_zone = 'Europe/Berlin'"));
+    for (zone, (format, sample)) in zones.flat_map(|zone| samples.map(|sample| (zone, sample))) {
         let sessions = both(if zone.is_empty() { "SELECT 1" } else { zone }).await;
         let changed = |_| {
             let (mut text, place) = (sample.to_owned(), rng.usize(..sample.len()));

@@ -38,10 +38,11 @@ pub(super) fn corrected(node: &Expr, scope: &SimplifyContext) -> Option<Expr> {
     (has_the_type(&operand) && items.iter().all(has_the_type)).then_some(())?;
     // DataFusion makes a list only of the equalities of a column.
     (matches!(node, Expr::InList(_)) || operand.try_as_col().is_some()).then_some(())?;
+    let zeros = [0.0, -0.0].map(|zero| ScalarValue::from(zero).cast_to(&data_type).ok());
+    value_of(operand, scope).is_none_or(|value| zeros.contains(&Some(value))).then_some(())?;
     let is_drawn = operand.is_volatile();
     let any = if items.iter().all(|item| is_constant(item)) {
         let values = Vec::from_iter(items.iter().filter_map(|item| value_of(item, scope)));
-        let zeros = [0.0, -0.0].map(|zero| ScalarValue::from(zero).cast_to(&data_type).ok());
         (zeros.iter().flatten().filter(|zero| values.contains(zero)).count() == 1).then_some(())?;
         operand.clone().in_list(
             items.into_iter().cloned().chain(zeros.into_iter().flatten().map(lit)).collect(),

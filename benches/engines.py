@@ -1,4 +1,4 @@
-"""Each engine with its tables in memory, behind one way to time a query."""
+"""Each engine with its tables, behind one way to time a query."""
 
 import json
 import subprocess
@@ -84,11 +84,23 @@ def _quoted(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
 
-def duck(tables: dict[str, Path], setup: Iterable[str] = ()) -> dict[str, Engine]:
+def point_to_files(engine: Engine, tables: dict[str, Path]) -> None:
+    """Makes a DataFusion engine, and those that share its process, read the files each time."""
+    for threads in (1, 2):
+        for name, path in tables.items():
+            external = f'CREATE EXTERNAL TABLE "{name}" STORED AS PARQUET LOCATION {_quoted(path)}'
+            engine(threads, Query(f'DROP TABLE "{name}"'))
+            engine(threads, Query(external))
+
+
+def duck(
+    tables: dict[str, Path], setup: Iterable[str] = (), in_memory: bool = True
+) -> dict[str, Engine]:
     db = duckdb.connect()
     db.execute("SET max_expression_depth = 100000")
     for name, path in tables.items():
-        db.execute(f'CREATE TABLE "{name}" AS FROM read_parquet({_quoted(path)})')
+        kind = "TABLE" if in_memory else "VIEW"
+        db.execute(f'CREATE {kind} "{name}" AS FROM read_parquet({_quoted(path)})')
     for statement in setup:
         db.execute(statement)
     db.execute(f"SET memory_limit = '{MAX_BYTES}B'")
@@ -113,14 +125,17 @@ def duck(tables: dict[str, Path], setup: Iterable[str] = ()) -> dict[str, Engine
     return {"DuckDB": engine}
 
 
-def clickhouse(tables: dict[str, Path], setup: Iterable[str] = ()) -> dict[str, Engine]:
+def clickhouse(
+    tables: dict[str, Path], setup: Iterable[str] = (), in_memory: bool = True
+) -> dict[str, Engine]:
     db = chdb.session.Session()
-    db.query("SET max_threads = 1")
+    db.query("SET max_threads = 1, max_parsing_threads = 1")
     # A column is Nullable, which is slower, only if the file's statistics allow for a NULL in it.
     db.query("SET schema_inference_make_columns_nullable = 'auto'")
     for name, path in tables.items():
         rows = f"SELECT * FROM file({_quoted(path)}, Parquet)"
-        db.query(f'CREATE TABLE "{name}" ENGINE = Memory AS {rows}')
+        table = f'TABLE "{name}" ENGINE = Memory' if in_memory else f'VIEW "{name}"'
+        db.query(f"CREATE {table} AS {rows}")
     for statement in setup:
         db.query(statement)
     # It would remember which rows a repeated filter rejects.

@@ -77,17 +77,21 @@ def suite(folder: Path) -> Queries:
     }
 
 
-def suite_engines(commands: list[list[str]], folder: Path) -> dict[str, Engine]:
+def suite_engines(commands: list[list[str]], folder: Path, in_memory: bool) -> dict[str, Engine]:
     entrants: dict[str, Engine] = {}
+    tables = files_in(folder.absolute(), ".parquet")
     for command in commands:
-        entrants |= engines.datafusion([*command, "serve", "--suite", str(folder)])
+        served = engines.datafusion([*command, "serve", "--suite", str(folder)])
+        if not in_memory:
+            engines.point_to_files(next(iter(served.values())), tables)
+        entrants |= served
     if any(name.lower().endswith(".hand") for name in files_in(folder, ".sql")):
         ours = entrants[min(name for name in entrants if name.startswith("ours"))]
         entrants["by hand"] = lambda threads, query: ours(
             threads, Query(query.spellings["hand"] or query.sql)
         )
-    tables = files_in(folder, ".parquet")
-    return entrants | engines.duck(tables) | engines.clickhouse(tables)
+    entrants |= engines.duck(tables, in_memory=in_memory)
+    return entrants | engines.clickhouse(tables, in_memory=in_memory)
 
 
 def race(
@@ -138,6 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", help="of Parquet tables and SQL files")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the queries' names")
+    parser.add_argument("--files", action="store_true", help="read the folder's files each time")
     parser.add_argument("--without", nargs="+", default=[], help="parts of the engines' names")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
@@ -161,7 +166,10 @@ def main() -> None:
     if not queries:
         raise SystemExit("there is no query to run")
     commands = [shlex.split(command) for command in args.datafusion]
-    entrants = suite_engines(commands, args.folder) if args.folder else workload_engines(commands)
+    if args.folder:
+        entrants = suite_engines(commands, args.folder, in_memory=not args.files)
+    else:
+        entrants = workload_engines(commands)
     entrants = {n: e for n, e in entrants.items() if not any(part in n for part in args.without)}
 
     for threads in args.threads:

@@ -27,7 +27,7 @@ excuses! {
     Conditional: "| A CASE or COALESCE whose condition can fail",
     CastKept: "| A comparison of a TRY_CAST",
     Corrected: "where that rewrite gives wrong rows",
-    FarYear: "| A year that its timestamps cannot reach |",
+    Unsound: "| A far year, the regex `.*`",
     TrySeen: "| A condition with `try`",
     Repeated: "| Conditions with a part in common that can fail",
     Implied: "| An OR that another conjunct implies",

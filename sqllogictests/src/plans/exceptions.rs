@@ -21,7 +21,7 @@ use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
 const OF_A_CONDITION: [Excuse; 8] = [
-    Excuse::FarYear,
+    Excuse::Unsound,
     Excuse::KeyHeld,
     Excuse::PaidCall,
     Excuse::OwnCall,
@@ -33,7 +33,7 @@ const OF_A_CONDITION: [Excuse; 8] = [
 
 /// Those under which a query of built-ins may have another plan than stock's.
 const OF_BUILT_INS: [Excuse; 10] = [
-    Excuse::FarYear,
+    Excuse::Unsound,
     Excuse::FilesChosen,
     Excuse::Implied,
     Excuse::NeverTrue,
@@ -74,15 +74,7 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         Excuse::NeverTrue => {
             has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
         }
-        Excuse::FarYear => {
-            let is_near = |part: &Expr| {
-                matches!(part.as_literal(), Some(ScalarValue::Int64(Some(1678..2262))))
-            };
-            has(
-                conjunct,
-                |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "date_part"),
-            ) && !has(conjunct, is_near)
-        }
+        Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
         Excuse::PinnedBuiltIn => has(conjunct, is_pinned),
         Excuse::Conditional => has(conjunct, |part| is_conditional(part) && can_fail(part)),
@@ -262,7 +254,7 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
     let is_pushdown = matches!(loss, Loss::NoFilterOn(_) | Loss::MoreFiles | Loss::MoreRowGroups);
     match exception {
         Excuse::PartnersCopied | Excuse::Repeated => true,
-        Excuse::FarYear => is_pushdown || *loss == Loss::MoreScans,
+        Excuse::Unsound => is_pushdown || *loss == Loss::MoreScans,
         Excuse::PaidCall => is_pushdown || *loss == Loss::FewerKeys,
         Excuse::KeyHeld => matches!(loss, Loss::FewerKeys | Loss::JoinWithoutKeys),
         Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,
@@ -307,6 +299,30 @@ fn becomes_outer_or_semi_join(plan: &LogicalPlan) -> bool {
         || any_node(
             plan,
             |node| matches!(node, LogicalPlan::Join(join) if join.join_type != JoinType::Inner),
+        )
+}
+
+/// Whether `conjunct` has a far year, `.*`, two lists in an OR, or a list that may hold a zero of either sign.
+fn has_an_unsound_rewrite(conjunct: &Expr) -> bool {
+    let has_literal = |is_wanted: fn(&ScalarValue) -> bool| {
+        has(conjunct, |part| part.as_literal().is_some_and(is_wanted))
+    };
+    let has_a_year = has(
+        conjunct,
+        |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "date_part"),
+    );
+    let may_be_zero =
+        |item: &Expr| item.any_column_refs() || item.as_literal() == Some(&ScalarValue::from(0.0));
+    (has_a_year && !has_literal(|year| matches!(year, ScalarValue::Int64(Some(1678..2262)))))
+        || has_literal(|text| text.try_as_str() == Some(Some(".*")))
+        || split_binary(conjunct, Operator::Or)
+            .iter()
+            .filter(|part| matches!(part, Expr::InList(list) if list.negated))
+            .count()
+            > 1
+        || has(
+            conjunct,
+            |part| matches!(part, Expr::InList(list) if list.list.iter().any(may_be_zero)),
         )
 }
 

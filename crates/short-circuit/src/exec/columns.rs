@@ -65,8 +65,10 @@ pub(crate) fn keeps_order_and_partitions(new: &PlanProperties, old: &PlanPropert
     let (known, was_known) = (new.equivalence_properties(), old.equivalence_properties());
     known.oeq_class() == was_known.oeq_class()
         && known.constants().len() >= was_known.constants().len()
-        && (!matches!(old.output_partitioning(), Partitioning::Hash(..))
-            || new.output_partitioning().to_string() == old.output_partitioning().to_string())
+        && (matches!(
+            old.output_partitioning(),
+            Partitioning::RoundRobinBatch(_) | Partitioning::UnknownPartitioning(_)
+        ) || new.output_partitioning().to_string() == old.output_partitioning().to_string())
 }
 
 /// The same for which of its columns are equal.

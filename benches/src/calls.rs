@@ -1,16 +1,17 @@
-//! The rows that paid functions are given: by stock, by us, and by a reference. Nothing is timed.
+//! The rows that paid functions are given: by stock, by us, and by a reference. And what batches in flight gain.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use serde::Deserialize;
 
 use crate::engine::Engine;
 use crate::report::Table;
-use crate::report::Unit::{Count, Ratio};
+use crate::report::Unit::{Count, Milliseconds, Ratio};
 use crate::service::Service;
-use crate::{Options, Result};
+use crate::{Options, Result, race};
 
 #[derive(Deserialize)]
 struct Workload {
@@ -77,5 +78,34 @@ pub async fn run(options: &Options) -> Result<()> {
         }
         table.print();
     }
+    in_flight(options).await
+}
+
+async fn in_flight(options: &Options) -> Result<()> {
+    let stock = Engine::stock(1)?.with("datafusion.execution.batch_size", "1000")?;
+    let mut service =
+        Service::new("judge", vec!["yes".to_owned(), "no".to_owned()], Arc::default());
+    service.latency = Duration::from_millis(50);
+    stock.0.register_udf(service.into_async());
+    let (one, sql) = (
+        stock.extended()?,
+        "SELECT count(*) FROM range(32000) WHERE judge(CAST(value AS VARCHAR)) = 'yes'",
+    );
+    let eight = one.with("short_circuit.batches_in_flight", "8")?;
+    let t = race::queries(
+        "in flight",
+        &[(&stock, sql), (&one, sql), (&eight, sql)],
+        options.patience(),
+    )
+    .await?;
+    let columns = [
+        ("stock ms", Milliseconds),
+        ("one in flight ms", Milliseconds),
+        ("eight ms", Milliseconds),
+        ("eight/one", Ratio),
+    ];
+    let mut table = Table::new("a service that takes 50 ms", &columns);
+    table.add("32 batches", &[t.median(0), t.median(1), t.median(2), t.ratio(2, 1)]);
+    table.print();
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_short_circuit::{declare_json_functions, register};
@@ -44,17 +45,7 @@ impl Engine {
     pub async fn run(&self, sql: &str) -> Result<(f64, Vec<String>)> {
         let start = Instant::now();
         let batches = self.0.sql(sql).await?.collect().await?;
-        let seconds = start.elapsed().as_secs_f64();
-
-        let mut rows = Vec::new();
-        for batch in batches {
-            for row in 0..batch.num_rows() {
-                let cells = batch.columns().iter().map(|column| array_value_to_string(column, row));
-                rows.push(cells.collect::<std::result::Result<Vec<_>, _>>()?.join("|"));
-            }
-        }
-        rows.sort();
-        Ok((seconds, rows))
+        Ok((start.elapsed().as_secs_f64(), sorted_rows(&batches)?))
     }
 
     /// The seconds that it takes to turn `sql` into a physical plan.
@@ -65,4 +56,16 @@ impl Engine {
         drop(plan);
         Ok(seconds)
     }
+}
+
+pub fn sorted_rows(batches: &[RecordBatch]) -> Result<Vec<String>> {
+    let mut rows = Vec::new();
+    for batch in batches {
+        for row in 0..batch.num_rows() {
+            let cells = batch.columns().iter().map(|column| array_value_to_string(column, row));
+            rows.push(cells.collect::<std::result::Result<Vec<_>, _>>()?.join("|"));
+        }
+    }
+    rows.sort();
+    Ok(rows)
 }

@@ -3,8 +3,7 @@
 //! Each run is a process of its own, so that its peak memory is its own and it starts with no
 //! regex parsed.
 
-use std::process::Command;
-
+use crate::process::{in_a_new_process, peak_megabytes, reset_peak};
 use crate::report::Table;
 use crate::report::Unit::{Milliseconds, Ratio};
 use crate::rule_set::{RuleSet, any_of, counts_of, first_of};
@@ -31,7 +30,6 @@ enum Shape {
     FirstRule,
     CountsOfRules,
     AnyCrawler,
-    /// DataFusion's SQL planner overflows an 8 MB stack on an OR of some 8,000, and not on a CASE.
     FirstCrawler,
     FirstBrowser,
     /// Each compiles to megabytes.
@@ -86,28 +84,14 @@ impl Run {
     }
 
     fn in_a_new_process(self) -> Result<(f64, Option<f64>, Vec<String>)> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["run-one", &format!("{:?}", self.shape)]);
-        command.args([self.rules, self.rows].map(|number| number.to_string()));
-        let output = command.args(self.stock.then_some("--stock")).output()?;
-        if !output.status.success() {
-            return Err(String::from_utf8_lossy(&output.stderr).into());
-        }
-        Ok(serde_json::from_slice(&output.stdout)?)
+        let args = [
+            "run-one".to_owned(),
+            format!("{:?}", self.shape),
+            self.rules.to_string(),
+            self.rows.to_string(),
+        ];
+        in_a_new_process(args.into_iter().chain(self.stock.then(|| "--stock".to_owned())))
     }
-}
-
-/// The most memory that the process has held. It is NaN except on Linux.
-pub fn peak_megabytes() -> f64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    line.and_then(|kilobytes| kilobytes.trim().parse::<f64>().ok())
-        .map_or(f64::NAN, |kb| kb / 1024.0)
-}
-
-/// Lowers the peak to what the process holds now, and gives that.
-fn reset_peak() -> f64 {
-    std::fs::write("/proc/self/clear_refs", "5").map_or(f64::NAN, |()| peak_megabytes())
 }
 
 pub async fn run(options: &Options) -> Result<()> {

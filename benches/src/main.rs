@@ -11,7 +11,9 @@ mod forms;
 mod growth;
 mod guards;
 mod json;
+mod limits;
 mod pitfalls;
+mod process;
 mod race;
 mod report;
 mod rule_set;
@@ -97,6 +99,16 @@ enum Command {
     /// One of the runs of `growth`
     #[command(hide = true)]
     RunOne(growth::Run),
+    /// Chains of 100,000 terms
+    Terms,
+    /// Peak memory with and without a limit on the pool
+    Memory {
+        /// Queries and tables, as for `suite`
+        folder: Option<PathBuf>,
+    },
+    /// One of the runs of those two
+    #[command(hide = true)]
+    RunScript(limits::Run),
     /// Joins to tables of rules: how they grow, and where they could lose to stock
     RuleTables,
     /// Queries on which one of our techniques could lose to stock
@@ -147,6 +159,9 @@ async fn run(Args { command, options }: Args) -> Result<()> {
         Some(Command::Size) => size::run(&options).await,
         Some(Command::Growth) => growth::run(&options).await,
         Some(Command::RunOne(run)) => run.here().await,
+        Some(Command::Terms) => limits::terms(&options),
+        Some(Command::Memory { folder }) => limits::memory(&options, folder),
+        Some(Command::RunScript(run)) => run.here().await,
         Some(Command::RuleTables) => rule_tables::run(&options).await,
         Some(Command::Pitfalls) => pitfalls::run(&options).await,
         Some(Command::Guards) => guards::run(&options).await,

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::StringArray;
@@ -21,13 +22,15 @@ pub struct Service {
     answers: Vec<String>,
     signature: Signature,
     calls: Arc<AtomicUsize>,
+    /// What an async call waits for each batch.
+    pub latency: Duration,
 }
 
 impl Service {
     /// It adds each row that it is given to `calls`.
     pub fn new(name: &str, answers: Vec<String>, calls: Arc<AtomicUsize>) -> Self {
         let signature = Signature::exact(vec![DataType::Utf8], Volatility::Immutable);
-        Self { name: name.to_owned(), answers, signature, calls }
+        Self { name: name.to_owned(), answers, signature, calls, latency: Duration::ZERO }
     }
 
     pub fn into_async(self) -> ScalarUDF {
@@ -63,6 +66,9 @@ impl ScalarUDFImpl for Service {
 #[async_trait]
 impl AsyncScalarUDFImpl for Service {
     async fn invoke_async_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if !self.latency.is_zero() {
+            tokio::time::sleep(self.latency).await;
+        }
         self.invoke_with_args(call)
     }
 }

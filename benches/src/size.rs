@@ -1,7 +1,7 @@
 //! How time and memory grow with the rows and with the arguments.
 
 use crate::engine::Engine;
-use crate::growth::peak_megabytes;
+use crate::process::peak_megabytes;
 use crate::report::Table;
 use crate::report::Unit::{Milliseconds, Ratio};
 use crate::tables::Tables;

@@ -49,7 +49,7 @@ pub async fn run(options: &Options, folder: Option<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-fn queries(folder: &Path, options: &Options) -> Result<Vec<(String, Forms)>> {
+pub fn queries(folder: &Path, options: &Options) -> Result<Vec<(String, Forms)>> {
     let mut texts = Vec::new();
     for (name, path) in files_in(folder, "sql")? {
         let sql =

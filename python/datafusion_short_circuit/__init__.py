@@ -14,7 +14,10 @@ from ._loader import import_datafusion as _import_datafusion
 
 _import_datafusion()
 
-from ._api import declare, figures, if_, register, try_
+from . import _large
+from ._api import declare, figures, if_, profile, register, try_
 from ._hints import Hints
 
-__all__ = ["Hints", "declare", "figures", "if_", "register", "try_"]
+_large.install()
+
+__all__ = ["Hints", "declare", "figures", "if_", "profile", "register", "try_"]

@@ -29,6 +29,16 @@ _FIGURES = pa.schema(
     }
 )
 
+_PROFILE = pa.schema(
+    {
+        "rule": pa.string(),
+        "text": pa.string(),
+        "rows_seen": pa.int64(),
+        "rows_matched": pa.int64(),
+        "time": pa.duration("ns"),
+    }
+)
+
 
 def register(ctx: SessionContext) -> None:
     """Installs the extension in `ctx`. Its tables and functions stay, and a second call is harmless.
@@ -88,6 +98,11 @@ def figures(df: DataFrame) -> pa.Table:
             "or execute_stream() first. show() and count() keep none."
         )
     return pa.Table.from_pylist(_native.figures(plan), _FIGURES)
+
+
+def profile(ctx: SessionContext) -> pa.Table:
+    """A row for each rule of the last query in `ctx` that had any, the costliest first."""
+    return pa.Table.from_pylist(_native.profile(_native_context(ctx)), _PROFILE)
 
 
 def _native_context(ctx: object) -> object:

@@ -1,8 +1,10 @@
-//! What each argument of a plan has done, as rows for pyarrow.
+//! What each argument and each rule has done, as rows for pyarrow.
 
 use std::sync::Arc;
 
+use datafusion_python::context::PySessionContext;
 use datafusion_python::physical_plan::PyExecutionPlan;
+use datafusion_short_circuit::RuleFigures;
 use pyo3::prelude::*;
 
 /// Becomes a `dict` with the columns of the table in `_api.py`.
@@ -44,4 +46,22 @@ pub(crate) fn figures(plan: PyRef<PyExecutionPlan>) -> Vec<Row> {
 #[pyfunction]
 pub(crate) fn is_same_plan(one: PyRef<PyExecutionPlan>, other: PyRef<PyExecutionPlan>) -> bool {
     Arc::ptr_eq(&one.plan, &other.plan)
+}
+
+/// The same for a profile.
+#[derive(IntoPyObject)]
+pub(crate) struct Rule {
+    rule: String,
+    text: String,
+    rows_seen: u64,
+    rows_matched: Option<u64>,
+    /// In nanoseconds.
+    time: u128,
+}
+
+#[pyfunction]
+pub(crate) fn profile(py: Python, ctx: PySessionContext) -> Vec<Rule> {
+    let rules = py.detach(|| datafusion_short_circuit::last_profile(&ctx.ctx)).into_iter();
+    let row = |RuleFigures { rule, text, rows_seen, rows_matched, time, .. }| Rule { rule, text, rows_seen, rows_matched, time: time.as_nanos() };
+    rules.map(row).collect()
 }

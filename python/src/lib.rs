@@ -5,6 +5,7 @@
 //! crate's `_internal`, which `_loader.py` puts in the place of the stock one.
 
 mod figures;
+mod large;
 
 use std::sync::LazyLock;
 
@@ -45,7 +46,9 @@ fn call(name: &str, arguments: Vec<PyExpr>) -> PyDataFusionResult<PyExpr> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::figures::{figures, is_same_plan};
+    use super::figures::{figures, is_same_plan, profile};
+    #[pymodule_export]
+    use super::large::plan_large;
     #[pymodule_export]
     use super::{call, declare, register};
 }

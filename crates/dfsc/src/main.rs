@@ -8,11 +8,13 @@ mod session;
 use std::error::Error;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use clap::Parser;
-use datafusion_cli::exec::{exec_from_commands, exec_from_repl};
+use datafusion_cli::exec::exec_from_repl;
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::print_options::PrintOptions;
+use tokio::runtime::Builder;
 
 use crate::args::Args;
 
@@ -21,15 +23,26 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-#[tokio::main]
-async fn main() -> ExitCode {
+/// DataFusion recurses through a statement, as deep as its longest chain. Only what is used takes memory.
+const STACK_BYTES: usize = 256 << 20;
+/// Workers only evaluate what has been planned.
+const WORKER_STACK_BYTES: usize = 16 << 20;
+
+fn main() -> ExitCode {
     env_logger::init();
-    match run(Args::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            report(error.as_ref());
-            ExitCode::FAILURE
-        }
+    let shell = || {
+        let runtime = Builder::new_multi_thread()
+            .enable_all()
+            .thread_stack_size(WORKER_STACK_BYTES)
+            .build()?;
+        runtime.block_on(run(Args::parse()))
+    };
+    let thread = thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(move || shell().inspect_err(|error| report(error.as_ref())).is_ok());
+    match thread.inspect_err(|error| report(error)).map(JoinHandle::join) {
+        Ok(Ok(true)) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
     }
 }
 
@@ -69,7 +82,10 @@ async fn run(args: Args) -> Result<()> {
     for file in &args.file {
         script::run(&ctx, file, &printing).await?;
     }
-    Ok(exec_from_commands(&ctx, args.command, &printing).await?)
+    for sql in args.command {
+        script::execute(&ctx, sql, &printing).await?;
+    }
+    Ok(())
 }
 
 /// DataFusion spreads some causes over several lines.

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use datafusion_cli::exec::exec_from_commands;
 use datafusion_cli::print_options::PrintOptions;
+use datafusion_short_circuit::check_size;
 
 use crate::Result;
 
@@ -25,33 +26,44 @@ pub async fn run(ctx: &SessionContext, path: &Path, printing: &PrintOptions) -> 
             first_line = number;
         }
         pending.extend([line, "\n"]);
-        if lines.peek().is_none() || (line.contains(';') && is_complete(&pending, ctx)) {
-            exec_from_commands(ctx, vec![std::mem::take(&mut pending)], printing)
-                .await
-                .map_err(|error| format!("{}:{first_line}: {error}", path.display()))?;
+        let located = |error| format!("{}:{first_line}: {error}", path.display());
+        if lines.peek().is_none()
+            || (may_end_a_statement(line) && is_complete(&pending, ctx).map_err(located)?)
+        {
+            execute(ctx, std::mem::take(&mut pending), printing).await.map_err(located)?;
         }
     }
     Ok(())
 }
 
+/// Runs `sql`, unless it is too large to plan.
+pub async fn execute(ctx: &SessionContext, sql: String, printing: &PrintOptions) -> Result<()> {
+    check_size(&sql, ctx.copied_config().options())?;
+    Ok(exec_from_commands(ctx, vec![sql], printing).await?)
+}
+
 /// The file as UTF-8, or as UTF-16 if it says so. Windows editors write both with a mark.
 fn read(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path)?;
-    let utf16 = |units: &[u8], decode: fn([u8; 2]) -> u16| {
-        String::from_utf16(&units.as_chunks().0.iter().copied().map(decode).collect::<Vec<_>>())
-    };
-    Ok(match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)?.to_owned(),
-    })
+    match encoding_rs::UTF_8.decode(&std::fs::read(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => Err(format!("invalid {}", encoding.name().to_lowercase()).into()),
+    }
+}
+
+/// A first look, so that a long statement is not read again for each semicolon in its strings.
+fn may_end_a_statement(line: &str) -> bool {
+    let mut after = line.split(';').skip(1).map(str::trim_start);
+    after.any(|rest| rest.is_empty() || rest.starts_with("--") || rest.starts_with("/*"))
 }
 
 /// Whether `sql` ends with a semicolon that is in no string or comment.
-fn is_complete(sql: &str, ctx: &SessionContext) -> bool {
-    let dialect = dialect_from_str(ctx.copied_config().options().sql_parser.dialect);
+fn is_complete(sql: &str, ctx: &SessionContext) -> Result<bool> {
+    let config = ctx.copied_config();
+    check_size(sql, config.options())?;
+    let dialect = dialect_from_str(config.options().sql_parser.dialect);
     let tokens = Tokenizer::new(dialect.as_deref().unwrap_or(&GenericDialect), sql)
         .tokenize()
         .unwrap_or_default();
-    tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
+    Ok(tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_)))
+        == Some(&Token::SemiColon))
 }

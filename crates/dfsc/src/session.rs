@@ -18,6 +18,7 @@ use datafusion_cli::functions::{
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::object_storage::{StdinCarriesCommands, is_stdin_location};
 use datafusion_cli::pool_type::PoolType;
+use datafusion_short_circuit::ShortCircuitOptions;
 
 use crate::Result;
 use crate::args::Args;
@@ -73,7 +74,11 @@ fn config(args: &Args) -> Result<SessionConfig> {
         "NULL".clone_into(&mut options.format.null);
     }
 
-    let mut config = SessionConfig::from(options).with_information_schema(true);
+    // Its errors are read by whoever has the data, and not from a log.
+    let mut ours = ShortCircuitOptions::default();
+    ours.error_values = true;
+    let mut config =
+        SessionConfig::from(options).with_information_schema(true).with_option_extension(ours);
     if let Some(rows) = args.batch_size {
         config = config.with_batch_size(rows.get());
     }

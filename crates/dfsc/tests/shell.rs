@@ -185,3 +185,33 @@ fn the_recipes_in_the_guide_work() {
     assert!(output.contains("name,hits passwords,1"), "{output}");
     assert!(output.contains("name ada"), "{output}");
 }
+
+#[test]
+fn a_very_long_chain_runs_and_one_past_a_limit_is_refused() {
+    let query = |term: &str, count: usize, glue: &str| {
+        let terms = Vec::from_iter((0..count).map(|n| term.replace('#', &n.to_string())));
+        format!(
+            "SELECT count(*) AS n FROM range(19990, 20010) WHERE {} value < 0;",
+            terms.join(glue) + glue
+        )
+    };
+    assert_eq!(
+        csv(&[("q.sql", query("value = #", 20_000, " OR\n").as_bytes())], &["-f", "q.sql"]),
+        "n 10"
+    );
+    for (sql, limit) in [
+        (query("a", 200_001, " OR "), "200000 ANDs, ORs and WHENs"),
+        (query("value", 5001, " + "), "10000 tokens in one chain"),
+        (query(&"a".repeat(1 << 20), 17, " OR "), "16 MB"),
+    ] {
+        let run = dfsc(&[("q.sql", sql.as_bytes())], &["-f", "q.sql"]);
+        assert!(!run.is_success && run.errors.contains(limit), "{}", run.errors);
+    }
+}
+
+#[test]
+fn an_error_shows_its_rule_and_its_row() {
+    let sql = "SELECT count(*) FILTER (WHERE CAST(line AS INT) > 499) AS failed FROM 'a.log'";
+    let errors = dfsc(&[("a.log", b"200\nn/a\n")], &["-c", sql]).errors;
+    assert!(errors.contains("line = 'n/a'") && errors.contains("rule `failed`"), "{errors}");
+}

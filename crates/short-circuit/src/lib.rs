@@ -18,7 +18,8 @@
 //! ```
 //!
 //! [`register`] does the same for a context that already exists. [`ShortCircuitOptions`] has the
-//! settings, and [`figures`] tells what a plan has done. [`ExprCompiler`] works without a session.
+//! settings, [`profile`] tells what each rule of a plan has done, and [`figures`] what each argument has.
+//! [`ExprCompiler`] works without a session.
 //!
 //! # Features
 //!
@@ -28,6 +29,7 @@
 //! | `parquet` (default) | Guards for a predicate that a table provider puts into a Parquet scan |
 //! | `proto-55`, `proto-56` | Physical plans that travel, and `ShortCircuitCodec` |
 //! | `json` | `declare_json_functions` |
+//! | `sql` | `check_size` |
 
 #[cfg(all(feature = "datafusion-55", feature = "datafusion-56"))]
 compile_error!("choose one DataFusion: for `datafusion-56`, also set `default-features = false`");
@@ -101,13 +103,18 @@ mod session;
 #[cfg(feature = "json")]
 mod json;
 
+#[cfg(feature = "sql")]
+mod limits;
+
 pub use config::{FunctionHint, Mode, Providers, Reorder, ShortCircuitOptions};
 pub use eval::{ArgumentFigures, JunctionFigures, KernelKind};
-pub use exec::{figures, fuse_filters, shield};
+pub use exec::{RuleFigures, figures, fuse_filters, last_profile, profile, shield};
 pub use export::{export_expr, export_plan};
 pub use expressions::ExprCompiler;
 #[cfg(feature = "json")]
 pub use json::declare_json_functions;
+#[cfg(feature = "sql")]
+pub use limits::check_size;
 #[cfg(feature = "proto")]
 pub use proto::ShortCircuitCodec;
 pub use reorder::CheapFirst;

@@ -11,11 +11,12 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 use crate::adapters::{Checkpointed, ExportRemoteParts, Finish, LeafCalls, Wrapped};
+use crate::exec::profile::{LastProfiles, ProfileFunction};
 use crate::exec::{CompileFilters, CompileOperators, first_error};
 use crate::functions::{Carrier, Conditional, Marker, Present, Try, between};
 use crate::guard::Guard;
 use crate::guard::remote::Federation;
-use crate::reorder::Balance;
+use crate::reorder::{Balance, Runs};
 use crate::share::ShareScans;
 use crate::watch::{Missing, watching};
 use crate::{CheapFirst, FunctionHint, ShortCircuitOptions};
@@ -31,7 +32,8 @@ pub trait SessionStateBuilderExt {
     /// Installs the rules, the functions and the settings, around whatever the builder has.
     ///
     /// Call it after `with_config`, `with_analyzer_rules`, `with_optimizer_rules`,
-    /// `with_physical_optimizer_rules`, `with_scalar_functions` and `with_higher_order_functions`,
+    /// `with_physical_optimizer_rules`, `with_scalar_functions`, `with_higher_order_functions` and `with_table_functions`,
+    ///
     /// which replace what is there. Otherwise the first query logs a warning, and
     /// [`check_registration`] fails. Calling it again is harmless, and puts back what is missing.
     #[must_use]
@@ -166,11 +168,19 @@ fn add_rules(builder: &mut SessionStateBuilder) {
         Some(earlier) => *earlier = Arc::new(balance),
         None => rules.insert(0, Arc::new(balance)),
     }
+    // A second one finds nothing to do.
+    builder.expr_planners().get_or_insert_default().push(Arc::new(Runs));
 
     let appended = builder.physical_optimizer_rules().take().unwrap_or_default();
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.extend(appended);
-    add_physical_rules(rules, Arc::new(compile));
+    let profiles = Arc::new(LastProfiles::default());
+    add_physical_rules(rules, Arc::new(compile), Arc::new(CompileFilters(Arc::clone(&profiles))));
+    let function = ProfileFunction(profiles).into_function();
+    builder
+        .table_functions()
+        .get_or_insert_default()
+        .insert(ProfileFunction::NAME.to_owned(), function);
 }
 
 fn add_optimizer_rules(rules: &mut Vec<Rule>, guard: Rule, federation: Option<Federation>) {
@@ -190,18 +200,23 @@ fn add_optimizer_rules(rules: &mut Vec<Rule>, guard: Rule, federation: Option<Fe
     }
 }
 
-fn add_physical_rules(rules: &mut Vec<PhysicalRule>, compile: PhysicalRule) {
-    if let Some(earlier) = rules.iter_mut().find(|rule| rule.name() == CompileOperators::NAME) {
-        *earlier = compile;
+fn add_physical_rules(rules: &mut Vec<PhysicalRule>, first: PhysicalRule, last: PhysicalRule) {
+    if rules.iter().any(|rule| rule.name() == first.name()) {
+        for new in [first, last] {
+            rules
+                .iter_mut()
+                .filter(|rule| rule.name() == new.name())
+                .for_each(|rule| *rule = Arc::clone(&new));
+        }
         return;
     }
     let stock = rules.drain(..);
     #[cfg(feature = "datafusion-55")]
     let stock = stock.map(crate::compat::namesakes::ByPosition::wrap);
     *rules = stock.map(Checkpointed::wrap).collect();
-    rules.insert(0, compile);
-    let last = rules.iter().position(|rule| rule.name() == TRACING_RULE).unwrap_or(rules.len());
-    rules.insert(last, Arc::new(CompileFilters));
+    rules.insert(0, first);
+    let end = rules.iter().position(|rule| rule.name() == TRACING_RULE).unwrap_or(rules.len());
+    rules.insert(end, last);
 }
 
 fn add_functions(builder: &mut SessionStateBuilder) {

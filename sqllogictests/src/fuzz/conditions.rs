@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, StringArray};
 use datafusion::arrow::compute::{cast, concat_batches};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -32,7 +32,6 @@ struct Family {
     operations: &'static [&'static str],
 }
 
-/// No type has its least value here: DataFusion fails on negating that in a file's statistics, with no rewrite.
 const INTEGERS: Family = Family {
     columns: &[
         ("i8", "Int8"),
@@ -51,6 +50,7 @@ const INTEGERS: Family = Family {
         "6",
         "127",
         "-127",
+        "-128",
         "255",
         "2147483647",
         "9007199254740993",
@@ -283,6 +283,13 @@ fn as_written(
     let simplifier = ExprSimplifier::new(SimplifyContext::default());
     let coerced = simplifier.coerce(session.ctx.parse_sql_expr(condition, &schema)?, &schema)?;
     // A constant that does not convert may be refused, even where no row needs it.
+    coerced.apply(|node| {
+        if node.any_column_refs() {
+            return Ok(TreeNodeRecursion::Continue);
+        }
+        session.ctx.create_physical_expr(node.clone(), &schema)?.evaluate(table)?;
+        Ok(TreeNodeRecursion::Jump)
+    })?;
     session.ctx.create_physical_expr(coerced.clone(), &schema)?.evaluate(table)?;
     let spelled_out = coerced.transform_up(|node| {
         let Expr::InList(list) = node else { return Ok(Transformed::no(node)) };

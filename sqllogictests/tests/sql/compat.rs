@@ -25,6 +25,8 @@ const TABLES: &str = r"
     CREATE TABLE e AS SELECT i, meta FROM t;
     COPY (SELECT n FROM big WHERE n < 9) TO '{tmp}/p.parquet';
     CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/p.parquet';
+    COPY (SELECT far FROM big) TO '{tmp}/far.parquet';
+    CREATE EXTERNAL TABLE far STORED AS PARQUET LOCATION '{tmp}/far.parquet';
     CREATE TABLE listed AS SELECT value AS id, [value + 1] AS list, value + 7 AS x, value AS other FROM range(1);
     SET datafusion.execution.parquet.pushdown_filters = true";
 
@@ -32,13 +34,21 @@ const ONLY_55: &[&str] = &["55"];
 const BOTH: &[&str] = &["55", "56"];
 
 /// The file, the versions that need it, a query and its right answer.
-const FAULTS: [(&str, &[&str], &str, &str); 20] = [
+const FAULTS: [(&str, &[&str], &str, &str); 23] = [
     ("arithmetic", ONLY_55, "SELECT n & -n FROM big WHERE n = 6", "2"),
     ("arithmetic", ONLY_55, "SELECT count(*) FROM t WHERE d % 1 > 0", "1"),
+    ("bounds", BOTH, "SELECT count(*) FROM far WHERE far < 9 AND CAST(far AS INT) + 1 > 0", "1"),
+    ("bounds", BOTH, "SELECT count(*) FROM t WHERE -2147483647 > -i AND i >= -1", "0"),
     ("constant_not_in", ONLY_55, "SELECT count(*) FROM big WHERE 44 NOT IN (SELECT i FROM t)", "0"),
     ("decimal_zero", BOTH, "SELECT count(*) FROM t WHERE d * 0 = 0", "2"),
     ("exists_totals", BOTH, "SELECT count(*) FROM big WHERE EXISTS (SELECT sum(d) FROM t WHERE i = n)", "600"),
     ("lists", ONLY_55, "SELECT count(*) FROM t WHERE i IN (2, 5, 8, 11) AND i NOT IN (5, 6, 7, NULL)", "0"),
+    (
+        "lists",
+        ONLY_55,
+        "SELECT count(*) FROM t WHERE concat_ws('', s, NULL) IN ('', 'b', 'c', 'd') AND concat(s, '') NOT IN (s, 'b', 'c', 'd')",
+        "0",
+    ),
     ("literal_first", ONLY_55, r"SELECT count(*) FROM t WHERE 'a\b' = s AND s = 'a\b'", "1"),
     ("lossy_casts", ONLY_55, "SELECT count(*) FROM t WHERE CAST(d AS INT) = 41", "1"),
     (

@@ -108,3 +108,27 @@ fn a_filter_over_a_deep_stack_of_casts_is_planned() {
         assert_eq!(session.rows(&sql).await, ["4"]);
     });
 }
+
+#[test]
+fn a_chain_that_overflows_stock_runs_and_a_disabled_session_has_stocks_plan() {
+    on_main_sized_stack(async {
+        let query = |len, glue: &str| {
+            let terms = Vec::from_iter((0..len).map(|n| format!("id + {n} > {}", 2 * n)));
+            format!("SELECT count(*) FROM t WHERE {}", terms.join(glue))
+        };
+        let [ours, stock] =
+            crate::both("CREATE TABLE t AS SELECT value AS id FROM range(8995, 9005)").await;
+        assert_eq!(ours.rows(&query(9000, " OR ")).await, ["10"]);
+        assert_eq!(ours.rows(&query(9000, " AND ")).await, ["5"]);
+        // A NULL decides a row, wherever in the chain it stands.
+        let guarded = query(3000, " AND ") + " AND nullif(id, 9000) > 0 AND 1 / (id - 9000) < 9";
+        assert_eq!(ours.rows(&guarded).await, ["9"]);
+        ours.run("SET short_circuit.mode = 'disable'").await;
+        for sql in [query(252, " OR "), query(253, " OR "), query(600, " OR ")] {
+            let plan = async |session: &crate::Session| {
+                session.ctx.sql(&sql).await.unwrap().into_optimized_plan().unwrap().to_string()
+            };
+            assert_eq!(plan(&ours).await, plan(&stock).await);
+        }
+    });
+}

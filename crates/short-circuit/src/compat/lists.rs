@@ -206,6 +206,15 @@ fn root_of(mut operand: &Expr) -> &Expr {
                 &e.left
             }
             Expr::BinaryExpr(e) if e.op.negate().is_none() && is_constant(&e.left) => &e.right,
+            Expr::ScalarFunction(call)
+                if matches!(
+                    call.name(),
+                    "concat" | "concat_ws" | "power" | "log" | "coalesce" | "nvl"
+                ) && let Some(variable) =
+                    call.args.iter().find(|argument| !is_constant(argument)) =>
+            {
+                variable
+            }
             _ => return operand,
         };
     }

@@ -3,6 +3,7 @@
 //! Each file says which versions have its fault. `sqllogictests/tests/sql/compat.rs` shows each on stock, and fails
 //! once a version no longer has it.
 
+pub(crate) mod bounds;
 pub(crate) mod deep_casts;
 pub(crate) mod lambdas;
 #[cfg(feature = "datafusion-55")]

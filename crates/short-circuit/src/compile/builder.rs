@@ -1,5 +1,6 @@
 //! Turns a graph's nodes into the values, common expressions and passes of a program.
 
+use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
@@ -16,8 +17,8 @@ use super::graph::{FieldOf, Form, Graph, Id, Node, Reads, StringTest};
 use super::lists::ListDraft;
 use super::survey::Survey;
 use crate::eval::{
-    Argument, CommonExpr, Formula, Function, Output, PaidCall, Parse, ParsedField, PatternScan,
-    Program, RepeatedValues, ShortCircuitExpr, Source, Value,
+    Appetite, Argument, CommonExpr, Formula, Function, Output, PaidCall, Parse, ParsedField,
+    PatternScan, Program, RepeatedValues, ShortCircuitExpr, Source, Value,
 };
 use crate::parse::Parser;
 use crate::pattern::{Budget, Pattern, PatternSet};
@@ -28,6 +29,8 @@ pub(super) struct Builder<'g> {
     pub graph: &'g Graph<'g>,
     pub survey: &'g Survey<'g>,
     has_calls_to_wrap: bool,
+    holds_programs: Cell<bool>,
+    budget: Arc<Budget>,
     outputs: Vec<Output>,
     common_exprs: Vec<CommonExpr>,
     common_expr_of: HashMap<Id, usize>,
@@ -64,6 +67,8 @@ impl<'g> Builder<'g> {
                 .nodes
                 .iter()
                 .any(|n| n.properties.user_defined || n.properties.can_panic),
+            holds_programs: Cell::new(false),
+            budget: Arc::default(),
             outputs: Vec::new(),
             common_exprs: Vec::new(),
             common_expr_of: HashMap::new(),
@@ -90,8 +95,13 @@ impl<'g> Builder<'g> {
 
         // The written form may read more than the value does, as in `lower(s) LIKE ...`.
         let (mut stack, mut seen, mut inputs) = (vec![id], HashSet::new(), Vec::new());
+        let mut shared = Vec::new();
         while let Some(id) = stack.pop() {
             if seen.insert(id) {
+                let is_shared = |&&value: &&usize| {
+                    matches!(self.common_exprs[value].source, Source::Shared { .. })
+                };
+                shared.extend(self.common_expr_of.get(&id).filter(is_shared));
                 match &self.graph[id].form {
                     Form::Input => inputs.push(self.common_expr(id)?),
                     form => stack.extend(form.parts().into_iter().rev()),
@@ -104,6 +114,9 @@ impl<'g> Builder<'g> {
             properties: self.graph[id].properties,
             written,
             inputs,
+            shared,
+            appetite: Appetite::for_values(&self.common_exprs[first_common_expr..]),
+            watch: OnceLock::new(),
             introduces: (first_common_expr..self.common_exprs.len(), first_pass..self.passes.len()),
         });
         Ok(())
@@ -113,9 +126,9 @@ impl<'g> Builder<'g> {
         let lists = self
             .lists
             .into_iter()
-            .map(|list| list.finish(&self.common_exprs))
+            .map(|list| list.finish(&self.common_exprs, Arc::clone(&self.budget.account)))
             .collect::<Result<_>>()?;
-        let (options, budget) = (self.graph.compiler.options, Arc::new(Budget::default()));
+        let (options, budget) = (self.graph.compiler.options, self.budget);
         let passes = self.passes.into_iter().map(|PassDraft { subject, patterns }| {
             let mut patterns: Vec<(Pattern, usize)> = patterns.into_iter().collect();
             patterns.sort_unstable_by_key(|&(_, number)| number);
@@ -123,14 +136,17 @@ impl<'g> Builder<'g> {
             let (budget, clock) = (Arc::clone(&budget), options.clock().clone());
             PatternScan { subject, patterns: PatternSet::new(patterns, budget, clock) }
         });
-        Ok(Program::new(
+        let mut program = Program::new(
             self.outputs,
             self.common_exprs,
             passes.collect(),
             lists,
             self.parses,
             options.clone(),
-        ))
+            Arc::clone(&budget.account),
+        );
+        program.holds_programs = self.holds_programs.get();
+        Ok(program)
     }
 
     /// The value of a node, for one of its readers.
@@ -335,15 +351,17 @@ impl<'g> Builder<'g> {
             expr
         };
         let expr = if self.has_calls_to_wrap { compiler.with_wrapped_calls(expr)? } else { expr };
+        let has_program = contains(&expr, |node| node.is::<ShortCircuitExpr>());
+        self.holds_programs.update(|holds| holds || has_program);
         Ok(Formula {
-            has_program: contains(&expr, |node| node.is::<ShortCircuitExpr>()),
+            has_program,
             expr,
             schema,
             common_exprs,
             is_expensive,
             only_compares,
             search: OnceLock::new(),
-            repeats: may_repeat.then(RepeatedValues::default),
+            repeats: may_repeat.then(|| RepeatedValues::new(Arc::clone(&self.budget.account))),
         })
     }
 
@@ -362,7 +380,7 @@ impl<'g> Builder<'g> {
         let field = Arc::new(self.field(id)?.with_name(name).with_nullable(true));
         let properties = self.graph[id].properties;
         let is_trivial = properties.is_infallible() && !properties.expensive;
-        self.common_exprs.push(CommonExpr { field, source, is_trivial });
+        self.common_exprs.push(CommonExpr { field, source, is_trivial, rule: OnceLock::new() });
         self.common_expr_of.insert(id, self.common_exprs.len() - 1);
         Ok(self.common_exprs.len() - 1)
     }

@@ -10,7 +10,7 @@ use super::first_order::{first_order, price, share_decided, share_true};
 use super::graph::{Form, Id, StringTest};
 use super::merge::{Likeness, by_subject, groups};
 use crate::config::{Mode, Reorder};
-use crate::eval::{Argument, EvalMethod, Junction, Rule, Test, ValueCache};
+use crate::eval::{Argument, EvalMethod, Junction, Member, Rule, Test, ValueCache};
 use crate::learn::{Barrier, Learner, Masking, Profile, Properties, Recall};
 use crate::tree::{Context, Kind, Tree};
 
@@ -72,6 +72,7 @@ impl Builder<'_> {
             method,
             properties: self.graph.properties(tree),
             written: self.graph.written(tree),
+            tally: Default::default(),
         }
     }
 
@@ -106,7 +107,7 @@ impl Builder<'_> {
                 let method = match likeness {
                     Some(Likeness::Listed(_)) => self.listed_junction(kind, &members, context)?,
                     _ => self
-                        .rule(&all, context)
+                        .rule_of(&all, true, context)
                         .and_then(|rule| self.screened(rule, &all, context))?,
                 };
                 (self.described(method, &all), None, price(&all, graph))
@@ -207,7 +208,17 @@ impl Builder<'_> {
     }
 
     fn rule(&mut self, tree: &Tree<Id>, context: Context) -> Result<EvalMethod> {
-        let (_, tests) = self.tests(tree)?;
+        self.rule_of(tree, false, context)
+    }
+
+    /// If `tree` `is_merged` from the arguments of a junction, each of those counts its matches.
+    fn rule_of(
+        &mut self,
+        tree: &Tree<Id>,
+        is_merged: bool,
+        context: Context,
+    ) -> Result<EvalMethod> {
+        let (_, tests) = self.tests(tree, is_merged)?;
         let context =
             if matches!(tree, Tree::Junction(Kind::Where, _)) { Context::Truth } else { context };
         self.by_value(EvalMethod::Rule(Rule { tree: tests, context }), tree)
@@ -215,25 +226,37 @@ impl Builder<'_> {
 
     /// Also gives the effort of the costliest, by which a rule's arguments are ordered.
     #[recursive]
-    fn tests(&mut self, tree: &Tree<Id>) -> Result<(u8, Tree<Test>)> {
+    fn tests(&mut self, tree: &Tree<Id>, is_merged: bool) -> Result<(u8, Tree<Test>)> {
         let (graph, survey) = (self.graph, self.survey);
         if !tree.leaves().any(|&leaf| survey.test(leaf).is_some()) {
             return Ok((0, Tree::Leaf(Test::Plain(self.formula(tree)?))));
         }
         let (kind, arguments) = match tree {
-            Tree::Leaf(_) => return self.patterns(&[tree]),
+            Tree::Leaf(_) => return self.patterns(&[tree], &[]),
             Tree::Not(inner) => {
                 return self
-                    .tests(inner)
+                    .tests(inner, false)
                     .map(|(effort, inner)| (effort, Tree::Not(Box::new(inner))));
             }
             Tree::Junction(kind, arguments) => (*kind, arguments),
         };
         let groups =
             groups(arguments, graph, |position| by_subject(&arguments[position], kind, survey));
-        let parts = groups.into_iter().map(|(likeness, members)| match likeness {
-            Some(_) => self.patterns(&members),
-            None => self.tests(members[0]),
+        let parts = groups.into_iter().map(|(likeness, members)| {
+            let counted = members.iter().filter(|_| is_merged);
+            let positions =
+                Vec::from_iter(counted.filter_map(|member| arguments.element_offset(member)));
+            if likeness.is_some() {
+                return self.patterns(&members, &positions);
+            }
+            let (effort, tests) = self.tests(members[0], false)?;
+            Ok(match positions[..] {
+                [position] => {
+                    let member = Member { position, end: 0, tally: Default::default() };
+                    (effort, Tree::Leaf(Test::Member(Box::new((member, tests)))))
+                }
+                _ => (effort, tests),
+            })
         });
         let mut parts = parts.collect::<Result<Vec<_>>>()?;
         if graph.compiler.options.reorder != Reorder::Off && graph.properties(tree).is_infallible()
@@ -244,13 +267,25 @@ impl Builder<'_> {
         Ok((effort, Tree::Junction(kind, parts.into_iter().map(|(_, part)| part).collect())))
     }
 
-    /// One test for `leaves`, which have the same subject and are all negated or none.
-    fn patterns(&mut self, leaves: &[&Tree<Id>]) -> Result<(u8, Tree<Test>)> {
+    /// One test for `leaves`, which have the same subject and are all negated or none. They count their
+    /// matches if they have `positions` in a merged junction.
+    fn patterns(&mut self, leaves: &[&Tree<Id>], positions: &[usize]) -> Result<(u8, Tree<Test>)> {
         let leaves = leaves.iter().flat_map(|tree| tree.leaves());
         let tests: Vec<&StringTest> = leaves.filter_map(|&leaf| self.survey.test(leaf)).collect();
         let effort = tests.iter().flat_map(|test| &test.patterns).map(|p| p.effort() + 1).max();
-        let (pass, patterns) = self.pass_for(tests[0].subject, &tests)?;
-        let any = Tree::Leaf(Test::Patterns { pass, patterns });
+        let (mut pass, mut patterns, mut members) = (0, Vec::new(), Vec::new());
+        for (number, test) in tests.iter().enumerate() {
+            let (of_subject, own) = self.pass_for(test.subject, &[test])?;
+            pass = of_subject;
+            patterns.extend(own);
+            let member = |&position: &usize| Member {
+                position,
+                end: patterns.len(),
+                tally: Default::default(),
+            };
+            members.extend(positions.get(number).map(member));
+        }
+        let any = Tree::Leaf(Test::Patterns { pass, patterns, members });
         Ok((effort.unwrap_or(0), if tests[0].is_negated { Tree::Not(Box::new(any)) } else { any }))
     }
 }

@@ -11,6 +11,7 @@ use super::builder::Builder;
 use super::comparisons::{Company, Comparisons, shape_of};
 use super::graph::{Form, Id};
 use crate::eval::{Choice, CommonExpr, EvalMethod, Listed, RuleGroup, RuleList, Value};
+use crate::rows::account::Account;
 use crate::tree::{Context, Kind, Tree};
 
 /// A [`RuleList`] that may yet get more rules.
@@ -102,12 +103,23 @@ impl Builder<'_> {
             branches.iter().map(|&[when, _]| graph.written(&Tree::Leaf(when))).collect(),
         );
         let constants = constants.filter(|constants| *constants.data_type() == data_type);
-        Ok(Value::Choice(Box::new(Choice { list, values, constants, data_type, written })))
+        Ok(Value::Choice(Box::new(Choice {
+            list,
+            values,
+            constants,
+            data_type,
+            written,
+            seen: Default::default(),
+        })))
     }
 }
 
 impl ListDraft {
-    pub(super) fn finish(self, common_exprs: &[CommonExpr]) -> Result<RuleList> {
+    pub(super) fn finish(
+        self,
+        common_exprs: &[CommonExpr],
+        account: Arc<Account>,
+    ) -> Result<RuleList> {
         let (ids, subjects): (Vec<Id>, Vec<usize>) = self.subjects.into_iter().unzip();
         let (mut members, mut group_of, mut places) =
             (Vec::<Vec<u32>>::new(), HashMap::new(), Vec::new());
@@ -150,6 +162,7 @@ impl ListDraft {
             })
         };
         let groups = members.into_iter().map(group).collect::<Result<_>>()?;
-        Ok(RuleList { subjects, groups, places })
+        let matched = vec![0; places.len()].into();
+        Ok(RuleList { subjects, groups, places, account, meter: Default::default(), matched })
     }
 }

@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -117,6 +118,10 @@ pub struct ShortCircuitOptions {
     pub cache_size: usize,
     /// Whether what one query has learned sets the first order of the next.
     pub remember: bool,
+    /// Whether an error shows the values of the row that failed.
+    pub error_values: bool,
+    /// The batches that an async function may have been given and not yet answered, in each partition.
+    pub batches_in_flight: NonZeroUsize,
     hints: BTreeMap<String, FunctionHint>,
     type_hints: BTreeMap<TypeId, FunctionHint>,
     clock: Clock,
@@ -131,6 +136,8 @@ impl Default for ShortCircuitOptions {
             providers: Providers::default(),
             cache_size: DEFAULT_CACHE_SIZE,
             remember: true,
+            error_values: false,
+            batches_in_flight: NonZeroUsize::MIN,
             hints: BTreeMap::new(),
             type_hints: BTreeMap::new(),
             clock: Clock::default(),
@@ -196,6 +203,13 @@ impl ShortCircuitOptions {
     }
 }
 
+fn parse<T: FromStr>(key: &str, value: &str, expected: &str) -> Result<T> {
+    let refusal = |_| {
+        config_datafusion_err!("'{value}' is not a value of short_circuit.{key}; use {expected}")
+    };
+    value.trim().to_ascii_lowercase().parse().map_err(refusal)
+}
+
 /// Bytes, or a size as DataFusion's own limits are written.
 fn parse_size(text: &str) -> Result<usize> {
     let text = text.trim().to_ascii_uppercase();
@@ -236,12 +250,10 @@ impl ExtensionOptions for ShortCircuitOptions {
             "reorder" => self.reorder = value.parse()?,
             "providers" => self.providers = value.parse()?,
             "cache_size" => self.cache_size = parse_size(value)?,
-            "remember" => {
-                self.remember = value.trim().to_ascii_lowercase().parse().map_err(|_| {
-                    config_datafusion_err!(
-                        "'{value}' is not a value of short_circuit.remember; use one of: true, false"
-                    )
-                })?;
+            "remember" => self.remember = parse(key, value, "one of: true, false")?,
+            "error_values" => self.error_values = parse(key, value, "one of: true, false")?,
+            "batches_in_flight" => {
+                self.batches_in_flight = parse(key, value, "a whole number from 1")?
             }
             _ => {
                 let name = key.strip_prefix(FUNCTION_PREFIX).filter(|name| !name.is_empty());
@@ -249,7 +261,8 @@ impl ExtensionOptions for ShortCircuitOptions {
                     config_datafusion_err!(
                         "short_circuit.{key} is not a setting; use short_circuit.mode, \
                          short_circuit.reorder, short_circuit.providers, short_circuit.cache_size, \
-                         short_circuit.remember or short_circuit.function.<name>"
+                         short_circuit.remember, short_circuit.error_values, short_circuit.batches_in_flight \
+                         or short_circuit.function.<name>"
                     )
                 })?;
                 self.declare(name, value.parse()?);
@@ -289,6 +302,16 @@ impl ExtensionOptions for ShortCircuitOptions {
                 "remember",
                 &self.remember,
                 "Whether what one query has learned sets the first order of the next",
+            ),
+            entry(
+                "error_values",
+                &self.error_values,
+                "Whether an error shows the values of the row that failed",
+            ),
+            entry(
+                "batches_in_flight",
+                &self.batches_in_flight,
+                "The batches that an async function may work on at once, in each partition",
             ),
         ];
         entries.extend(self.hints.iter().map(|(name, hint)| {

@@ -18,7 +18,9 @@ use recursive::recursive;
 
 use super::frame::Memo;
 use super::report::explain::Style;
-use super::{Answer, Failures, Outcome, Output, Program, Source, Value, by_rows};
+use super::{
+    Answer, Catch, Failures, Frame, Outcome, Output, Program, Source, Value, Watch, by_rows,
+};
 use crate::learn::Properties;
 use crate::rows::Rows;
 use crate::tree::{Kind, Tree, join_all};
@@ -54,12 +56,24 @@ impl ShortCircuitExpr {
         Self { is_held: true, ..self }
     }
 
-    fn output(&self) -> &Output {
+    pub(super) fn output(&self) -> &Output {
         &self.program.outputs[self.output]
     }
 
     pub(super) fn program(&self) -> &Program {
         &self.program
+    }
+
+    /// Makes it a rule, and says whether it was none before.
+    pub(crate) fn watch(&self, watch: Watch) -> bool {
+        // Its errors come out of another output, which reads the same value.
+        if let Value::Caught { value, catch: Catch::Value, .. } = &self.output().value
+            && let Value::Formula(formula) = value.as_ref()
+            && let Some((value, name)) = formula.only_column().zip(watch.names.first())
+        {
+            self.program.common_exprs[value].rule.get_or_init(|| Arc::clone(name));
+        }
+        self.output().watch.set(watch).is_ok()
     }
 
     /// Tells `memo` of its inputs, and gives what computes it.
@@ -134,13 +148,38 @@ impl ShortCircuitExpr {
         self.outcome(batch, true)
     }
 
+    /// Its value, from as many slices of `batch` as its memory takes.
+    fn evaluate_in_slices(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let (len, mut start, mut values) = (batch.num_rows(), 0, Vec::new());
+        let whole = |batch: &RecordBatch| {
+            let (value, failures) = self.outcome(batch, false)?;
+            failures.raise().map(|()| value)
+        };
+        loop {
+            let (rows, _loan) = self.program.room_for(self.output, len - start)?;
+            if rows == len {
+                return whole(batch);
+            }
+            values.push(whole(&batch.slice(start, rows))?.into_array(rows)?);
+            start += rows;
+            if start == len {
+                return Ok(concat(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?.into());
+            }
+        }
+    }
+
     fn outcome(&self, batch: &RecordBatch, is_by_rows: bool) -> Result<Outcome> {
         let (Output { value, field, .. }, rows) = (self.output(), Rows::all(batch.num_rows()));
         if rows.is_empty() {
             return Ok((new_empty_array(field.data_type()).into(), Failures::default()));
         }
         self.program.in_frame(batch, (self.output, &self.inputs), |frame| {
-            match frame.scope(is_by_rows, |frame| value.evaluate(frame, &rows)) {
+            let evaluate = |frame: &mut Frame| value.evaluate(frame, &rows);
+            let outcome = frame.scope(is_by_rows, |frame| match self.output().watch.get() {
+                Some(watch) => frame.metered(&watch.tally.seen, rows.count(), evaluate),
+                None => evaluate(frame),
+            });
+            match outcome {
                 Ok(outcome) if outcome.1.is_empty() => Ok(outcome),
                 _ if frame.memo.has_failed_input => self.evaluate_as_written(batch),
                 result => result,
@@ -202,19 +241,10 @@ impl PhysicalExpr for ShortCircuitExpr {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let whole = |batch: &RecordBatch| {
-            let (value, failures) = self.outcome(batch, false)?;
-            failures.raise().map(|()| value)
-        };
-        let (len, most) = (batch.num_rows(), self.program.rows_per_slice());
-        if len <= most {
-            return whole(batch);
-        }
-        let slices = (0..len).step_by(most).map(|start| batch.slice(start, most.min(len - start)));
-        let values = slices
-            .map(|slice| whole(&slice)?.into_array(slice.num_rows()))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(concat(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?.into())
+        let Some(watch) = self.output().watch.get() else { return self.evaluate_in_slices(batch) };
+        self.evaluate_in_slices(batch)
+            .inspect(|value| watch.count_matches(value, batch.num_rows()))
+            .map_err(|error| watch.explain(error, &(Arc::new(self.clone()) as _), batch))
     }
 
     fn children(&self) -> Vec<&PhysicalExprRef> {

@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::expressions::Column;
 
 use super::columns::operands::{bind, without_unused_values};
 use super::failure::Search;
@@ -31,6 +32,11 @@ pub(crate) struct Formula {
 }
 
 impl Formula {
+    /// The common expression that it passes on, if that is all that it does.
+    pub(super) fn only_column(&self) -> Option<usize> {
+        self.expr.downcast_ref::<Column>().map(|column| self.common_exprs[column.index()])
+    }
+
     /// The value on `rows` alone.
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
         if !frame.is_by_rows() {

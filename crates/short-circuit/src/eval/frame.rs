@@ -13,12 +13,14 @@ use datafusion_physical_expr::expressions::{Column, Literal};
 use super::columns::pieces::Pieces;
 use super::paid::ReplayLog;
 use super::parsed::Progress;
+use super::room::{BYTES_PER_PLACE, bytes_of};
 use super::rule_list::Matches;
 use super::{CommonExpr, Failures, Gather, PaidCall, Program, Source, by_rows};
 use crate::config::Clock;
 use crate::pattern::{Findings, readable};
 use crate::rows::Rows;
-use crate::rows::meter::Ledger;
+use crate::rows::account::Loan;
+use crate::rows::meter::{Ledger, Meter};
 
 /// An input that takes work is computed for the whole batch if it is needed for one row in this
 /// many. DataFusion's own AND gathers below a fifth.
@@ -43,6 +45,9 @@ pub(super) struct Memo {
     pub parses: Vec<Progress>,
     is_begun: Vec<bool>,
     outputs_left: usize,
+    /// About what all this takes, and what covers that while it waits for the next output.
+    pub kept_bytes: usize,
+    pub loan: Loan,
     pub ledger: Ledger,
     pub has_failed_input: bool,
     /// Only an operator that can wait for a call keeps one.
@@ -56,6 +61,8 @@ struct Known {
     pieces: Pieces,
     covered: Option<Rows>,
     failures: Failures,
+    bytes: usize,
+    readers_left: u32,
 }
 
 /// A pass's strings, each at its row of the batch.
@@ -70,12 +77,18 @@ impl Memo {
     pub(super) fn new(program: &Program, batch: &RecordBatch) -> Self {
         Self {
             batch: batch.clone(),
-            common_exprs: program.common_exprs.iter().map(|_| Known::default()).collect(),
+            common_exprs: program
+                .readers
+                .iter()
+                .map(|&readers_left| Known { readers_left, ..Known::default() })
+                .collect(),
             passes: program.passes.iter().map(|_| Default::default()).collect(),
             matches: program.lists.iter().map(|_| None).collect(),
             parses: program.parses.iter().map(|_| Progress::default()).collect(),
             is_begun: vec![false; program.outputs.len()],
             outputs_left: program.outputs.len(),
+            kept_bytes: 0,
+            loan: Loan::default(),
             ledger: Ledger::default(),
             has_failed_input: false,
             replay_log: None,
@@ -108,6 +121,17 @@ impl Memo {
         self.outputs_left -= 1;
         for (common_expr, input) in inputs {
             self.common_exprs[common_expr].input.get_or_insert_with(|| Arc::clone(input));
+        }
+    }
+
+    /// Notes that one reader is done with these `values`, and drops those that have no other.
+    pub(super) fn release(&mut self, values: &[usize]) {
+        for &value in values {
+            let known = &mut self.common_exprs[value];
+            known.readers_left = known.readers_left.saturating_sub(1);
+            if known.readers_left == 0 {
+                self.kept_bytes -= std::mem::take(known).bytes;
+            }
         }
     }
 
@@ -158,6 +182,19 @@ impl<'a> Frame<'a> {
         self.program.options.clock()
     }
 
+    /// Runs `evaluate`, and adds `rows` and its time to `meter`, without the work that it shares.
+    pub(super) fn metered<T>(
+        &mut self,
+        meter: &Meter,
+        rows: usize,
+        evaluate: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (start, before) = (self.clock().now(), self.memo.ledger);
+        let result = evaluate(self)?;
+        meter.add(rows, self.memo.ledger.own_time(before, self.clock().since(start)));
+        Ok(result)
+    }
+
     /// The values of `common_exprs` on `rows` alone.
     pub(super) fn read(
         &mut self,
@@ -204,7 +241,14 @@ impl<'a> Frame<'a> {
             let ((computed, array), failures) =
                 self.scope(self.is_by_rows(), |frame| frame.compute(common_expr, missing))?;
             let known = &mut self.memo.common_exprs[common_expr];
-            known.failures.add(failures);
+            known.failures.add(failures.in_rule(self.program.common_exprs[common_expr].rule.get()));
+            if !matches!(source, Source::Input(_)) {
+                let has_places = known.covered.is_none() && !computed.is_all();
+                let bytes =
+                    bytes_of(&array) + usize::from(has_places) * BYTES_PER_PLACE * rows.batch_len();
+                known.bytes += bytes;
+                self.memo.kept_bytes += bytes;
+            }
             known.covered =
                 Some(known.covered.as_ref().map_or(computed.clone(), |c| c.or(&computed)));
             known.pieces.add(computed, array);
@@ -270,26 +314,25 @@ impl<'a> Frame<'a> {
         evaluate(&filter_record_batch(batch, &needed.to_mask())?, needed)
     }
 
-    /// Those of `rows` whose string matches any of the `patterns` of `pass`.
+    /// Those of `rows` whose string matches any of the `patterns` of `pass`. It reports as a [`PatternSet`](crate::pattern::PatternSet) does.
     pub(super) fn matching(
         &mut self,
         pass: usize,
         patterns: &[usize],
         rows: &Rows,
+        report: impl FnMut(usize, usize),
     ) -> Result<Rows> {
         if self.rules_out(pass, patterns, rows) {
             self.memo.ledger.charge(&self.program.passes[pass].patterns.passes, rows.count());
             return self.fail_like(self.program.passes[pass].subject, rows).map(|()| rows.none());
         }
         let strings = self.strings(pass, rows)?;
-        let Memo { passes, ledger, .. } = &mut *self.memo;
-        self.program.passes[pass].patterns.matching(
-            patterns,
-            &strings,
-            rows,
-            &mut passes[pass].0,
-            ledger,
-        )
+        let Memo { passes, ledger, kept_bytes, .. } = &mut *self.memo;
+        let (set, findings) = (&self.program.passes[pass].patterns, &mut passes[pass].0);
+        let before = findings.bytes(rows.batch_len());
+        let matching = set.matching(patterns, &strings, rows, findings, ledger, report);
+        *kept_bytes += findings.bytes(rows.batch_len()).saturating_sub(before);
+        matching
     }
 
     /// Whether it is already known that none of them does.

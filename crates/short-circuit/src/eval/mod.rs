@@ -25,6 +25,7 @@ mod prefilter;
 mod program;
 mod repeats;
 mod report;
+mod room;
 mod rule_list;
 mod stand_ins;
 mod value;
@@ -38,7 +39,7 @@ pub(crate) use columns::operands::bind;
 pub(crate) use columns::pieces::Gather;
 pub(crate) use expr::ShortCircuitExpr;
 pub(crate) use failure::{
-    Catch, Failures, Outcome, Routine, RoutineExpr, by_halving, by_rows, column, is_strict,
+    Catch, Failures, Outcome, Routine, RoutineExpr, by_halving, by_rows, column, cut_to, is_strict,
     try_cast_is_exact, with_their_errors,
 };
 pub(crate) use formula::Formula;
@@ -46,7 +47,7 @@ pub(crate) use junction::Junction;
 pub(crate) use junction::answer::Answer;
 pub(crate) use junction::argument::{Argument, EvalMethod};
 pub(crate) use junction::dictionary::ValueCache;
-pub(crate) use junction::rule::{Rule, Test};
+pub(crate) use junction::rule::{Member, Rule, Test};
 pub(crate) use junction::screen::Screen;
 pub(crate) use paid::{Cache, Evaluation, Function, Lease, PaidCall};
 pub(crate) use parsed::{Parse, ParsedField};
@@ -55,6 +56,9 @@ pub(crate) use program::{CommonExpr, Output, PatternScan, Program, Source};
 pub(crate) use repeats::RepeatedValues;
 pub(crate) use report::figures::Junctions;
 pub use report::figures::{ArgumentFigures, JunctionFigures, KernelKind};
+pub(crate) use report::rules::{RuleRow, Text, rules_of};
+pub(crate) use report::watch::{Watch, WatchedExpr, branches_of, value_as_text};
+pub(crate) use room::Appetite;
 pub(crate) use rule_list::{Listed, RuleGroup, RuleList};
 pub(crate) use stand_ins::{ParseTimes, Replace};
 pub(crate) use value::{Choice, Value};
@@ -66,3 +70,6 @@ pub(crate) const PREFILTER_CARRIER: &str = "short_circuit_maybe";
 /// The name of the function that raises what error columns hold.
 pub(crate) const CHECKED_MARKER: &str = "short_circuit_checked";
 pub(crate) const UNWRAP_MARKER: &str = "short_circuit_unwrap";
+
+/// The name of the function that declares a value not nullable.
+pub(crate) const NOT_NULL_MARKER: &str = "short_circuit_not_null";

@@ -54,6 +54,7 @@ impl ParsedField {
         let pieces = parser.cut(self.piece, views.as_string_view(), rows, spans)?;
         let elapsed = clock.since(start);
         meter.add(rows.count(), elapsed);
+        frame.memo.kept_bytes += rows.batch_len() * size_of::<[u32; 2]>();
         frame.memo.ledger.set_aside(elapsed);
         frame.memo.ledger.charge(meter, rows.count());
         match &self.finish {

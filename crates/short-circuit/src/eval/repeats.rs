@@ -15,6 +15,7 @@ use datafusion_expr::ColumnarValue;
 use parking_lot::Mutex;
 
 use crate::index::hashes;
+use crate::rows::account::{Account, Loan};
 
 /// A table is begun if, among this many rows, one in sixteen has the value of another.
 const SAMPLED_ROWS: usize = 512;
@@ -28,6 +29,7 @@ const PAUSE: usize = 32;
 
 #[derive(Debug, Default)]
 pub(crate) struct RepeatedValues {
+    account: Arc<Account>,
     spare_tables: Mutex<Vec<Table>>,
     batches_until_next_try: AtomicUsize,
 }
@@ -38,9 +40,14 @@ struct Table {
     positions: ArrowBytesViewMap<u32>,
     results: Option<ArrayRef>,
     rows: usize,
+    loan: Loan,
 }
 
 impl RepeatedValues {
+    pub(crate) fn new(account: Arc<Account>) -> Self {
+        Self { account, ..Self::default() }
+    }
+
     pub(super) fn apply(
         &self,
         strings: &ArrayRef,
@@ -53,14 +60,14 @@ impl RepeatedValues {
                 positions: ArrowBytesViewMap::new(OutputType::Utf8View),
                 results: None,
                 rows: 0,
+                loan: Loan::default(),
             },
             None => return function(Arc::clone(strings)),
         };
         let results = table.apply(strings, function)?;
-        if table.positions.size()
-            + table.results.as_ref().map_or(0, |all| all.get_buffer_memory_size())
-            < MAX_BYTES
-        {
+        let bytes = table.positions.size()
+            + table.results.as_ref().map_or(0, |all| all.get_buffer_memory_size());
+        if bytes < MAX_BYTES && self.account.spare(&table.loan, bytes) {
             self.spare_tables.lock().push(table);
         } else if 2 * table.positions.len() > table.rows {
             self.batches_until_next_try.store(PAUSE, Relaxed);

@@ -15,17 +15,23 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, ScalarValue};
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExprRef;
+use parking_lot::Mutex;
 
 use super::bind;
 use super::frame::Frame;
 use super::junction::answer::{Answer, Progress};
 use crate::index::{Candidates, NO_RULE, RuleIndex, Shape, Want};
 use crate::rows::Rows;
+use crate::rows::account::{Account, Loan};
 use crate::rows::buckets::Buckets;
+use crate::rows::meter::Meter;
 use crate::tree::{Context, Kind};
 
 /// A candidate takes as long as comparing this many rows with a constant does.
 const ROWS_PER_CANDIDATE: usize = 8;
+
+/// For one batch. Listing them takes 12 bytes each.
+const MAX_CANDIDATES: usize = 1 << 21;
 
 #[derive(Debug)]
 pub(crate) struct RuleList {
@@ -34,6 +40,11 @@ pub(crate) struct RuleList {
     pub groups: Vec<RuleGroup>,
     /// For each rule, its group and its place there.
     pub places: Vec<(usize, usize)>,
+    pub account: Arc<Account>,
+    /// The look-ups on behalf of conditions that stand alone.
+    pub meter: Meter,
+    /// For each rule of an OR or a CASE, the rows that it was the first to match.
+    pub matched: Mutex<Vec<u64>>,
 }
 
 /// The rules that have one form.
@@ -47,7 +58,8 @@ pub(crate) struct RuleGroup {
     pub condition: PhysicalExprRef,
     pub schema: SchemaRef,
     pub shape: Shape,
-    pub index: OnceLock<RuleIndex>,
+    /// `None` if the pool has refused it.
+    pub index: OnceLock<Option<(RuleIndex, Loan)>>,
 }
 
 /// A condition that a list answers.
@@ -73,11 +85,17 @@ impl Listed {
                 Some(all.filter(|row| first[row] != NO_RULE))
             }
             Some(rule) if rows.is_all() => {
-                let matches = match &mut frame.memo.matches[self.list] {
-                    Some(known) => known,
-                    unknown => unknown.insert(list.all_matches(&subjects)?),
-                };
-                matches.as_ref().map(|matches| {
+                if frame.memo.matches[self.list].is_none() {
+                    let start = frame.clock().now();
+                    let (matches, bytes) = list.all_matches(&subjects)?;
+                    let elapsed = frame.clock().since(start);
+                    list.meter.add(rows.count(), elapsed);
+                    frame.memo.ledger.set_aside(elapsed);
+                    frame.memo.kept_bytes += bytes;
+                    frame.memo.matches[self.list] = Some(matches);
+                }
+                frame.memo.ledger.charge(&list.meter, rows.count());
+                frame.memo.matches[self.list].iter().flatten().next().map(|matches| {
                     Rows::listed(all.count(), matches.of(rule).iter().map(|&row| row as usize))
                 })
             }
@@ -117,7 +135,8 @@ impl RuleList {
     pub(super) fn first_matches(&self, subjects: &Vec<ArrayRef>, want: Want) -> Result<Vec<u32>> {
         let mut first = vec![NO_RULE; subjects[0].len()];
         for group in &self.groups {
-            if let Some(own) = group.index(subjects)?.first_matches(subjects)? {
+            let index = group.index(subjects, &self.account)?;
+            if let Some(own) = index.map_or(Ok(None), |index| index.first_matches(subjects))? {
                 let own = own
                     .into_iter()
                     .map(|place| group.rules.get(place as usize).copied().unwrap_or(NO_RULE));
@@ -131,25 +150,26 @@ impl RuleList {
                 break;
             }
         }
+        let mut matched = self.matched.lock();
+        first.iter().for_each(|&rule| _ = matched.get_mut(rule as usize).map(|rows| *rows += 1));
         Ok(first)
     }
 
-    fn all_matches(&self, subjects: &Vec<ArrayRef>) -> Result<Matches> {
+    /// Also gives the bytes that they take.
+    fn all_matches(&self, subjects: &Vec<ArrayRef>) -> Result<(Matches, usize)> {
         let mut matches = Vec::new();
         for group in &self.groups {
             if !self.for_each_match(group, subjects, Want::All, |rule, row| {
                 matches.push((rule, row as u32))
             })? {
-                return Ok(None);
+                return Ok((None, 0));
             }
         }
-        Ok(Some(Buckets::new(
-            self.places.len(),
-            matches.iter().map(|&(rule, row)| (rule as usize, row)),
-        )))
+        let by_rule = matches.iter().map(|&(rule, row)| (rule as usize, row));
+        Ok((Some(Buckets::new(self.places.len(), by_rule)), size_of_val(&matches[..])))
     }
 
-    /// Gives up, and says so, where the rows have too many candidates to gain anything.
+    /// Gives up, and says so, where there is no index, or the rows have too many candidates to gain anything.
     fn for_each_match(
         &self,
         group: &RuleGroup,
@@ -157,11 +177,15 @@ impl RuleList {
         want: Want,
         mut report: impl FnMut(u32, usize),
     ) -> Result<bool> {
-        let (index, mut waiting) = (group.index(subjects)?, 0..subjects[0].len());
+        let Some(index) = group.index(subjects, &self.account)? else { return Ok(false) };
+        let (mut waiting, mut listed) = (0..subjects[0].len(), 0);
         while !waiting.is_empty() {
             let Candidates { pairs, end, are_matches } =
                 index.find(subjects, waiting.clone(), want)?;
-            if pairs.len() * ROWS_PER_CANDIDATE > (end - waiting.start) * self.places.len() {
+            listed += pairs.len();
+            if pairs.len() * ROWS_PER_CANDIDATE > (end - waiting.start) * self.places.len()
+                || listed > MAX_CANDIDATES
+            {
                 return Ok(false);
             }
             let mut matches = Rows::all(pairs.len());
@@ -212,12 +236,14 @@ impl RuleList {
 }
 
 impl RuleGroup {
-    fn index(&self, subjects: &Vec<ArrayRef>) -> Result<&RuleIndex> {
-        match self.index.get() {
-            Some(index) => Ok(index),
-            None => RuleIndex::new(&self.shape, &self.constants, subjects)
-                .map(|index| self.index.get_or_init(|| index)),
+    fn index(&self, subjects: &Vec<ArrayRef>, account: &Account) -> Result<Option<&RuleIndex>> {
+        if self.index.get().is_none() {
+            let built = account.lend(RuleIndex::bytes(&self.shape, &self.constants)?).map(|loan| {
+                RuleIndex::new(&self.shape, &self.constants, subjects).map(|index| (index, loan))
+            });
+            let _set_by_another_partition = self.index.set(built.transpose()?);
         }
+        Ok(self.index.get().and_then(Option::as_ref).map(|(index, _)| index))
     }
 
     fn answer(&self, operands: Vec<ColumnarValue>, all: &Rows) -> Result<Answer> {

@@ -11,10 +11,12 @@ use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
 use super::columns::branches::Branches;
+use super::failure::{blame, branch_label};
 use super::{Argument, Catch, Formula, Frame, Gather, ParsedField, first_not_null};
 use crate::index::Want;
 use crate::rows::Rows;
 use crate::rows::buckets::Buckets;
+use crate::rows::meter::Meter;
 use crate::tree::Tree;
 
 #[derive(Debug)]
@@ -51,6 +53,8 @@ pub(crate) struct Choice {
     pub data_type: DataType,
     /// The conditions, for EXPLAIN and errors.
     pub written: Tree<PhysicalExprRef>,
+    /// The look-ups.
+    pub seen: Meter,
 }
 
 impl Value {
@@ -58,6 +62,18 @@ impl Value {
     #[recursive]
     pub(super) fn evaluate(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
         frame.once(self, rows, |frame| self.compute(frame, rows))
+    }
+
+    /// The same, with errors that name the condition `when` of its branch.
+    fn in_branch(
+        &self,
+        when: &Tree<PhysicalExprRef>,
+        frame: &mut Frame,
+        rows: &Rows,
+    ) -> Result<ColumnarValue> {
+        let outcome = frame.scope(frame.is_by_rows(), |frame| self.evaluate(frame, rows));
+        let (value, failures) = outcome.map_err(|error| blame(&branch_label(when), error))?;
+        frame.fail(failures.blaming(|| branch_label(when))).map(|()| value)
     }
 
     fn compute(&self, frame: &mut Frame, rows: &Rows) -> Result<ColumnarValue> {
@@ -97,7 +113,8 @@ fn case(
         let taken = match when {
             _ if case.remaining().is_empty() => break,
             Some(when) => {
-                let answer = frame.scope(frame.is_by_rows(), |f| when.answer(f, case.remaining()));
+                let answer =
+                    frame.scope(frame.is_by_rows(), |f| when.answer_counted(f, case.remaining()));
                 let (answer, failures) = answer.map_err(|error| when.blame(error))?;
                 let failed = failures.among(case.remaining());
                 let taken = answer.is_true.without(&failed);
@@ -107,7 +124,12 @@ fn case(
             None => case.remaining().clone(),
         };
         if !taken.is_empty() {
-            let value = then.evaluate(frame, &taken)?;
+            let value = match when {
+                Some(when) => frame.metered(&when.tally.seen, 0, |frame| {
+                    then.in_branch(&when.written, frame, &taken)
+                })?,
+                None => then.evaluate(frame, &taken)?,
+            };
             case.take(taken, value)?;
         }
     }
@@ -121,7 +143,8 @@ impl Choice {
             frame.scope(frame.is_by_rows(), |frame| list.read(frame, rows))?;
         let failed = failures.among(rows);
         frame.fail(failures)?;
-        let mut chosen = list.first_matches(&subjects, Want::All)?;
+        let mut chosen = frame
+            .metered(&self.seen, rows.count(), |_| list.first_matches(&subjects, Want::All))?;
         chosen.iter_mut().for_each(|rule| *rule = otherwise.min(*rule));
         if let Some(constants) = &self.constants {
             return Ok(take(constants, &UInt32Array::from(chosen), None)?.into());
@@ -138,7 +161,10 @@ impl Choice {
             self.values.iter().enumerate().filter(|&(branch, _)| !by_branch.of(branch).is_empty())
         {
             let taken = Rows::listed(rows.batch_len(), by_branch.of(branch).iter().copied());
-            let value = value.evaluate(frame, &taken)?;
+            let value = match self.written.arguments().get(branch) {
+                Some(when) => value.in_branch(when, frame, &taken)?,
+                None => value.evaluate(frame, &taken)?,
+            };
             case.take(taken, value)?;
         }
         case.finish()

@@ -13,6 +13,8 @@ use datafusion_physical_expr::{EquivalenceProperties, PhysicalExprRef};
 type Plan = Arc<dyn ExecutionPlan>;
 
 const ERROR_PREFIX: &str = "__short_circuit_error_";
+pub(crate) const VERDICT: &str = "__short_circuit_verdict";
+pub(crate) const HANDED_VERDICT: &str = "__short_circuit_handed_passes";
 
 pub(crate) fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
     Arc::new(Column::new(schema.field(index).name(), index))
@@ -27,7 +29,16 @@ pub(crate) fn error_field(number: usize) -> FieldRef {
 }
 
 pub(crate) fn is_error_column(field: &Field) -> bool {
-    field.name().starts_with(ERROR_PREFIX)
+    is_error_name(field.name())
+}
+
+pub(crate) fn is_error_name(name: &str) -> bool {
+    name.starts_with(ERROR_PREFIX)
+}
+
+/// Whether the column of this `name` has a filter's condition, which a projection computes for it.
+pub(crate) fn holds_a_verdict(name: &str) -> bool {
+    name == VERDICT || name == HANDED_VERDICT
 }
 
 /// `schema` with the columns `added` after its own.

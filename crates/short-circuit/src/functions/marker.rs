@@ -15,7 +15,9 @@ use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::calendar::check_times;
 use super::no_settings;
-use crate::eval::{CHECKED_MARKER, UNWRAP_MARKER, values_in_use, with_their_errors};
+use crate::eval::{
+    CHECKED_MARKER, NOT_NULL_MARKER, UNWRAP_MARKER, values_in_use, with_their_errors,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Marker {
@@ -120,7 +122,7 @@ impl ScalarUDFImpl for MarkerFunction {
     fn name(&self) -> &str {
         match self.marker {
             Marker::ValuesInUse => "short_circuit_values_in_use",
-            Marker::NotNull => "short_circuit_not_null",
+            Marker::NotNull => NOT_NULL_MARKER,
             Marker::After => "short_circuit_after",
             Marker::Opaque => "short_circuit_opaque",
             Marker::Tether => "short_circuit_tether",

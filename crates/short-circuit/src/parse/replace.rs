@@ -81,6 +81,7 @@ impl Replacements {
                 &rows,
                 &mut Findings::default(),
                 &mut Ledger::default(),
+                |_, _| {},
             )?;
         }
         let (mut changed, mut results) = (Vec::new(), StringViewBuilder::new());

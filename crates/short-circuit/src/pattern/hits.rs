@@ -43,19 +43,33 @@ impl Hits {
         }
     }
 
-    /// Those of `rows` that meet any of `needs`.
-    pub(super) fn meeting<'n>(
-        &self,
-        needs: impl IntoIterator<Item = &'n Need<usize>>,
-        rows: &Rows,
-    ) -> Rows {
-        let mut needs = needs.into_iter().filter(|need| self.may_meet(need)).peekable();
-        if needs.peek().is_none() {
-            return rows.none();
+    /// Takes the rows that meet `need` out of `rows`, and counts them.
+    pub(super) fn remove_meeting(&self, need: &Need<usize>, rows: &mut Rows) -> usize {
+        match need {
+            _ if !self.may_meet(need) => 0,
+            Need::Literal(literal) => rows.remove_words(self.words_of(*literal)),
+            _ => rows.remove_words(&self.words_meeting(need)),
         }
-        let mut union = vec![0; self.words_per_literal];
-        needs.for_each(|need| self.add_rows(need, &mut union));
-        rows.and_words(&union)
+    }
+
+    /// Those of `rows` that meet `need`.
+    pub(super) fn meeting(&self, need: &Need<usize>, rows: &Rows) -> Rows {
+        rows.and_words(&self.words_meeting(need))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&self.words[..])
+    }
+
+    fn words_of(&self, literal: usize) -> &[u64] {
+        let end = self.ends[literal];
+        &self.words[end.saturating_sub(self.words_per_literal)..end]
+    }
+
+    fn words_meeting(&self, need: &Need<usize>) -> Vec<u64> {
+        let mut words = vec![0; self.words_per_literal];
+        self.add_rows(need, &mut words);
+        words
     }
 
     fn add_rows(&self, need: &Need<usize>, union: &mut [u64]) {
@@ -63,17 +77,15 @@ impl Hits {
             union.iter_mut().zip(words).for_each(|(union, word)| *union |= word);
         };
         match need {
-            Need::Literal(literal) => {
-                let end = self.ends[*literal];
-                add(union, &self.words[end.saturating_sub(self.words_per_literal)..end]);
-            }
+            Need::Literal(literal) => add(union, self.words_of(*literal)),
             Need::Any(parts) => parts.iter().for_each(|part| self.add_rows(part, union)),
             Need::All(parts) => {
                 let mut common = vec![u64::MAX; union.len()];
                 for part in parts {
-                    let mut words = vec![0; union.len()];
-                    self.add_rows(part, &mut words);
-                    common.iter_mut().zip(words).for_each(|(common, word)| *common &= word);
+                    common
+                        .iter_mut()
+                        .zip(self.words_meeting(part))
+                        .for_each(|(common, word)| *common &= word);
                 }
                 add(union, &common);
             }

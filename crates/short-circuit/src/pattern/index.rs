@@ -15,6 +15,9 @@ use super::{Case, Pattern, Place};
 /// Enough for some 200,000 ordinary literals. The patterns that come later are searched alone.
 const MAX_LITERAL_BYTES: usize = 4 << 20;
 
+/// A generous guess, for a regex that has not been parsed yet.
+const LITERAL_BYTES_PER_REGEX: usize = 64;
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Literal {
     text: String,
@@ -60,6 +63,15 @@ pub(super) struct Index {
 }
 
 impl Index {
+    /// About what it takes to build one for constant `patterns`.
+    pub(super) fn bytes_for<'p>(patterns: impl Iterator<Item = &'p Pattern>) -> usize {
+        let text = patterns.map(|pattern| match &pattern.syntax {
+            Syntax::Needle { text, .. } => text.len(),
+            Syntax::Regex(_) | Syntax::Alternative(_) => LITERAL_BYTES_PER_REGEX,
+        });
+        Scanner::bytes_to_build(text.sum::<usize>().min(MAX_LITERAL_BYTES))
+    }
+
     pub(super) fn new<'p>(
         patterns: impl Iterator<Item = &'p Pattern>,
         origin: Origin,

@@ -13,10 +13,14 @@ use regex_syntax::hir::Look;
 use super::Pattern;
 use super::simplify::{for_short_ascii, trimmed};
 use super::size::automaton_bytes;
+use crate::rows::account::{Account, Loan};
 
 /// For all of one operator's regexes and their scratch space. It is room for a few of the largest
 /// that Arrow accepts, or for many hundreds of ordinary ones.
 pub(super) const BUDGET_BYTES: usize = 48 << 20;
+
+/// The engine counts its vectors' lengths and not their capacities, nor the allocator's overhead.
+const RESIDENT_PER_BYTE: usize = 2;
 
 /// What the engine holds for a regex or a cache beyond what it reports.
 const UNREPORTED_BYTES: usize = 4 << 10;
@@ -29,7 +33,12 @@ const MIN_BYTES_SAVED: usize = 4 << 10;
 /// The memory that regexes may still keep between batches. One that does not fit is compiled again
 /// for each batch that needs it, as all are in Arrow.
 #[derive(Debug)]
-pub(crate) struct Budget(AtomicUsize);
+pub(crate) struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+    pub account: Arc<Account>,
+    loan: Loan,
+}
 
 impl Default for Budget {
     fn default() -> Self {
@@ -38,16 +47,21 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub(super) fn new(bytes: usize) -> Self {
-        Self(AtomicUsize::new(bytes))
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, used: AtomicUsize::new(0), account: Arc::default(), loan: Loan::default() }
     }
 
     fn try_take(&self, bytes: usize) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
+        let used = self.used.fetch_add(bytes, Relaxed) + bytes;
+        let fits = used <= self.limit && self.account.spare(&self.loan, RESIDENT_PER_BYTE * used);
+        if !fits {
+            self.give_back(bytes);
+        }
+        fits
     }
 
     fn give_back(&self, bytes: usize) {
-        self.0.fetch_add(bytes, Relaxed);
+        self.used.fetch_sub(bytes, Relaxed);
     }
 }
 

@@ -23,6 +23,7 @@ use super::strings::{Strings, with_strings};
 use super::{Budget, Pattern};
 use crate::config::Clock;
 use crate::rows::Rows;
+use crate::rows::account::Loan;
 use crate::rows::meter::{Ledger, Meter};
 use crate::rows::prefetch::prefetch;
 
@@ -47,9 +48,13 @@ const SAMPLED_STRINGS: usize = 16;
 #[derive(Debug)]
 pub(crate) struct PatternSet {
     matchers: Vec<Matcher>,
+    /// For each of those.
+    pub efforts: Vec<Effort>,
     /// Whether a pass would read whole strings, and not just their ends.
     reads_throughout: bool,
     index: OnceLock<Result<Index, Arc<DataFusionError>>>,
+    /// `None` if the pool has refused it. Each pattern is then searched for alone.
+    room_for_index: OnceLock<Option<Loan>>,
     batches_until_trial: AtomicUsize,
     /// Whether the last batch that began alone changed to the pass.
     has_changed: AtomicBool,
@@ -62,6 +67,13 @@ pub(crate) struct PatternSet {
     pub setup: Meter,
     /// The part of `searches` that a pass might have saved.
     alone: Meter,
+}
+
+/// The time that has gone into one pattern.
+#[derive(Debug, Default)]
+pub(crate) struct Effort {
+    pub searching: Meter,
+    pub compiling: Meter,
 }
 
 /// What is known of one batch.
@@ -100,8 +112,10 @@ impl PatternSet {
     pub(crate) fn new(patterns: Vec<Pattern>, budget: Arc<Budget>, clock: Clock) -> Self {
         Self {
             reads_throughout: patterns.iter().any(|pattern| pattern.effort() > 0),
+            efforts: patterns.iter().map(|_| Effort::default()).collect(),
             matchers: patterns.into_iter().map(Matcher::new).collect(),
             index: OnceLock::new(),
+            room_for_index: OnceLock::new(),
             batches_until_trial: AtomicUsize::new(0),
             has_changed: AtomicBool::new(false),
             habit: Habit::default(),
@@ -134,28 +148,35 @@ impl PatternSet {
             && rows.is_within(scanned)
     }
 
-    /// Those of `rows` whose string matches any of `patterns`.
+    /// Those of `rows` whose string matches any of `patterns`. Reports the positions of those that have had
+    /// matches, each with the number of rows that it was the first to match.
     pub(crate) fn matching(
         &self,
-        mut patterns: &[usize],
+        patterns: &[usize],
         strings: &ArrayRef,
         rows: &Rows,
         findings: &mut Findings,
         ledger: &mut Ledger,
+        mut report: impl FnMut(usize, usize),
     ) -> Result<Rows> {
-        let mut found = rows.none();
-        while let [pattern, others @ ..] = patterns
-            && found.count() < rows.count()
-        {
-            let rest = rows.without(&found);
+        let mut rest = rows.clone();
+        let mut report =
+            |position, count| (count > 0).then(|| report(position, count)).unwrap_or(());
+        for (first, &pattern) in patterns.iter().enumerate() {
+            if rest.is_empty() {
+                break;
+            }
             self.choose_way(strings, &rest, &mut findings.way, ledger)?;
             if matches!(findings.way, Way::Pass { .. }) {
-                return Ok(found.or(&self.by_pass(patterns, strings, &rest, findings, ledger)?));
+                let report = |position, count| report(first + position, count);
+                self.by_pass(&patterns[first..], strings, &mut rest, findings, ledger, report)?;
+                break;
             }
-            found = found.or(&self.search(*pattern, strings, &rest, findings, ledger)?);
-            patterns = others;
+            let found = self.search(pattern, strings, &rest, findings, ledger)?;
+            report(first, found.count());
+            rest = rest.without(&found);
         }
-        Ok(found)
+        Ok(if rest.count() == rows.count() { rows.none() } else { rows.without(&rest) })
     }
 
     fn choose_way(
@@ -180,7 +201,8 @@ impl PatternSet {
             }
             _ => false,
         };
-        if takes_the_pass || self.has_lost_alone(strings, rows, way)? {
+        if (takes_the_pass || self.has_lost_alone(strings, rows, way)?) && self.has_room_for_index()
+        {
             let hits = Hits::new(self.index(ledger)?.literal_count(), rows.batch_len());
             *way = Way::Pass { scanned: rows.none(), hits };
         }
@@ -231,6 +253,12 @@ impl PatternSet {
         Ok(ASSUMED_NANOS_PER_ROW + ASSUMED_NANOS_PER_BYTE * mean)
     }
 
+    fn has_room_for_index(&self) -> bool {
+        let borrow =
+            || self.budget.account.lend(Index::bytes_for(self.matchers.iter().map(|m| &m.pattern)));
+        self.room_for_index.get_or_init(borrow).is_some()
+    }
+
     fn index(&self, ledger: &mut Ledger) -> Result<&Index> {
         let index = self.index.get().unwrap_or_else(|| {
             let start = self.clock.now();
@@ -249,28 +277,39 @@ impl PatternSet {
         ledger.set_aside(elapsed);
     }
 
+    /// Takes the matches out of `rest`.
     fn by_pass(
         &self,
         patterns: &[usize],
         strings: &ArrayRef,
-        rows: &Rows,
+        rest: &mut Rows,
         findings: &mut Findings,
         ledger: &mut Ledger,
-    ) -> Result<Rows> {
+        mut report: impl FnMut(usize, usize),
+    ) -> Result<()> {
         let index = self.index(ledger)?;
-        self.scan(index, strings, rows, findings, ledger)?;
-        ledger.charge(&self.passes, rows.count());
+        self.scan(index, strings, rest, findings, ledger)?;
+        ledger.charge(&self.passes, rest.count());
 
-        let entries = || patterns.iter().map(|&pattern| (pattern, &index.entries[pattern]));
-        let sure = entries().filter(|(_, entry)| entry.is_enough).map(|(_, entry)| &entry.need);
-        let mut found = findings.hits().map_or(rows.none(), |hits| hits.meeting(sure, rows));
-        for (pattern, entry) in entries().filter(|(_, entry)| !entry.is_enough) {
+        let entries = || patterns.iter().map(|&pattern| &index.entries[pattern]).enumerate();
+        for (position, entry) in entries().filter(|(_, entry)| entry.is_enough) {
+            report(
+                position,
+                findings.hits().map_or(0, |hits| hits.remove_meeting(&entry.need, rest)),
+            );
+        }
+        for (position, entry) in entries().filter(|(_, entry)| !entry.is_enough) {
             if let Some(hits) = findings.hits().filter(|hits| hits.may_meet(&entry.need)) {
-                let candidates = hits.meeting([&entry.need], rows).without(&found);
-                found = found.or(&self.search(pattern, strings, &candidates, findings, ledger)?);
+                let candidates = hits.meeting(&entry.need, rest);
+                let found =
+                    self.search(patterns[position], strings, &candidates, findings, ledger)?;
+                if !found.is_empty() {
+                    report(position, found.count());
+                    *rest = rest.without(&found);
+                }
             }
         }
-        Ok(found)
+        Ok(())
     }
 
     /// Extends the pass to `rows`.
@@ -339,7 +378,11 @@ impl PatternSet {
 
                 let elapsed = self.clock.since(start).saturating_sub(setup.elapsed);
                 self.searches.add(new.count(), elapsed);
-                self.note_setup(setup.elapsed, ledger);
+                self.efforts[pattern].searching.add(new.count(), elapsed);
+                if !setup.elapsed.is_zero() {
+                    self.efforts[pattern].compiling.add(0, setup.elapsed);
+                    self.note_setup(setup.elapsed, ledger);
+                }
                 if let Way::Alone { searching, compiling, .. } = way {
                     self.alone.add(new.count(), elapsed);
                     *searching += elapsed.as_nanos() as f64;
@@ -352,6 +395,11 @@ impl PatternSet {
 }
 
 impl Findings {
+    /// About what its bitmaps take, for a batch of `len` rows.
+    pub(crate) fn bytes(&self, len: usize) -> usize {
+        self.hits().map_or(0, Hits::bytes) + self.searched.len() * len / 4
+    }
+
     fn hits(&self) -> Option<&Hits> {
         if let Way::Pass { hits, .. } = &self.way { Some(hits) } else { None }
     }

@@ -189,8 +189,9 @@ fn compare_with_arrow(rng: &mut Rng, most_patterns: usize, len: usize) -> usize 
         let density = [1, 2, 3, 4, 4][rng.usize(..5)];
         let rows = Rows::all(len - offset).filter(|_| rng.u8(..4) < density);
         let is_ruled_out = set.rules_out(&asked, &rows, &findings);
-        let actual =
-            set.matching(&asked, &column, &rows, &mut findings, &mut Ledger::default()).unwrap();
+        let actual = set
+            .matching(&asked, &column, &rows, &mut findings, &mut Ledger::default(), |_, _| {})
+            .unwrap();
         assert!(actual.is_within(&rows) && (actual.is_empty() || !is_ruled_out));
         rows.for_each(|row| {
             let matches_it =
@@ -231,7 +232,14 @@ fn literals_past_the_limit_of_the_index_are_searched_alone() {
         PatternSet::new(patterns.collect(), Arc::default(), Clock::default()).always_passing();
     let column: ArrayRef = Arc::new(StringArray::from(vec![long(0), long(9), long(10)]));
     let (all, mut findings): (Vec<usize>, _) = ((0..10).collect(), Findings::default());
-    let found = set.matching(&all, &column, &Rows::all(3), &mut findings, &mut Ledger::default());
+    let found = set.matching(
+        &all,
+        &column,
+        &Rows::all(3),
+        &mut findings,
+        &mut Ledger::default(),
+        |_, _| {},
+    );
     assert_eq!(found.unwrap().iter().collect::<Vec<_>>(), [0, 1]);
     assert!(set.searches.rows() > 0);
 }
@@ -257,8 +265,14 @@ fn a_long_alternation_matches_where_any_of_its_parts_does() {
         let set = PatternSet::new(patterns, Arc::default(), Clock::default());
         let expected = regexp_is_match_scalar(&strings, &regex, None).unwrap();
         let (column, mut findings) = (Arc::new(strings) as ArrayRef, Findings::default());
-        let found =
-            set.matching(&all, &column, &Rows::all(200), &mut findings, &mut Ledger::default());
+        let found = set.matching(
+            &all,
+            &column,
+            &Rows::all(200),
+            &mut findings,
+            &mut Ledger::default(),
+            |_, _| {},
+        );
         assert_eq!(found.unwrap().to_mask(), expected, "{regex}");
     }
     assert!(taken_apart > 30, "only {taken_apart} were taken apart");
@@ -283,7 +297,8 @@ fn a_stall_takes_one_batch_to_the_pass_and_a_lasting_loss_takes_most() {
             step.store(is_slow(batch).into(), Relaxed);
             let (searched, mut findings) = (set.searches.rows(), Findings::default());
             let (all, rows) = ([0, 1, 2, 3, 4, 5], Rows::all(1));
-            set.matching(&all, &column, &rows, &mut findings, &mut Ledger::default()).unwrap();
+            set.matching(&all, &column, &rows, &mut findings, &mut Ledger::default(), |_, _| {})
+                .unwrap();
             alone += u64::from(set.searches.rows() > searched);
         }
         (set.passes.rows(), alone)

@@ -7,8 +7,11 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, HashSet, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::optimizer::AnalyzerRule;
-use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr};
+use datafusion_expr::{Expr, LogicalPlan, Operator, binary_expr};
 
+use super::bundles::{bundled, has_too_many_conjuncts};
+use super::runs::{RUN, chain_operator, from_the_right, is_run, left_deep, terms};
+use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
 use crate::rewrite::logical::{contains, is_match};
 use crate::rewrite::plan::{any_expression, map_keeping_names, where_needed};
@@ -28,64 +31,64 @@ impl AnalyzerRule for Balance {
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        if ShortCircuitOptions::of(config).is_disabled() {
-            return Ok(plan);
-        }
-        let is_needed =
-            |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_long_chain));
-        where_needed(plan, &is_needed, &|node| map_keeping_names(node, balance)).data()
+        let is_disabled = ShortCircuitOptions::of(config).is_disabled();
+        let is_wanted = if is_disabled { has_runs } else { is_long_chain };
+        let change = if is_disabled { without_runs } else { balance };
+        let is_needed = |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_wanted));
+        let shallow = |node| {
+            let node = map_keeping_names(node, change)?;
+            Ok(if !is_disabled && has_too_many_conjuncts(&node) {
+                bundled(node, Classifier::of(config))
+            } else {
+                node
+            })
+        };
+        where_needed(plan, &is_needed, &shallow).data()
     }
 }
 
 pub(crate) fn balance(expr: Expr) -> Result<Expr> {
-    expr.transform_down(balanced).data()
+    expr.transform_down(|expr| Ok(balanced(expr))).data()
 }
 
-/// An AND of plain comparisons is DataFusion's to evaluate, and keeps the shape in which it skips rows.
-fn is_long_chain(mut expr: &Expr) -> bool {
-    let Expr::BinaryExpr(BinaryExpr { op: chain @ (Operator::And | Operator::Or), .. }) = expr
-    else {
-        return false;
+/// Whether it is a chain into which the SQL planner has put [parentheses](super::runs).
+fn has_runs(expr: &Expr) -> bool {
+    chain_operator(expr).is_some_and(|chain| {
+        from_the_right(expr, chain).take(RUN + 1).any(|operand| is_run(operand, chain))
+    })
+}
+
+fn without_runs(expr: Expr) -> Result<Expr> {
+    let as_written = |expr: Expr| match chain_operator(&expr).filter(|_| has_runs(&expr)) {
+        Some(chain) => Ok(Transformed::yes(left_deep(terms(expr, chain), chain))),
+        None => Ok(Transformed::no(expr)),
     };
+    expr.transform_down(as_written).data()
+}
+
+/// A shorter AND of plain comparisons is DataFusion's to evaluate, and keeps the shape in which it skips rows.
+fn is_long_chain(expr: &Expr) -> bool {
+    let Some(chain) = chain_operator(expr) else { return false };
     let takes_work = |node: &Expr| match node {
         Expr::BinaryExpr(e) => is_match(e.op),
         other => matches!(other, Expr::Like(_) | Expr::ScalarFunction(_)),
     };
-    let mut operands = Vec::new();
-    while operands.len() <= MAX_CHAIN {
-        match expr {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if op == chain => {
-                operands.push(right);
-                expr = left;
-            }
-            _ => return false,
-        }
-    }
-    *chain == Operator::Or || operands.into_iter().any(|operand| contains(operand, takes_work))
+    let last = || from_the_right(expr, chain).take(MAX_CHAIN + 1);
+    has_runs(expr)
+        || (last().count() > MAX_CHAIN
+            && (chain == Operator::Or || last().any(|operand| contains(operand, takes_work))))
 }
 
-fn balanced(mut expr: Expr) -> Result<Transformed<Expr>> {
-    let (Expr::BinaryExpr(BinaryExpr { op: chain, .. }), true) = (&expr, is_long_chain(&expr))
-    else {
-        return Ok(Transformed::no(expr));
+fn balanced(expr: Expr) -> Transformed<Expr> {
+    let Some(chain) = chain_operator(&expr).filter(|_| is_long_chain(&expr)) else {
+        return Transformed::no(expr);
     };
-    let (chain, mut operands) = (*chain, Vec::new());
-    loop {
-        match expr {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if op == chain => {
-                operands.push(*right);
-                expr = *left;
-            }
-            first => break operands.push(first),
-        }
-    }
-    operands.reverse();
-    if let Some(list) = as_list(&operands).filter(|_| chain == Operator::Or) {
-        return Ok(Transformed::yes(list));
-    }
-    Ok(Transformed::yes(
-        join_all(operands, |left, right| binary_expr(left, chain, right)).unwrap_or_default(),
-    ))
+    let terms = terms(expr, chain);
+    let list = as_list(&terms).filter(|_| chain == Operator::Or);
+    Transformed::yes(
+        list.or_else(|| join_all(terms, |left, right| binary_expr(left, chain, right)))
+            .unwrap_or_default(),
+    )
 }
 
 /// The list that DataFusion would make of these equalities, one at a time.

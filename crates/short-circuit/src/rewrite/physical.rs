@@ -6,13 +6,14 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_expr::Operator;
 use datafusion_physical_expr::expressions::{
-    BinaryExpr, Column, LambdaExpr, LambdaVariable, Literal, NotExpr,
+    BinaryExpr, Column, LambdaExpr, LambdaVariable, Literal, NotExpr, lit,
 };
+use datafusion_physical_expr::split_conjunction;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::eval::ShortCircuitExpr;
 use crate::functions::{Carrier, Marker};
-use crate::tree::{Kind, Leaf, Top, Tree};
+use crate::tree::{Kind, Leaf, MIN_BUNDLE, Top, Tree};
 
 impl Leaf for PhysicalExprRef {
     fn top(self) -> Top<Self> {
@@ -39,6 +40,15 @@ impl Leaf for PhysicalExprRef {
                 && Carrier::of_physical(node).is_none()
                 && Marker::of_physical(node).is_none()
         })
+    }
+
+    fn unbundled(self) -> Self {
+        let is_a_bundle = |e: &&BinaryExpr| {
+            *e.op() == Operator::IsNotDistinctFrom
+                && e.right().eq(&lit(true))
+                && split_conjunction(e.left()).len() >= MIN_BUNDLE
+        };
+        self.downcast_ref().filter(is_a_bundle).map(|e| Arc::clone(e.left())).unwrap_or(self)
     }
 }
 

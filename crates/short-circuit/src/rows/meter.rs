@@ -65,3 +65,23 @@ impl Ledger {
         self.charged - before.charged
     }
 }
+
+/// What a rule has done so far, in all partitions.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    /// The rows that it has seen, and its time without the work that it shares.
+    pub seen: Meter,
+    matched: AtomicU64,
+}
+
+impl Tally {
+    pub(crate) fn add_matches(&self, rows: usize) {
+        if rows > 0 {
+            self.matched.fetch_add(rows as u64, Relaxed);
+        }
+    }
+
+    pub(crate) fn matched(&self) -> u64 {
+        self.matched.load(Relaxed)
+    }
+}

@@ -1,5 +1,6 @@
 //! Sets of a batch's rows, a word at a time.
 
+pub(crate) mod account;
 pub(crate) mod buckets;
 mod deposit;
 pub(crate) mod meter;
@@ -47,6 +48,18 @@ impl Rows {
 
     pub(crate) fn count(&self) -> usize {
         self.count
+    }
+
+    /// Takes out the rows whose bit is set in `words`, and counts them.
+    pub(super) fn remove_words(&mut self, words: &[u64]) -> usize {
+        let before = self.count;
+        for (own, word) in
+            self.words.iter_mut().zip(words).filter(|(own, word)| **own & **word != 0)
+        {
+            self.count -= (*own & word).count_ones() as usize;
+            *own &= !word;
+        }
+        before - self.count
     }
 
     pub(crate) fn batch_len(&self) -> usize {

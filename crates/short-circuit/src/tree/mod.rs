@@ -46,6 +46,11 @@ pub(crate) trait Leaf: Sized + Eq + Hash {
     fn top(self) -> Top<Self>;
 
     fn is_volatile(&self) -> bool;
+
+    /// What is true on the same rows, and may open further.
+    fn unbundled(self) -> Self {
+        self
+    }
 }
 
 impl<L> Tree<L> {
@@ -61,6 +66,14 @@ impl<L> Tree<L> {
                 }
             }
         })
+    }
+
+    /// Those of a junction. Any other tree is its own only argument.
+    pub(crate) fn arguments(&self) -> &[Self] {
+        match self {
+            Self::Junction(_, arguments) => arguments,
+            other => std::slice::from_ref(other),
+        }
     }
 
     /// Replaces each leaf, left to right.
@@ -92,6 +105,9 @@ impl<L> Tree<L> {
 
 /// The longest chain that stands as SQL's parser would have it, one operator inside the next.
 pub(crate) const MAX_CHAIN: usize = 32;
+
+/// The fewest conjuncts that stand in an `IS TRUE`, to keep DataFusion from making a deep chain of them.
+pub(crate) const MIN_BUNDLE: usize = 200;
 
 /// Joins `parts` pairwise. A long list becomes a shallow tree, since DataFusion recurses into it.
 pub(crate) fn join_all<T>(mut parts: Vec<T>, join: impl Fn(T, T) -> T) -> Option<T> {
@@ -128,7 +144,7 @@ impl<L: Leaf> Tree<L> {
     /// Opens whatever leaves are junctions themselves.
     #[recursive]
     pub(crate) fn flatten(self, context: Context) -> Self {
-        let (kind, arguments, is_sealed) = match self.expand() {
+        let (kind, arguments, is_sealed) = match self.expand(context) {
             (Tree::Junction(kind, arguments), is_sealed) => (kind, arguments, is_sealed),
             (Tree::Not(inner), _) => return Tree::Not(Box::new(inner.flatten(Context::Value))),
             (leaf, _) => return leaf,
@@ -142,7 +158,7 @@ impl<L: Leaf> Tree<L> {
         let mut stack: Vec<_> = arguments.into_iter().rev().map(|a| (a, is_sealed)).collect();
         let mut flat = Vec::new();
         while let Some((argument, in_seal)) = stack.pop() {
-            match argument.expand() {
+            match argument.expand(kind.inner_context(context)) {
                 (Tree::Junction(nested, arguments), is_sealed) if kind.absorbs(nested) => {
                     stack.extend(arguments.into_iter().rev().map(|a| (a, in_seal || is_sealed)));
                 }
@@ -152,12 +168,14 @@ impl<L: Leaf> Tree<L> {
         Tree::Junction(kind, Self::without_copies(flat))
     }
 
-    fn expand(self) -> (Self, bool) {
+    fn expand(self, context: Context) -> (Self, bool) {
         match self {
-            Tree::Leaf(leaf) => match leaf.top() {
-                Top::Plain(tree) => (tree, false),
-                Top::Sealed(tree) => (tree, true),
-            },
+            Tree::Leaf(leaf) => {
+                match if context == Context::Truth { leaf.unbundled() } else { leaf }.top() {
+                    Top::Plain(tree) => (tree, false),
+                    Top::Sealed(tree) => (tree, true),
+                }
+            }
             other => (other, false),
         }
     }

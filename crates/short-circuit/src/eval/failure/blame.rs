@@ -1,11 +1,13 @@
-//! Says which argument raised an error. DataFusion's own error stays below, as the root.
+//! Says which rule and which argument raised an error. DataFusion's own error stays below, as the root.
 
 use datafusion::common::DataFusionError;
+use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::eval::Argument;
 use crate::eval::report::explain::Written;
+use crate::tree::Tree;
 
-const PREFIX: &str = "Error in the argument ";
+const PREFIX: &str = "Error in the ";
 
 /// An argument can be a whole rule set, and an error should fit on a screen.
 const MAX_CHARS: usize = 200;
@@ -14,11 +16,7 @@ impl Argument {
     /// How an error refers to it.
     #[cold]
     pub(in crate::eval) fn label(&self) -> String {
-        let mut text = Written::abridged(&self.written).to_string();
-        if let Some((end, _)) = text.char_indices().nth(MAX_CHARS) {
-            text.replace_range(end.., "...");
-        }
-        format!("`{text}`")
+        argument_label(&self.written)
     }
 
     pub(in crate::eval) fn blame(&self, error: DataFusionError) -> DataFusionError {
@@ -26,20 +24,60 @@ impl Argument {
     }
 }
 
+/// `text`, with dots in place of all but its first `chars`.
+pub(crate) fn cut_to(chars: usize, mut text: String) -> String {
+    if let Some((end, _)) = text.char_indices().nth(chars) {
+        text.replace_range(end.., "...");
+    }
+    text
+}
+
+fn quoted(text: impl ToString) -> String {
+    format!("`{}`", cut_to(MAX_CHARS, text.to_string()))
+}
+
+pub(in crate::eval) fn argument_label(argument: &Tree<PhysicalExprRef>) -> String {
+    format!("argument {}", quoted(Written::abridged(argument)))
+}
+
+/// For the THEN that follows `when`.
+pub(in crate::eval) fn branch_label(when: &Tree<PhysicalExprRef>) -> String {
+    format!("branch for {}", quoted(Written::abridged(when)))
+}
+
+/// For the rule of this `name`, and the part of it that has the label `inner`, if any.
+pub(super) fn rule_label(name: &str, inner: &str) -> String {
+    format!("rule {}{}{inner}", quoted(name), if inner.is_empty() { "" } else { ", in the " })
+}
+
 /// Of nested arguments the innermost is named, since it says most.
-pub(super) fn blame(argument: &str, error: DataFusionError) -> DataFusionError {
-    match argument.is_empty() || !std::ptr::eq(unblamed(&error), &error) {
+pub(in crate::eval) fn blame(label: &str, error: DataFusionError) -> DataFusionError {
+    match label.is_empty() || blamed(&error).is_some() {
         true => error,
-        false => error.context(format!("{PREFIX}{argument}")),
+        false => error.context(format!("{PREFIX}{label}")),
+    }
+}
+
+/// Adds the `name` of a rule, unless the error has come from one further down.
+pub(in crate::eval) fn blame_rule(name: &str, error: DataFusionError) -> DataFusionError {
+    match (blamed(&error).map(|(label, _)| label.to_owned()), error) {
+        (Some(label), error) if label.starts_with("rule ") => error,
+        (Some(label), DataFusionError::Context(_, cause)) => {
+            blame(&rule_label(name, &label), *cause)
+        }
+        (_, error) => error.context(format!("{PREFIX}{}", rule_label(name, ""))),
+    }
+}
+
+/// The label that `error` has been given, and the error without it.
+pub(in crate::eval) fn blamed(error: &DataFusionError) -> Option<(&str, &DataFusionError)> {
+    match error {
+        DataFusionError::Context(text, cause) => Some((text.strip_prefix(PREFIX)?, cause)),
+        DataFusionError::Shared(shared) => blamed(shared),
+        _ => None,
     }
 }
 
 pub(super) fn unblamed(error: &DataFusionError) -> &DataFusionError {
-    match error {
-        DataFusionError::Context(text, cause) if text.starts_with(PREFIX) => cause,
-        DataFusionError::Shared(shared) if !std::ptr::eq(unblamed(shared), shared.as_ref()) => {
-            unblamed(shared)
-        }
-        other => other,
-    }
+    blamed(error).map_or(error, |(_, cause)| cause)
 }

@@ -12,7 +12,7 @@ use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExprRef;
 
-use super::blame::{blame, unblamed};
+use super::blame::{blame, rule_label, unblamed};
 use super::column;
 use crate::rows::Rows;
 
@@ -29,7 +29,7 @@ struct Failure {
     /// The rows that the operation ran on. `cause` knows a row by its position among these.
     tried: Rows,
     cause: Arc<Cause>,
-    /// The innermost argument of an AND or OR that it happened in, or nothing.
+    /// The label of the innermost argument or branch that it happened in, or nothing.
     argument: Arc<str>,
 }
 
@@ -145,10 +145,22 @@ impl Failures {
         self
     }
 
-    /// The first of the errors, if there is one.
+    /// Adds the `name` of the rule that they are in, if it has one.
+    pub(crate) fn in_rule(mut self, name: Option<&Arc<str>>) -> Self {
+        for (failure, name) in self.0.iter_mut().zip(name.into_iter().cycle()) {
+            failure.argument = rule_label(name, &failure.argument).into();
+        }
+        self
+    }
+
+    /// The first of the errors, with its row.
+    pub(crate) fn first(&self) -> Option<(usize, DataFusionError)> {
+        let failure = self.0.first()?;
+        failure.places().next().map(|(row, position)| (row, failure.error_at(position)))
+    }
+
     pub(crate) fn raise(&self) -> Result<()> {
-        let first = self.0.first().and_then(|failure| Some((failure, failure.places().next()?)));
-        first.map_or(Ok(()), |(failure, (_, position))| Err(failure.error_at(position)))
+        self.first().map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// For each row of a batch of `len`, the message of its error.

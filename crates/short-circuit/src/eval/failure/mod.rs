@@ -12,6 +12,8 @@ mod failures;
 mod routine;
 mod search;
 
+pub(crate) use blame::cut_to;
+pub(super) use blame::{argument_label, blame, blame_rule, blamed, branch_label};
 pub(crate) use catch::Catch;
 pub(crate) use failures::{Failures, Outcome};
 pub(crate) use routine::{Routine, RoutineExpr};

@@ -8,6 +8,7 @@ use datafusion_physical_expr::PhysicalExprRef;
 use crate::eval::{Answer, Failures, Formula, Frame, Junction, Listed, Rule, Screen, ValueCache};
 use crate::learn::Properties;
 use crate::rows::Rows;
+use crate::rows::meter::Tally;
 use crate::tree::Tree;
 
 /// How an argument is computed. Chosen once, when the plan is made.
@@ -34,6 +35,8 @@ pub(crate) struct Argument {
     pub properties: Properties,
     /// What it was compiled from, for EXPLAIN and errors.
     pub written: Tree<PhysicalExprRef>,
+    /// What it has done as an argument or a WHEN.
+    pub tally: Tally,
 }
 
 /// An argument's answer, and what it took.
@@ -54,6 +57,16 @@ impl Argument {
     /// Answers on `rows`, of which there must be some.
     pub(in crate::eval) fn answer(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
         frame.once(self, rows, |frame| self.method.answer(frame, rows))
+    }
+
+    /// The same for a WHEN, which no junction counts.
+    pub(in crate::eval) fn answer_counted(&self, frame: &mut Frame, rows: &Rows) -> Result<Answer> {
+        frame.once(self, rows, |frame| {
+            let answer = frame
+                .metered(&self.tally.seen, rows.count(), |frame| self.method.answer(frame, rows))?;
+            self.tally.add_matches(answer.is_true.count());
+            Ok(answer)
+        })
     }
 
     /// The same, timed. Unless `masked`, it may look at the other rows.

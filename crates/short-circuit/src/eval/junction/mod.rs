@@ -185,7 +185,16 @@ impl Round<'_, '_> {
             observations.push(fold(index, run, asked, progress));
         }
         // Only now, since an evaluation that waits for a call comes by here several times.
-        for Observation { index, decided, evaluated, elapsed, charged, .. } in &observations {
+        for Observation { index, undecided, decided, evaluated, elapsed, charged, .. } in
+            &observations
+        {
+            let tally = &junction.arguments[*index].tally;
+            tally.seen.add(*undecided, *elapsed - *charged);
+            tally.add_matches(if junction.kind == Kind::Or {
+                *decided
+            } else {
+                undecided - decided
+            });
             junction.totals[*index].evaluated.add(*evaluated, *elapsed - *charged);
             junction.totals[*index].decided.fetch_add(*decided as u64, Relaxed);
         }

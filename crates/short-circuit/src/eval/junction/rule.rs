@@ -8,6 +8,7 @@ use recursive::recursive;
 
 use crate::eval::{Answer, Formula, Frame};
 use crate::rows::Rows;
+use crate::rows::meter::Tally;
 use crate::tree::{Context, Kind, Tree};
 
 #[derive(Debug)]
@@ -19,9 +20,22 @@ pub(crate) struct Rule {
 #[derive(Debug)]
 pub(crate) enum Test {
     /// True if any of these patterns of the pass matches.
-    Patterns { pass: usize, patterns: Vec<usize> },
+    /// `members` are for a test that stands for several arguments, in the order of their patterns.
+    Patterns { pass: usize, patterns: Vec<usize>, members: Vec<Member> },
+    /// One argument of several that were merged.
+    Member(Box<(Member, Tree<Test>)>),
     /// Comparisons that are cheap and safe.
     Plain(Formula),
+}
+
+/// An argument of a junction that runs as part of another, and so has to count its own matches.
+#[derive(Debug)]
+pub(crate) struct Member {
+    /// Among those that were merged.
+    pub position: usize,
+    /// Where its patterns end, if it shares a test with others.
+    pub end: usize,
+    pub tally: Tally,
 }
 
 impl Rule {
@@ -43,8 +57,16 @@ fn rows_where(tree: &Tree<Test>, wanted: bool, frame: &mut Frame, rows: &Rows) -
         return Ok(rows.none());
     }
     match tree {
-        Tree::Leaf(Test::Patterns { pass, patterns }) => {
-            let matching = frame.matching(*pass, patterns, rows)?;
+        Tree::Leaf(Test::Member(member)) => {
+            let found = rows_where(&member.1, wanted, frame, rows)?;
+            member.0.tally.add_matches(if wanted { found.count() } else { 0 });
+            Ok(found)
+        }
+        Tree::Leaf(Test::Patterns { pass, patterns, members }) => {
+            let matching = frame.matching(*pass, patterns, rows, |pattern, count| {
+                let member = members.get(members.partition_point(|member| member.end <= pattern));
+                member.iter().for_each(|member| member.tally.add_matches(count));
+            })?;
             Ok(match wanted {
                 true => matching,
                 false => rows.without(&matching).not_null(&frame.strings(*pass, rows)?),
@@ -85,5 +107,5 @@ fn rows_where(tree: &Tree<Test>, wanted: bool, frame: &mut Frame, rows: &Rows) -
 }
 
 fn is_ruled_out(tree: &Tree<Test>, frame: &Frame, rows: &Rows) -> bool {
-    matches!(tree, Tree::Leaf(Test::Patterns { pass, patterns }) if frame.rules_out(*pass, patterns, rows))
+    matches!(tree, Tree::Leaf(Test::Patterns { pass, patterns, .. }) if frame.rules_out(*pass, patterns, rows))
 }

@@ -21,9 +21,9 @@ const PAUSE: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Screen {
-    pass: usize,
+    pub(in crate::eval) pass: usize,
     /// Only a row that matches one of these can be true.
-    patterns: Vec<usize>,
+    pub(in crate::eval) patterns: Vec<usize>,
     /// 0 while it pays, and 1 if the next batch begins with a trial.
     batches_until_use: AtomicUsize,
     /// The condition behind it.
@@ -60,7 +60,7 @@ impl Screen {
     fn screened(&self, frame: &mut Frame, rows: &Rows, condition: Evaluate) -> Result<Rows> {
         let (clock, setup) = (frame.clock(), &frame.program.passes[self.pass].patterns.setup);
         let (start, setup_before) = (clock.now(), setup.time());
-        let kept = frame.matching(self.pass, &self.patterns, rows)?;
+        let kept = frame.matching(self.pass, &self.patterns, rows, |_, _| {})?;
         let spent = clock.since(start).saturating_sub(setup.time() - setup_before);
         let is_true = self.parsed(frame, &kept, condition)?;
         let spared = rows.count() - kept.count();

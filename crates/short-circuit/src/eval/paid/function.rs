@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion_physical_expr::async_scalar_function::AsyncFuncExpr;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+use futures::stream::iter;
+use futures::{StreamExt, TryStreamExt};
 
 use super::Distinct;
+use crate::config::ShortCircuitOptions;
 use crate::eval::call::as_declared;
 use crate::eval::failure::locate;
 use crate::eval::{CallExpr, Failures, Outcome};
@@ -78,7 +82,7 @@ impl Function {
         as_declared(value, &self.data_type()?)?.into_array(arguments.num_rows())
     }
 
-    /// DataFusion's own expression makes an async call, in batches of the function's ideal size.
+    /// An async function gets `arguments` in batches of its ideal size, as many at once as `config` allows.
     pub(super) async fn call(
         self,
         arguments: RecordBatch,
@@ -87,7 +91,20 @@ impl Function {
         if !self.is_async() {
             return self.call_at_once(&arguments);
         }
-        let call = AsyncFuncExpr::try_new("", self.call, &self.schema)?;
-        call.invoke_with_args(&arguments, config).await?.into_array(arguments.num_rows())
+        let (call, len) =
+            (AsyncFuncExpr::try_new("", self.call, &self.schema)?, arguments.num_rows());
+        let answer = |batch: RecordBatch| {
+            let (call, config) = (&call, Arc::clone(&config));
+            async move { call.invoke_with_args(&batch, config).await?.into_array(batch.num_rows()) }
+        };
+        let Some(size) = call.ideal_batch_size()?.filter(|size| (1..len).contains(size)) else {
+            return answer(arguments).await;
+        };
+        let batches =
+            (0..len).step_by(size).map(|start| arguments.slice(start, size.min(len - start)));
+        let in_flight = ShortCircuitOptions::of(&config).batches_in_flight.get();
+        let answers: Vec<ArrayRef> =
+            iter(batches).map(answer).buffered(in_flight).try_collect().await?;
+        Ok(concat(&Vec::from_iter(answers.iter().map(AsRef::as_ref)))?)
     }
 }

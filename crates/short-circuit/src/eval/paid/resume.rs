@@ -155,7 +155,12 @@ impl<'a> Evaluation<'a> {
             let Some((common_expr, request)) = self.replay_log().waiting.take() else {
                 // Without the replay log's copy, an error can be itself again.
                 self.replay_log().outcomes.clear();
-                return result.map_err(unshared)?.into_array(rows.count());
+                let (result, watch) = (result.map_err(unshared), output.output().watch.get());
+                return match watch {
+                    Some(watch) => watch.finish(result, rows.count()),
+                    None => result,
+                }?
+                .into_array(rows.count());
             };
             let Source::Paid(call) = &self.program.common_exprs[common_expr].source else {
                 return internal_err!("common expression {common_expr} is no call");

@@ -1,9 +1,11 @@
 //! What each argument of a program has done, as values.
 
 use std::fmt::{self, Display, Formatter};
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion_physical_expr::PhysicalExprRef;
 use recursive::recursive;
 
@@ -109,6 +111,15 @@ impl<'a> Junctions<'a> {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.found.is_empty()
+    }
+
+    pub(crate) fn have_programs(&self) -> bool {
+        !self.programs.is_empty()
+    }
+
+    /// Has all their programs reserve memory from `pool`.
+    pub(crate) fn open_accounts(&self, pool: &Arc<dyn MemoryPool>) {
+        self.programs.iter().for_each(|program| program.account.open(pool));
     }
 
     /// Whether any has paid calls whose order may change.

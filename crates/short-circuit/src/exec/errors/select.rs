@@ -21,12 +21,13 @@ use super::tracked::{Errors, Item, Tracked};
 use super::{Pass, Stage};
 use crate::compile::Compiler;
 use crate::exec::MaskedCallExec;
-use crate::exec::columns::{column, error_field, error_name, extended, is_error_column, picking};
+use crate::exec::columns::{
+    VERDICT, column, error_field, error_name, extended, is_error_column, picking,
+};
 use crate::exec::parquet::stages::without_page_filters;
 use crate::exec::rules::hand_over::{is_handed_over, kept_columns};
 use crate::functions::Carrier;
 use crate::rewrite::physical::{contains, is_async_call};
-use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::tree::{Context, Kind, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -187,8 +188,7 @@ impl Pass<'_> {
             let [verdict, error] = verdict_and_error(tree, &schema)?;
             let width = schema.fields().len();
             let columns = (0..width).map(|i| (column(&schema, i), schema.field(i).name().clone()));
-            let added =
-                [(verdict, format!("{COLUMN_PREFIX}_verdict")), (error, error_name(width + 1))];
+            let added = [(verdict, VERDICT.to_owned()), (error, error_name(width + 1))];
             input.plan =
                 self.compiled(columns.chain(added).collect(), input.plan, Some(&schema))?;
             input.marks.insert(width + 1);

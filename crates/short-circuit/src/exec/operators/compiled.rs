@@ -3,7 +3,8 @@
 //! `FilterExec` learns from `a = 5` that `a` is constant, and by the time that we compile, a sort on
 //! `a` may have been removed on the strength of it. It can learn nothing from our node.
 //!
-//! It is also what adds our [figures](mod@super::figures) to an operator's metrics.
+//! It is also what adds our [figures](mod@super::figures) to an operator's metrics, gives its programs the memory pool,
+//! and holds its part of the [profile](mod@crate::exec::profile).
 
 use std::any::Any;
 use std::fmt::{self, Formatter};
@@ -20,16 +21,19 @@ use datafusion::physical_plan::metrics::{
     ExecutionPlanMetricsSet, MetricBuilder, MetricCategory, MetricValue, MetricsSet, Time,
 };
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements, PlanProperties,
 };
 use datafusion_physical_expr::{OrderingRequirements, PhysicalExprRef, conjunction};
+use futures::StreamExt;
 
 use crate::eval::{Junctions, ShortCircuitExpr};
+use crate::exec::profile::explain::Watched;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct CompiledExec {
     written: Plan,
     compiled: Plan,
@@ -41,6 +45,7 @@ pub(crate) struct CompiledExec {
     metered: Vec<PhysicalExprRef>,
     /// In place of those of `written`.
     properties: Option<Arc<PlanProperties>>,
+    watched: Option<Watched>,
 }
 
 impl CompiledExec {
@@ -48,7 +53,7 @@ impl CompiledExec {
     pub(crate) fn filter(written: Plan, predicate: PhysicalExprRef) -> Result<Self> {
         let metered = vec![Arc::clone(&predicate)];
         let compiled = with_predicate(&written, predicate)?;
-        Ok(Self { written, compiled, sealed: None, is_shown: true, metered, properties: None })
+        Ok(Self::standing_in(written, compiled, metered))
     }
 
     /// The same, for a predicate that can fail. It is serialised as the `plain` conjuncts, from which a
@@ -72,6 +77,7 @@ impl CompiledExec {
             is_shown: false,
             metered: Vec::new(),
             properties: None,
+            watched: None,
         }
     }
 
@@ -95,13 +101,30 @@ impl CompiledExec {
         Self::standing_in(Arc::clone(&operator), operator, metered)
     }
 
+    /// `plan` with this part in a profile.
+    pub(crate) fn watching(plan: &Plan, watched: Watched) -> Plan {
+        let plain = || Self::unseen(Arc::clone(plan), Arc::clone(plan));
+        Arc::new(Self {
+            watched: Some(watched),
+            ..Self::of(plan.as_ref()).map_or_else(plain, Self::clone)
+        })
+    }
+
+    pub(crate) fn watched(&self) -> Option<&Watched> {
+        self.watched.as_ref()
+    }
+
+    fn running(&self) -> &Plan {
+        self.watched().and_then(|watched| watched.running.as_ref()).unwrap_or(&self.compiled)
+    }
+
     /// The one that `plan` is or wraps. A downcast would go right through it.
     pub(crate) fn of(plan: &dyn ExecutionPlan) -> Option<&Self> {
         std::iter::successors(Some(plan), |plan| plan.downcast_delegate())
             .find_map(|plan| (plan as &dyn Any).downcast_ref())
     }
 
-    /// The operator that runs.
+    /// The operator that runs, apart from what watches its rules.
     pub(crate) fn compiled(&self) -> &Plan {
         &self.compiled
     }
@@ -110,24 +133,23 @@ impl CompiledExec {
         Junctions::of(&self.metered)
     }
 
-    /// The same with both forms changed, or once if they are one.
+    /// The same with each of its forms changed.
     fn map<E>(&self, change: impl Fn(&Plan) -> Result<Plan, E>) -> Result<Plan, E> {
         let (written, compiled) = match Arc::ptr_eq(&self.written, &self.compiled) {
             true => change(&self.written).map(|both| (Arc::clone(&both), both))?,
             false => (change(&self.written)?, change(&self.compiled)?),
         };
-        Ok(Arc::new(Self {
-            written,
-            compiled,
-            sealed: self.sealed.as_ref().map(change).transpose()?,
-            metered: self.metered.clone(),
-            properties: self.properties.clone(),
-            ..*self
-        }))
+        let sealed = self.sealed.as_ref().map(&change).transpose()?;
+        let mut changed = Self { written, compiled, sealed, ..self.clone() };
+        if let Some(running) = changed.watched.as_mut().and_then(|watched| watched.running.as_mut())
+        {
+            *running = change(running)?;
+        }
+        Ok(Arc::new(changed))
     }
 }
 
-fn with_predicate(filter: &Plan, predicate: PhysicalExprRef) -> Result<Plan> {
+pub(crate) fn with_predicate(filter: &Plan, predicate: PhysicalExprRef) -> Result<Plan> {
     let Some(filter) = filter.downcast_ref::<FilterExec>() else {
         return internal_err!("{} is not a filter", filter.name());
     };
@@ -155,7 +177,11 @@ impl DisplayAs for CompiledExec {
             filter.fetch().iter().try_for_each(|fetch| writeln!(f, "fetch={fetch}"))?;
             return f.write_str(&arguments);
         }
-        if self.is_shown { &self.compiled } else { &self.written }.fmt_as(format, f)
+        let shown = if self.is_shown { &self.compiled } else { &self.written };
+        match self.watched().filter(|_| format == DisplayFormatType::Default) {
+            Some(watched) => watched.fmt_line(fmt::from_fn(|f| shown.fmt_as(format, f)), f),
+            None => shown.fmt_as(format, f),
+        }
     }
 }
 
@@ -230,14 +256,29 @@ impl ExecutionPlan for CompiledExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        self.compiled.execute(partition, context)
+        self.junctions().open_accounts(context.memory_pool());
+        let Some(profile) = self.watched().map(|watched| Arc::clone(&watched.profile)) else {
+            return self.compiled.execute(partition, context);
+        };
+        profile.note_run(context.session_id());
+        let batches = self.running().execute(partition, context)?;
+        // The stream may outlive the plan, and its rules go on counting.
+        let schema = batches.schema();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            schema,
+            batches.inspect(move |_| {
+                let _held = &profile;
+            }),
+        )))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
+        let metrics = self.running().metrics();
+        let metrics = if self.watched.is_some() { metrics.map(Watched::abridged) } else { metrics };
         if self.metered.is_empty() {
-            return self.compiled.metrics();
+            return metrics;
         }
-        let mut metrics = self.compiled.metrics().unwrap_or_default();
+        let mut metrics = metrics.unwrap_or_default();
         add_totals(&self.junctions(), &mut metrics);
         Some(metrics)
     }

@@ -40,7 +40,7 @@ pub fn figures(plan: &dyn ExecutionPlan) -> Vec<JunctionFigures> {
     figures
 }
 
-/// `operator` in a wrapper that reports its figures, if it has any and does not report them yet.
+/// `operator` in a wrapper that reports its figures and reserves its memory, if it has a program and no wrapper yet.
 pub(crate) fn metered(operator: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     if CompiledExec::of(operator.as_ref()).is_some() {
         return Ok(None);
@@ -50,7 +50,7 @@ pub(crate) fn metered(operator: &Plan, config: &ConfigOptions) -> Result<Option<
         exprs.push(Arc::clone(expr));
         Ok(TreeNodeRecursion::Continue)
     })?;
-    if Junctions::of(&exprs).is_empty() {
+    if !Junctions::of(&exprs).have_programs() {
         return Ok(None);
     }
     // A predicate that a scan only prunes by is the filter's to report.
@@ -59,6 +59,6 @@ pub(crate) fn metered(operator: &Plan, config: &ConfigOptions) -> Result<Option<
     {
         exprs.retain(|expr: &PhysicalExprRef| !Arc::ptr_eq(expr, &predicate));
     }
-    let has_any = !Junctions::of(&exprs).is_empty();
+    let has_any = Junctions::of(&exprs).have_programs();
     Ok(has_any.then(|| Arc::new(CompiledExec::metering(Arc::clone(operator), exprs)) as _))
 }

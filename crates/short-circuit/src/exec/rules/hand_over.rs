@@ -37,7 +37,7 @@ use log::debug;
 use super::projection::with_items;
 use crate::classify::Classifier;
 use crate::compile::{Compiler, Root};
-use crate::exec::columns::{column, keeps_order_and_partitions};
+use crate::exec::columns::{HANDED_VERDICT, column, keeps_order_and_partitions};
 use crate::exec::operators::compiled::input_statistics;
 use crate::exec::parquet::stages::without_page_filters;
 use crate::functions::{Carrier, Marker};
@@ -189,10 +189,10 @@ fn widen(
             CaseExpr::try_new(None, vec![(Arc::clone(&condition), Arc::clone(value))], None)?;
         roots.push(Root { tree: Tree::Leaf(Arc::new(masked)), context: Context::Value });
     }
-    let names = std::iter::once("passes".to_owned()).chain((1..).map(|i| format!("value_{i}")));
+    let names = std::iter::once(HANDED_VERDICT.to_owned())
+        .chain((1..).map(|i| format!("{HANDED_PREFIX}value_{i}")));
     let added = compiler.compile_roots(roots)?.into_iter().zip(names);
-    let added =
-        added.map(|(expr, name)| ProjectionExpr::new(expr, format!("{HANDED_PREFIX}{name}")));
+    let added = added.map(|(expr, name)| ProjectionExpr::new(expr, name));
     let columns =
         (0..width).map(|i| ProjectionExpr::new(column(&schema, i), schema.field(i).name()));
     let lower =

@@ -7,7 +7,9 @@ pub(crate) mod joins;
 mod late_items;
 mod paid_calls;
 pub(crate) mod projection;
+mod sorted_calls;
 mod spreading;
+mod watching;
 
 use std::sync::Arc;
 
@@ -25,11 +27,13 @@ use datafusion_physical_expr::{PhysicalExprRef, split_conjunction};
 
 use self::hand_over::hand_over;
 use self::projection::{has_projection_to_keep_above, is_limit};
+use self::watching::watch_rules;
 use super::errors::{self, Stage};
 use super::operators::compiled::{CompiledExec, input_statistics};
 use super::operators::figures::metered;
 use super::parquet::stages;
-use crate::compat::lambdas;
+use super::profile::LastProfiles;
+use crate::compat::{bounds, lambdas};
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::tree::Context;
@@ -48,7 +52,7 @@ impl CompileOperators {
 /// The last rule. Filters are compiled only now, when pushdown, pruning and the estimates of their
 /// selectivity have all seen them as written.
 #[derive(Debug)]
-pub(crate) struct CompileFilters;
+pub(crate) struct CompileFilters(pub Arc<LastProfiles>);
 
 impl CompileFilters {
     pub(crate) const NAME: &str = "ShortCircuitFilters";
@@ -70,7 +74,8 @@ impl PhysicalOptimizerRule for CompileOperators {
 
 impl PhysicalOptimizerRule for CompileFilters {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        compile_filters(plan, Some(Stage::of(config)).filter(|&stage| stage == Stage::Last), config)
+        let stage = Some(Stage::of(config)).filter(|&stage| stage == Stage::Last);
+        watch_rules(compile_filters(plan, stage, config)?, Some(&self.0), config)
     }
 
     fn name(&self) -> &str {
@@ -107,13 +112,15 @@ pub fn fuse_filters(
             || plan.is::<SortMergeJoinExec>();
         if is_compiled_early { compile_operator(plan, Stage::Last, config) } else { Ok(None) }
     })?;
-    compile_filters(plan, None, config)
+    watch_rules(compile_filters(plan, None, config)?, None, config)
 }
 
 fn compile_operators(plan: Plan, stage: Stage, config: &ConfigOptions) -> Result<Plan> {
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
+    let plan =
+        rewrite(plan, config, |plan| Ok(plan.downcast_ref().and_then(bounds::with_estimate)))?;
     #[cfg(feature = "parquet")]
     let plan = super::parquet::provider_scan::guard_predicates(plan, config)?;
     let plan = paid_calls::place(plan, config)?;
@@ -149,6 +156,11 @@ fn compile_filters(plan: Plan, stage: Option<Stage>, config: &ConfigOptions) -> 
     let mut plan = hand_over(plan, config)?;
     if let Some(stage) = stage {
         plan = errors::carry(plan, stage, config)?;
+        let sorted = |plan: Plan| {
+            Ok(sorted_calls::in_place_of(&plan, config)?
+                .map_or(Transformed::no(plan), Transformed::yes))
+        };
+        plan = plan.transform_down(sorted).data()?;
     }
     let plan = paid_calls::share_cache(plan)?;
     rewrite(plan, config, |plan| {

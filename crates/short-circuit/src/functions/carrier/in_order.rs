@@ -35,7 +35,7 @@ pub(super) fn invoke(carrier: Carrier, call: &HigherOrderFunctionArgs) -> Result
             let (answer, failures) = Answer::in_order(&tree, &all, &mut |(body, place), rows| {
                 let (value, failures) = by_rows(body, rows, &DataType::Boolean)?;
                 // A lambda does not show its body, so an error can only give its place.
-                Ok((value, failures.blaming(|| format!("at place {place} of `{shape}`"))))
+                Ok((value, failures.blaming(|| format!("argument at place {place} of `{shape}`"))))
             })?;
             (ColumnarValue::Array(Arc::new(answer.into_array())), failures)
         }

@@ -13,6 +13,7 @@ use datafusion_expr::ColumnarValue;
 
 use super::side::Side;
 use crate::eval::Gather;
+use crate::exec::profile::joins::TableTally;
 use crate::rows::Rows;
 
 pub(super) struct Block {
@@ -87,6 +88,20 @@ impl Pick {
             Self::Each(rows) => rows.unary(|row| side.number_of(row)),
         };
         ColumnarValue::Array(Arc::new(numbers))
+    }
+
+    /// Counts these `pairs` as matches of its rows, which are rules.
+    pub(super) fn count(&self, pairs: &Rows, tally: &TableTally) {
+        match self {
+            Self::One(rule) => tally.add_matches([(*rule, pairs.count())].into_iter()),
+            Self::Run(rules) => {
+                tally.add_matches(pairs.iter().map(|pair| (rules.start + pair as u32, 1)))
+            }
+            Self::Each(rules) if pairs.count() == rules.len() => {
+                tally.add_matches(rules.values().iter().map(|&rule| (rule, 1)))
+            }
+            Self::Each(rules) => tally.add_matches(pairs.iter().map(|pair| (rules.value(pair), 1))),
+        }
     }
 
     /// Notes that its rows in these `pairs` have a partner.

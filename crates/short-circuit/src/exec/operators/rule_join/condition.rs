@@ -21,6 +21,7 @@ use crate::compile::spellings::PatternTest;
 use crate::eval::{Answer, RoutineExpr, bind};
 use crate::exec::columns::column;
 use crate::exec::operators::lenient::LenientFilter;
+use crate::exec::profile::joins::JoinTallies;
 use crate::index::Shape;
 use crate::learn::Properties;
 use crate::rewrite::physical::replace_columns;
@@ -39,6 +40,7 @@ pub(super) struct Condition {
     /// With those patterns compiled, if there are any.
     pub with_patterns: Option<OnPairs>,
     pub properties: Properties,
+    pub tallies: Arc<JoinTallies>,
 }
 
 #[derive(Debug)]
@@ -62,7 +64,16 @@ impl Condition {
         let shape = reading.gains_from_an_index().then_some(reading.shape);
         let with_patterns = (!reading.patterns.is_empty()).then_some(with_patterns);
         let parts = Arc::new(Parts { each, patterns: reading.patterns, sides });
-        Ok(Self { shape, keys: reading.keys, parts, as_written, with_patterns, properties })
+        let tallies = Arc::new(JoinTallies::new(reading.tree));
+        Ok(Self {
+            shape,
+            keys: reading.keys,
+            parts,
+            as_written,
+            with_patterns,
+            properties,
+            tallies,
+        })
     }
 
     /// Those that have figures to report.

@@ -47,6 +47,7 @@ use self::run::Run;
 use super::compiled::CompiledExec;
 use crate::config::ShortCircuitOptions;
 use crate::exec::join_parts::JoinParts;
+use crate::exec::profile::joins::JoinTallies;
 
 pub(crate) use reading::Reading;
 
@@ -73,6 +74,10 @@ impl RuleJoinExec {
 
     fn new(join: Plan, condition: Arc<Condition>) -> Self {
         Self { join, condition, run: OnceLock::new(), metrics: ExecutionPlanMetricsSet::new() }
+    }
+
+    pub(crate) fn tallies(&self) -> Arc<JoinTallies> {
+        Arc::clone(&self.condition.tallies)
     }
 
     /// It with the properties of the stock join, which is also the form in which it travels.

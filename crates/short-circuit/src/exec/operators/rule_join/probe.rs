@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::datatypes::SchemaRef;
@@ -110,6 +111,7 @@ impl Probe {
         if rules.by_keys().is_none() {
             rules.note_tried(len.saturating_mul(rules.side.len()));
         }
+        rules.side.tally().inspect(|tally| tally.joining.add(len, Duration::ZERO));
         let rows = Side::new(batch, ROWS, &rules.condition.parts, None);
         Self {
             rules,
@@ -187,6 +189,7 @@ impl Probe {
         };
         output.candidates.add(block.len);
         output.matches.add(matches.count());
+        self.rules.side.tally().inspect(|tally| block.picks[RULES].count(&matches, tally));
         for side in [RULES, ROWS].into_iter().filter(|&side| is_outer_side(output.kind, side)) {
             block.picks[side].mark(&matches, self.matched(side));
         }

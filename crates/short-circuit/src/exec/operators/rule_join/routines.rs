@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use datafusion::common::instant::Instant;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{Result, ScalarValue};
 use datafusion_expr::ColumnarValue;
 
 use super::side::Sides;
 use crate::eval::{Answer, Failures, Outcome, Routine};
+use crate::exec::profile::joins::rule_as_text;
 use crate::index::Operands;
 use crate::pattern::readable;
 use crate::rows::Rows;
@@ -52,13 +54,21 @@ impl Routine for MatchesRule {
         rules.resize(len, rules[0]);
         let (mut matches, mut answered) = (valid.none(), valid.none());
         let mut failures = side.failures_of_patterns(self.table, &rules);
+        let (mut searches, mut since) = (Vec::new(), None);
         let mut answer = |pattern: u32, pairs: &Rows| {
-            let Some(first) = pairs.iter().next() else { return Ok(()) };
+            let Some(rule) = pairs.iter().next().map(|first| rules[first]) else { return Ok(()) };
+            let start = since.unwrap_or_else(Instant::now);
             match table.matching(pattern, &strings, pairs) {
                 Ok(found) => matches = matches.or(&found),
-                Err(error) => failures
-                    .add(Failures::of_all(pairs, error.context(side.describe(rules[first])))?),
+                Err(error) => {
+                    let blame = format!(
+                        "Error in the rule with {}",
+                        rule_as_text(&side.batch, rule as usize)
+                    );
+                    failures.add(Failures::of_all(pairs, error.context(blame))?);
+                }
             }
+            searches.push((rule, *since.insert(Instant::now()) - start));
             Result::<()>::Ok(())
         };
         let mut plain_matches = Vec::new();
@@ -77,6 +87,7 @@ impl Routine for MatchesRule {
             answer(pattern, &valid)?;
             answered = valid;
         }
+        side.tally().inspect(|tally| tally.add_searches(&searches));
         let matches = matches.or(&Rows::listed(len, plain_matches));
         let is_true = if self.is_negated { answered.without(&matches) } else { matches };
         let answer = Answer { is_true, is_null: Rows::all(len).without(&answered) };

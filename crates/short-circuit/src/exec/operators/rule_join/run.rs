@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::AcqRel;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use datafusion::common::instant::Instant;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::common::{DataFusionError, HashSet, Result, internal_err};
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -30,7 +31,7 @@ use parking_lot::Mutex;
 use super::condition::Condition;
 use super::probe::{MAX_RUN, Output, Probe};
 use super::rules::{MIN_COMPARISONS, Rules};
-use super::side::{Parts, ROWS, RULES, Side};
+use super::side::{Kept, Parts, ROWS, RULES, Side};
 use crate::exec::join_parts::JoinParts;
 use crate::exec::operators::coalesced::coalesced;
 use crate::exec::operators::source::{Batches, Source};
@@ -74,6 +75,7 @@ impl Run {
         metrics: &ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Result<Self> {
+        condition.tallies.start_over();
         let [left, right] = [RULES, ROWS].map(|side| Arc::clone(join.children()[side]));
         let collecting = (0..left.output_partitioning().partition_count()).map(|partition| {
             let collected = collect(
@@ -193,8 +195,9 @@ async fn collect(
         batches = vec![all.clone()];
         let partitions = right.output_partitioning().partition_count()
             / left.output_partitioning().partition_count();
+        let kept = Kept { tally: condition.tallies.add_table(&all), reservation };
         rules = Rules::new(
-            Side::new(all, RULES, &Arc::clone(&condition.parts), Some(reservation)),
+            Side::new(all, RULES, &Arc::clone(&condition.parts), Some(kept)),
             condition,
             partitions,
         )?;
@@ -259,8 +262,11 @@ impl Joining {
             return Ok(self.output.ready.pop_front());
         }
         if let Some(probe) = self.probe.as_mut().filter(|probe| !probe.is_done(&self.output)) {
-            let _timer = self.time.timer();
+            let start = Instant::now();
             probe.step(&mut self.output)?;
+            let elapsed = start.elapsed();
+            self.time.add_duration(elapsed);
+            self.rules.side.tally().inspect(|tally| tally.joining.add(0, elapsed));
         } else if let Some(rows) = &mut self.rows {
             self.probe = rows.try_next().await?.map(|batch| Probe::new(&self.rules, batch));
             if self.probe.is_none() {

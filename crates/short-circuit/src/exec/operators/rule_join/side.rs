@@ -18,9 +18,9 @@ use datafusion_physical_expr::PhysicalExprRef;
 use parking_lot::Mutex;
 
 use crate::eval::{Failures, by_rows, column};
+use crate::exec::profile::joins::TableTally;
 use crate::index::{Operand, Operands};
 use crate::pattern::{Case, PatternTable, Spelling};
-use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::rows::Rows;
 
 /// The first input holds the rules, and the second the rows.
@@ -30,8 +30,6 @@ pub(super) const ROWS: usize = 1;
 /// A part's values are copied into one array while that has fewer than this many. Arrow picks from one
 /// array much faster than from several.
 const SMALL_PIECE: usize = 1 << 16;
-/// A rule can be a long regex, and an error should fit on a screen.
-const MAX_CHARS_OF_A_VALUE: usize = 80;
 
 #[derive(Debug)]
 pub(super) struct Parts {
@@ -72,8 +70,14 @@ pub(super) struct Side {
     parts: Arc<Parts>,
     known: Vec<Mutex<Known>>,
     patterns: OnceLock<Option<Vec<PatternTable>>>,
-    /// For what is kept of the rules. A batch of rows is soon gone.
-    pub reservation: Option<MemoryReservation>,
+    kept: Option<Kept>,
+}
+
+/// What the rules have and a batch of rows has not, since that is soon gone.
+#[derive(Debug)]
+pub(super) struct Kept {
+    pub reservation: MemoryReservation,
+    pub tally: Arc<TableTally>,
 }
 
 /// What has been computed of one part.
@@ -105,7 +109,7 @@ impl Side {
         batch: RecordBatch,
         input: usize,
         parts: &Arc<Parts>,
-        reservation: Option<MemoryReservation>,
+        kept: Option<Kept>,
     ) -> Arc<Self> {
         let (number, known) = (
             parts.sides.next_number.fetch_add(1, Relaxed),
@@ -118,7 +122,7 @@ impl Side {
             parts: Arc::clone(parts),
             known,
             patterns: OnceLock::new(),
-            reservation,
+            kept,
         });
         parts.sides.by_number.lock().insert(number, Arc::downgrade(&side));
         side
@@ -129,7 +133,11 @@ impl Side {
     }
 
     pub(super) fn try_reserve(&self, bytes: usize) -> bool {
-        self.reservation.as_ref().is_none_or(|reservation| reservation.try_grow(bytes).is_ok())
+        self.kept.as_ref().is_none_or(|kept| kept.reservation.try_grow(bytes).is_ok())
+    }
+
+    pub(super) fn tally(&self) -> Option<&TableTally> {
+        self.kept.as_ref().map(|kept| kept.tally.as_ref())
     }
 
     /// The values of `part` on `rows`, which may repeat.
@@ -167,7 +175,7 @@ impl Side {
             .collect::<Result<_>>()?;
         let (values, failures) = by_rows(part, &RecordBatch::try_new(read.schema(), columns)?)?;
         let values = values.into_array(rows.len())?;
-        if let Some(reservation) = &self.reservation {
+        if let Some(Kept { reservation, .. }) = &self.kept {
             reservation.try_grow(values.to_data().get_slice_memory_size()? + size_of_val(rows))?;
         }
         Ok((values, failures))
@@ -191,20 +199,6 @@ impl Side {
     /// The failures of the part that holds the patterns of `table`, on these `rules`.
     pub(super) fn failures_of_patterns(&self, table: usize, rules: &[u32]) -> Failures {
         self.known[self.parts.patterns[table].part].lock().failures(rules)
-    }
-
-    /// How an error refers to `rule`: by the values that the join has of it.
-    #[cold]
-    pub(super) fn describe(&self, rule: u32) -> String {
-        let columns = self.batch.schema_ref().fields().iter().zip(self.batch.columns());
-        let values = columns.filter(|(field, _)| !field.name().starts_with(COLUMN_PREFIX)).map(
-            |(field, column)| {
-                let value = arrow::util::display::array_value_to_string(column, rule as usize)
-                    .unwrap_or_default();
-                format!("{} = {value:.MAX_CHARS_OF_A_VALUE$}", field.name())
-            },
-        );
-        format!("Error in the rule with {}", Vec::from_iter(values).join(", "))
     }
 }
 

@@ -109,7 +109,7 @@ pub fn terms(options: &Options) -> Result<()> {
                 Vec::from_iter((1..=count).map(|n| term.replace('#', &n.to_string()))).join(glue);
             let condition =
                 if term.starts_with("WHEN") { format!("CASE {terms} END > 0") } else { terms };
-            let table = "CREATE TABLE t AS SELECT value * 7 AS x, 'k' || value * 7 || 'z' AS s FROM range(1000)";
+            let table = "CREATE TABLE t AS SELECT value * 7 AS x, concat('k', value * 7, 'z') AS s FROM range(1000)";
             measure(&format!("{table};\n\nSELECT count(*) FROM t WHERE {condition}"), &[])
         };
         let (few, Outcome { seconds, added_mb, .. }) = (run(10_000)?, run(100_000)?);

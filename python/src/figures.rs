@@ -62,6 +62,12 @@ pub(crate) struct Rule {
 #[pyfunction]
 pub(crate) fn profile(py: Python, ctx: PySessionContext) -> Vec<Rule> {
     let rules = py.detach(|| datafusion_short_circuit::last_profile(&ctx.ctx)).into_iter();
-    let row = |RuleFigures { rule, text, rows_seen, rows_matched, time, .. }| Rule { rule, text, rows_seen, rows_matched, time: time.as_nanos() };
+    let row = |RuleFigures { rule, text, rows_seen, rows_matched, time, .. }| Rule {
+        rule,
+        text,
+        rows_seen,
+        rows_matched,
+        time: time.as_nanos(),
+    };
     rules.map(row).collect()
 }

@@ -184,6 +184,7 @@ fn the_recipes_in_the_guide_work() {
     assert!(output.contains("lines,traversal,failed 4,1,1"), "{output}");
     assert!(output.contains("name,hits passwords,1"), "{output}");
     assert!(output.contains("name ada"), "{output}");
+    assert!(output.ends_with("idle shell"), "{output}");
 }
 
 #[test]

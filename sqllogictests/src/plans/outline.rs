@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::lit;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
@@ -94,7 +95,13 @@ fn operators(places: &[Place]) -> Vec<&str> {
 }
 
 fn places(plan: &LogicalPlan, mut filters: Vec<Condition>) -> Vec<Place> {
-    let conditions = |predicate| split_conjunction(predicate).into_iter().map(Condition::of);
+    // A constant TRUE only keeps DataFusion from an estimate that may fail.
+    let conditions = |predicate| {
+        split_conjunction(predicate)
+            .into_iter()
+            .filter(|&part| *part != lit(true))
+            .map(Condition::of)
+    };
     let mut keys = Vec::new();
     let operator = match plan {
         LogicalPlan::Filter(filter) => {

@@ -27,6 +27,7 @@ const TABLES: &str = r"
     CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/p.parquet';
     COPY (SELECT far FROM big) TO '{tmp}/far.parquet';
     CREATE EXTERNAL TABLE far STORED AS PARQUET LOCATION '{tmp}/far.parquet';
+    CREATE TABLE words AS SELECT arrow_cast(column1, 'Dictionary(Int32, Utf8)') AS w FROM (VALUES ('a'), ('b'));
     CREATE TABLE listed AS SELECT value AS id, [value + 1] AS list, value + 7 AS x, value AS other FROM range(1);
     SET datafusion.execution.parquet.pushdown_filters = true";
 
@@ -34,11 +35,11 @@ const ONLY_55: &[&str] = &["55"];
 const BOTH: &[&str] = &["55", "56"];
 
 /// The file, the versions that need it, a query and its right answer.
-const FAULTS: [(&str, &[&str], &str, &str); 23] = [
+const FAULTS: [(&str, &[&str], &str, &str); 26] = [
     ("arithmetic", ONLY_55, "SELECT n & -n FROM big WHERE n = 6", "2"),
     ("arithmetic", ONLY_55, "SELECT count(*) FROM t WHERE d % 1 > 0", "1"),
-    ("bounds", BOTH, "SELECT count(*) FROM far WHERE far < 9 AND CAST(far AS INT) + 1 > 0", "1"),
-    ("bounds", BOTH, "SELECT count(*) FROM t WHERE -2147483647 > -i AND i >= -1", "0"),
+    ("bounds", ONLY_55, "SELECT count(*) FROM far WHERE far < 9 AND CAST(far AS INT) + 1 > 0", "1"),
+    ("bounds", ONLY_55, "SELECT count(*) FROM t WHERE -2147483647 > -i AND i >= -1", "0"),
     ("constant_not_in", ONLY_55, "SELECT count(*) FROM big WHERE 44 NOT IN (SELECT i FROM t)", "0"),
     ("decimal_zero", BOTH, "SELECT count(*) FROM t WHERE d * 0 = 0", "2"),
     ("exists_totals", BOTH, "SELECT count(*) FROM big WHERE EXISTS (SELECT sum(d) FROM t WHERE i = n)", "600"),
@@ -63,6 +64,9 @@ const FAULTS: [(&str, &[&str], &str, &str); 23] = [
     ("signed_zeros", ONLY_55, "SELECT count(*) FROM t WHERE f = 0 OR f = 1 OR f = 2 OR f = 3", "2"),
     ("try_casts", BOTH, "SELECT count(*) FROM t WHERE TRY_CAST(d AS DECIMAL(4, 3)) > CAST(0 AS DECIMAL(4, 3))", "1"),
     ("try_casts", ONLY_55, "SELECT count(*) FROM big WHERE TRY_CAST(far AS INT) >= 0", "1"),
+    ("unlike_constants", ONLY_55, "SELECT count(*) FROM t WHERE f > CAST('-0.0' AS DOUBLE) AND f >= 0", "1"),
+    ("unlike_constants", ONLY_55, "SELECT count(*) FROM t WHERE f = CAST('-0.0' AS DOUBLE) AND f = 0", "1"),
+    ("unlike_constants", BOTH, "SELECT count(*) FROM words WHERE w ~ '^a$' AND w LIKE 'a' AND w = 'a'", "1"),
     ("volatile_keys", ONLY_55, "SELECT count(*) FROM (SELECT floor(random() * 2) + 1 AS arm FROM big GROUP BY 1) WHERE arm = 1", "1"),
     ("volatile_operands", BOTH, "SELECT count(*) FROM big WHERE random() BETWEEN 0.6 AND 0.4", "0"),
     ("volatile_operands", ONLY_55, "SELECT count(*) < 90 FROM big WHERE floor(random() * 20) = 10", "true"),

@@ -9,6 +9,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::{Expr, LogicalPlan};
 
 use crate::classify::Classifier;
+#[cfg(feature = "datafusion-55")]
 use crate::compat::bounds::{has_a_fallible_estimate, without_estimate};
 use crate::compat::deep_casts::{has_deep_casts, with_shallow_casts};
 use crate::compat::not_null::{declare_columns, has_columns_to_declare};
@@ -51,10 +52,9 @@ impl OptimizerRule for Finish {
                 || has_junctions_to_hoist(node, classifier)
                 || has_columns_to_declare(node, classifier)
                 || has_keys_to_qualify(node)
-                || has_a_fallible_estimate(node, classifier)
                 || dml::changes_rows(node)
         };
-        where_needed(plan, &is_needed, &|mut node| {
+        let plan = where_needed(plan, &is_needed, &|mut node| {
             if dml::changes_rows(&node) {
                 return dml::with_whole_condition(dml::sealed(node, classifier, config)?);
             }
@@ -73,11 +73,15 @@ impl OptimizerRule for Finish {
             if has_junctions_to_hoist(&node, classifier) {
                 node = hoist_junctions(node, classifier, config)?;
             }
-            if has_a_fallible_estimate(&node, classifier) {
-                node = without_estimate(node);
-            }
             qualify_keys(declare_columns(node, classifier))
-        })
+        })?;
+        #[cfg(feature = "datafusion-55")]
+        let plan = plan.transform_data(|plan| {
+            where_needed(plan, &|node| has_a_fallible_estimate(node, classifier), &|node| {
+                Ok(without_estimate(node))
+            })
+        })?;
+        Ok(plan)
     }
 }
 

@@ -1,7 +1,7 @@
-//! Keeps DataFusion 55 and 56 from failing on a value that no row gets to, while they estimate a filter.
+//! Keeps DataFusion 55 from failing on a value that no row gets to, while it estimates a filter.
 //!
-//! They run a condition on the least and greatest values of each column, with no regard for its guards. So
-//! `x < 9 AND CAST(x AS INT) + 1 > 5` cannot be planned on a file that has a larger `x`. They estimate nothing of a
+//! It runs a condition on the least and greatest values of each column, with no regard for its guards. So
+//! `x < 9 AND CAST(x AS INT) + 1 > 5` cannot be planned on a file that has a larger `x`. It estimates nothing of a
 //! condition that has a Boolean constant in it. So the logical plan has `... AND true`, and the physical one loses
 //! that again if the estimate turns out to work.
 

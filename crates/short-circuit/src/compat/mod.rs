@@ -3,6 +3,7 @@
 //! Each file says which versions have its fault. `sqllogictests/tests/sql/compat.rs` shows each on stock, and fails
 //! once a version no longer has it.
 
+#[cfg(feature = "datafusion-55")]
 pub(crate) mod bounds;
 pub(crate) mod deep_casts;
 pub(crate) mod lambdas;
@@ -35,6 +36,7 @@ mod years;
 pub(crate) mod literal_first;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod shadowed_columns;
+pub(crate) mod unlike_constants;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod volatile_keys;
 

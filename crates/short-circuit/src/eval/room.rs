@@ -13,7 +13,7 @@ use super::{CommonExpr, Program, Source};
 use crate::rows::account::{Loan, UNRESERVED_BYTES};
 
 /// For one output in one partition. A slice of this size still has enough rows to be quick.
-const MAX_KEPT_BYTES: usize = 32 << 20;
+const MAX_KEPT_BYTES: usize = 16 << 20;
 const MIN_ROWS_PER_SLICE: usize = 256;
 
 /// What it takes to find a value again, unless the whole batch was computed at once.

@@ -9,7 +9,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_expr::{Expr, LogicalPlan, Operator, binary_expr};
 
-use super::bundles::{bundled, has_too_many_conjuncts};
+use super::bundles::{bundled, needs_bundles};
 use super::runs::{RUN, chain_operator, from_the_right, is_run, left_deep, terms};
 use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
@@ -37,7 +37,7 @@ impl AnalyzerRule for Balance {
         let is_needed = |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_wanted));
         let shallow = |node| {
             let node = map_keeping_names(node, change)?;
-            Ok(if !is_disabled && has_too_many_conjuncts(&node) {
+            Ok(if !is_disabled && needs_bundles(&node) {
                 bundled(node, Classifier::of(config))
             } else {
                 node

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion_expr::Operator;
 use datafusion_physical_expr::expressions::{
     BinaryExpr, Column, LambdaExpr, LambdaVariable, Literal, NotExpr, lit,
 };
-use datafusion_physical_expr::split_conjunction;
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use crate::eval::ShortCircuitExpr;
 use crate::functions::{Carrier, Marker};
-use crate::tree::{Kind, Leaf, MIN_BUNDLE, Top, Tree};
+use crate::tree::{Kind, Leaf, MAX_CHAIN, Top, Tree};
 
 impl Leaf for PhysicalExprRef {
     fn top(self) -> Top<Self> {
@@ -46,10 +45,22 @@ impl Leaf for PhysicalExprRef {
         let is_a_bundle = |e: &&BinaryExpr| {
             *e.op() == Operator::IsNotDistinctFrom
                 && e.right().eq(&lit(true))
-                && split_conjunction(e.left()).len() >= MIN_BUNDLE
+                && is_a_long_junction(e.left())
         };
         self.downcast_ref().filter(is_a_bundle).map(|e| Arc::clone(e.left())).unwrap_or(self)
     }
+}
+
+/// The simplifier may have taken some terms out of a bundle.
+fn is_a_long_junction(expr: &PhysicalExprRef) -> bool {
+    let mut terms = 0;
+    let _infallible = expr.apply(|node| {
+        let is_an_operator =
+            node.downcast_ref::<BinaryExpr>().is_some_and(|e| e.op().is_logic_operator());
+        terms += usize::from(!is_an_operator);
+        Ok(if is_an_operator { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Jump })
+    });
+    terms > MAX_CHAIN
 }
 
 fn sealed(expr: &PhysicalExprRef) -> Option<Tree<PhysicalExprRef>> {

@@ -106,9 +106,6 @@ impl<L> Tree<L> {
 /// The longest chain that stands as SQL's parser would have it, one operator inside the next.
 pub(crate) const MAX_CHAIN: usize = 32;
 
-/// The fewest conjuncts that stand in an `IS TRUE`, to keep DataFusion from making a deep chain of them.
-pub(crate) const MIN_BUNDLE: usize = 200;
-
 /// Joins `parts` pairwise. A long list becomes a shallow tree, since DataFusion recurses into it.
 pub(crate) fn join_all<T>(mut parts: Vec<T>, join: impl Fn(T, T) -> T) -> Option<T> {
     let run = if parts.len() > MAX_CHAIN { 2 } else { MAX_CHAIN };

@@ -32,6 +32,7 @@ use self::growth::would_multiply;
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
+use crate::compat::unlike_constants::with_like_constants;
 use crate::config::Reorder;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::rewrite::logical::{contains, is_junction, is_ours};
@@ -52,7 +53,7 @@ struct Pushed {
 
 impl<'a> PushDown<'a> {
     pub(super) fn step(self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-        let plan = qualify_filter(plan)?;
+        let plan = with_like_constants(qualify_filter(plan)?)?;
         #[cfg(feature = "datafusion-55")]
         let plan = crate::compat::literal_first::with_columns_first(plan)?;
         #[cfg(feature = "datafusion-55")]

@@ -33,7 +33,7 @@ use super::operators::compiled::{CompiledExec, input_statistics};
 use super::operators::figures::metered;
 use super::parquet::stages;
 use super::profile::LastProfiles;
-use crate::compat::{bounds, lambdas};
+use crate::compat::lambdas;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
 use crate::tree::Context;
@@ -119,8 +119,10 @@ fn compile_operators(plan: Plan, stage: Stage, config: &ConfigOptions) -> Result
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
-    let plan =
-        rewrite(plan, config, |plan| Ok(plan.downcast_ref().and_then(bounds::with_estimate)))?;
+    #[cfg(feature = "datafusion-55")]
+    let plan = rewrite(plan, config, |plan| {
+        Ok(plan.downcast_ref().and_then(crate::compat::bounds::with_estimate))
+    })?;
     #[cfg(feature = "parquet")]
     let plan = super::parquet::provider_scan::guard_predicates(plan, config)?;
     let plan = paid_calls::place(plan, config)?;

@@ -160,8 +160,11 @@ impl PatternSet {
         mut report: impl FnMut(usize, usize),
     ) -> Result<Rows> {
         let mut rest = rows.clone();
-        let mut report =
-            |position, count| (count > 0).then(|| report(position, count)).unwrap_or(());
+        let mut report = |position, count| {
+            if count > 0 {
+                report(position, count)
+            }
+        };
         for (first, &pattern) in patterns.iter().enumerate() {
             if rest.is_empty() {
                 break;

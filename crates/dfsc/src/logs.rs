@@ -85,7 +85,9 @@ impl UrlTableFactory for LogFiles {
         }
         let schema = Arc::new(match files[0].kind {
             Kind::Lines => Schema::new(vec![Field::new("line", DataType::Utf8View, false)]),
-            Kind::Json => json_schema(&files).await?,
+            Kind::Json => json_schema(&files).await.map_err(|error| {
+                error.context(format!("'{name}' must have a JSON object on each line"))
+            })?,
         });
         let partitions = files.chunks(files.len().div_ceil(state.config().target_partitions()));
         let partitions = partitions.map(|files| {

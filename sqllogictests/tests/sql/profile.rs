@@ -90,6 +90,20 @@ async fn each_argument_of_a_filter_and_each_row_of_a_rule_table_is_a_rule() {
 }
 
 #[tokio::test]
+async fn the_branches_of_a_group_key_are_rules_even_with_no_alias() {
+    let session = with_lines().await;
+    let branches =
+        Vec::from_iter((10..210).map(|n| format!("WHEN line LIKE '%/p{n} %' THEN {n}"))).join(" ");
+    session.run("SET datafusion.execution.target_partitions = 4").await;
+    let text =
+        session.analyze(&format!("SELECT CASE {branches} END, count(*) FROM m GROUP BY 1")).await;
+    assert!(text.len() < 10_000, "{text}");
+    let first =
+        "SELECT rule, text, rows_matched FROM short_circuit_profile() WHERE rows_seen = 100";
+    assert_eq!(session.rows(first).await, ["CASE: WHEN 1 THEN 10 line LIKE %/p10 % 1"]);
+}
+
+#[tokio::test]
 async fn the_slow_rule_comes_first_and_shared_work_is_divided() {
     let session = with_lines().await;
     let clock = SimulatedClock::install(&session.ctx);
@@ -111,7 +125,7 @@ async fn the_slow_rule_comes_first_and_shared_work_is_divided() {
     costliest[1..].sort();
     let micros = Duration::from_micros;
     assert_eq!(costliest, [("planted", micros(900)), ("one", micros(100)), ("other", micros(100))]);
-    assert_eq!(rules.len(), 200);
+    assert_eq!((rules.len(), rules[0].text.as_str()), (200, "line ~ [0-9]  AND slow(id)"));
 
     assert_has(&text, "costliest of 200 rules=[planted: 900.00µs; ");
     assert_lacks(&text, "__short_circuit");

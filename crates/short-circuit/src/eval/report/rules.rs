@@ -23,7 +23,8 @@ use super::explain::Written;
 use super::shares::{Reader, Work};
 use super::watch::{Watch, WatchedExpr, branches_of};
 use crate::eval::{
-    Argument, EvalMethod, Member, Output, Program, ShortCircuitExpr, Source, Test, Value,
+    Argument, EvalMethod, Member, NOT_NULL_MARKER, Output, Program, ShortCircuitExpr, Source, Test,
+    Value,
 };
 use crate::rows::meter::Tally;
 use crate::tree::{Kind, Tree};
@@ -57,10 +58,15 @@ pub(crate) enum Text {
 
 impl Text {
     pub(crate) fn print(&self) -> String {
-        match self {
+        let text = match self {
             Self::Unprinted(tree) => Written::whole(tree).to_string(),
             Self::Printed(text) => text.to_string(),
-        }
+        };
+        // That call is only ever put around a whole item.
+        let within = text
+            .strip_prefix(NOT_NULL_MARKER)
+            .and_then(|call| call.strip_prefix('(')?.strip_suffix(')'));
+        within.map(str::to_owned).unwrap_or(text)
     }
 }
 
@@ -90,6 +96,7 @@ fn row(name: Arc<str>, text: Text, tally: &Tally, is_condition: bool) -> RuleRow
 }
 
 fn branch_name(item: &str, branch: usize, then: Option<&PhysicalExprRef>) -> Arc<str> {
+    let item = if item.starts_with("CASE ") { "CASE" } else { item };
     match then.filter(|then| then.is::<Literal>()) {
         Some(constant) => {
             format!("{item}: WHEN {} THEN {}", branch + 1, fmt_sql(constant.as_ref()))

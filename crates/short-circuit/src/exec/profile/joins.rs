@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::FieldRef;
 use datafusion_physical_expr::PhysicalExprRef;
 use parking_lot::Mutex;
 
@@ -14,6 +15,9 @@ use crate::tree::Tree;
 
 /// The rules outlive their query, to name the rows of its profile. A larger table gets one row for all of them.
 const MAX_KEPT_BYTES: usize = 16 << 20;
+
+/// How DataFusion names a part of a join's condition that it computes ahead, such as a cast of the pattern.
+const PUSHED_DOWN_PREFIX: &str = "join_proj_push_down";
 
 #[derive(Debug)]
 pub(crate) struct JoinTallies {
@@ -100,6 +104,9 @@ impl TableTally {
 pub(crate) fn rule_as_text(rules: &RecordBatch, rule: usize) -> String {
     let columns = rules.schema_ref().fields().iter().zip(rules.columns());
     let own = columns.filter(|(field, _)| !field.name().starts_with(COLUMN_PREFIX));
+    let has_a_name = |(field, _): &(&FieldRef, _)| !field.name().starts_with(PUSHED_DOWN_PREFIX);
+    let has_names = own.clone().any(|column| has_a_name(&column));
+    let own = own.filter(|column| has_a_name(column) || !has_names);
     Vec::from_iter(
         own.map(|(field, column)| format!("{} = {}", field.name(), value_as_text(column, rule))),
     )

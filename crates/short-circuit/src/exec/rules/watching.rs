@@ -31,7 +31,7 @@ use recursive::recursive;
 use super::projection::{size, with_items};
 use crate::classify::Classifier;
 use crate::config::ShortCircuitOptions;
-use crate::eval::{ShortCircuitExpr, Watch, WatchedExpr, branches_of};
+use crate::eval::{ShortCircuitExpr, Watch, WatchedExpr, branches_of, cut_to};
 use crate::exec::MaskedCallExec;
 use crate::exec::columns::{column, holds_a_verdict, is_error_name};
 use crate::exec::join_parts::JoinParts;
@@ -40,6 +40,7 @@ use crate::exec::operators::rule_join::RuleJoinExec;
 use crate::exec::parquet::{file_scan, filters_rows, with_file_source};
 use crate::exec::profile::explain::{Aliases, Watched};
 use crate::exec::profile::{LastProfiles, Profile, Rules, is_profile_scan};
+use crate::learn::Properties;
 use crate::rewrite::plan::COLUMN_PREFIX;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -48,6 +49,8 @@ type Names = Vec<Arc<str>>;
 
 /// An operator with more columns, or nodes in a scan's predicate, may need its line in EXPLAIN ANALYZE cut.
 const MANY: usize = 20;
+/// An item with no alias is named after all of its text.
+const MAX_CHARS_OF_A_NAME: usize = 200;
 
 /// `plan` with its rules watched. Its profile goes to `home` when it runs.
 pub(super) fn watch_rules(
@@ -165,7 +168,8 @@ impl Watcher<'_> {
         match self.aliases.get(column) {
             _ if holds_a_verdict(column) => Some(Names::new()),
             Some(aliases) => Some(aliases.clone()),
-            None => (!column.starts_with("__")).then(|| vec![column.into()]),
+            None => (!column.starts_with("__"))
+                .then(|| vec![cut_to(MAX_CHARS_OF_A_NAME, column.to_owned()).into()]),
         }
     }
 
@@ -196,25 +200,17 @@ impl Watcher<'_> {
             Classifier::of(self.config).physical(expr, input),
         );
         let is_condition = expr.data_type(input)? == DataType::Boolean;
-        let shows_values = options.error_values
-            && properties.can_fail
-            && !properties.is_volatile()
-            && !properties.is_paid;
-        let is_rule = match names.first() {
-            None => compiled.is_some() || shows_values,
-            Some(name) => {
+        let shows_values = self.shows_values(properties);
+        let is_rule = compiled.is_some()
+            || names.first().is_some_and(|name| {
                 let is_worth_a_name =
                     (properties.can_fail || properties.expensive) && !is_generated(name);
-                is_condition
-                    || is_worth_a_name
-                    || shows_values
-                    || compiled.is_some()
-                    || !branches_of(expr).is_empty()
-            }
-        };
+                is_condition || is_worth_a_name || !branches_of(expr).is_empty()
+            });
+        let names = if is_rule { names } else { Names::new() };
         let watch = Watch { names, shows_values, is_condition, ..Watch::default() };
         match compiled {
-            _ if !is_rule => return Ok(None),
+            _ if !is_rule && !shows_values => return Ok(None),
             Some(compiled) => {
                 self.found.extend(compiled.watch(watch).then(|| Arc::clone(expr)));
                 return Ok(None);
@@ -222,6 +218,14 @@ impl Watcher<'_> {
             None => self.found.push(Arc::new(WatchedExpr::new(expr, watch, options.clock())?)),
         }
         Ok(self.found.last().cloned())
+    }
+
+    /// Finding the row that has failed evaluates the rule again.
+    fn shows_values(&self, rule: Properties) -> bool {
+        ShortCircuitOptions::of(self.config).error_values
+            && rule.can_fail
+            && !rule.is_volatile()
+            && !rule.is_paid
     }
 
     fn hand_down(&mut self, column: &Column, names: &Names) {
@@ -236,10 +240,7 @@ impl Watcher<'_> {
     fn compiled_conjuncts(&mut self, predicate: &PhysicalExprRef) {
         for conjunct in split_conjunction(predicate) {
             let is_new = conjunct.downcast_ref::<ShortCircuitExpr>().is_some_and(|compiled| {
-                let is_repeatable =
-                    !compiled.properties().is_volatile() && !compiled.properties().is_paid;
-                let shows_values =
-                    ShortCircuitOptions::of(self.config).error_values && is_repeatable;
+                let shows_values = self.shows_values(compiled.properties());
                 compiled.watch(Watch { shows_values, is_condition: true, ..Watch::default() })
             });
             self.found.extend(is_new.then(|| Arc::clone(conjunct)));
@@ -249,6 +250,12 @@ impl Watcher<'_> {
     fn aggregate(&mut self, aggregate: &AggregateExec) -> Result<Option<Plan>> {
         if aggregate.mode().input_mode() != AggregateInputMode::Raw {
             return Ok(None);
+        }
+        // A key in a wrapper would lose its order, so only one that an operator below computes is watched.
+        for (key, name) in aggregate.group_expr().expr() {
+            if let Some((column, names)) = key.downcast_ref().zip(self.names_of(name)) {
+                self.hand_down(column, &names);
+            }
         }
         let (schema, before) = (aggregate.input().schema(), self.found.len());
         let (mut calls, mut filters) =
@@ -339,6 +346,7 @@ fn changed<'e>(
 fn has_a_long_line(operator: &Plan) -> bool {
     let lists_columns = operator.is::<ProjectionExec>() || operator.is::<AggregateExec>();
     let predicate = file_scan(operator.as_ref()).and_then(|scan| scan.file_source().filter());
-    (lists_columns && operator.schema().fields().len() > MANY)
+    operator.schema().fields().iter().any(|field| field.name().len() > 10 * MAX_CHARS_OF_A_NAME)
+        || (lists_columns && operator.schema().fields().len() > MANY)
         || predicate.is_some_and(|predicate| size(&predicate, &[]) > 4 * MANY)
 }

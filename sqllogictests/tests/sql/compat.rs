@@ -39,7 +39,7 @@ const FAULTS: [(&str, &[&str], &str, &str); 26] = [
     ("arithmetic", ONLY_55, "SELECT n & -n FROM big WHERE n = 6", "2"),
     ("arithmetic", ONLY_55, "SELECT count(*) FROM t WHERE d % 1 > 0", "1"),
     ("bounds", ONLY_55, "SELECT count(*) FROM far WHERE far < 9 AND CAST(far AS INT) + 1 > 0", "1"),
-    ("bounds", ONLY_55, "SELECT count(*) FROM t WHERE -2147483647 > -i AND i >= -1", "0"),
+    ("bounds", ONLY_55, "SELECT count(*) FROM t WHERE -2147483647 > -TRY_CAST(i AS INT) AND i >= -1", "0"),
     ("constant_not_in", ONLY_55, "SELECT count(*) FROM big WHERE 44 NOT IN (SELECT i FROM t)", "0"),
     ("decimal_zero", BOTH, "SELECT count(*) FROM t WHERE d * 0 = 0", "2"),
     ("exists_totals", BOTH, "SELECT count(*) FROM big WHERE EXISTS (SELECT sum(d) FROM t WHERE i = n)", "600"),

@@ -35,7 +35,9 @@ fn is_estimated(node: &Expr, schema: &DFSchema) -> bool {
         Expr::Column(_) | Expr::Literal(..) => {
             is_datatype_supported(&node.get_type(schema).unwrap_or(DataType::Null))
         }
-        other => matches!(other, Expr::Cast(_) | Expr::Negative(_) | Expr::Alias(_)),
+        other => {
+            matches!(other, Expr::Cast(_) | Expr::TryCast(_) | Expr::Negative(_) | Expr::Alias(_))
+        }
     }
 }
 

@@ -10,9 +10,9 @@ use datafusion::arrow::compute::{cast, concat_batches};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, not_impl_err};
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::disjunction;
+use datafusion::logical_expr::{Expr, Operator};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use fastrand::Rng;
 
@@ -286,9 +286,10 @@ fn as_written(
     let schema = DFSchema::try_from(table.schema())?;
     let simplifier = ExprSimplifier::new(SimplifyContext::default());
     let coerced = simplifier.coerce(session.ctx.parse_sql_expr(condition, &schema)?, &schema)?;
-    // A constant that does not convert may be refused, even where no row needs it.
+    // A constant that does not convert may be refused, even where no row needs it. So may an XOR of dictionaries, which has no kernel.
     coerced.apply(|node| {
-        if node.any_column_refs() {
+        let is_xor = matches!(node, Expr::BinaryExpr(e) if e.op == Operator::BitwiseXor);
+        if node.any_column_refs() && !is_xor {
             return Ok(TreeNodeRecursion::Continue);
         }
         session.ctx.create_physical_expr(node.clone(), &schema)?.evaluate(table)?;

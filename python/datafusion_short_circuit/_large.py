@@ -22,4 +22,4 @@ def install() -> None:
         is_long = isinstance(query, str) and len(query) > _LONG_SQL
         return _native.plan_large(self.ctx, query, plan) if is_long else plan()
 
-    SessionContext.sql = sql  # type: ignore[method-assign,assignment]
+    SessionContext.sql = sql  # type: ignore[method-assign]

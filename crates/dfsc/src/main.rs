@@ -2,10 +2,12 @@
 
 mod args;
 mod logs;
+mod pipe;
 mod script;
 mod session;
 
 use std::error::Error;
+use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -76,6 +78,9 @@ async fn run(args: Args) -> Result<()> {
             if let Err(error) = script::run(&ctx, &file, &printing).await {
                 report(error.as_ref());
             }
+        }
+        if !std::io::stdin().is_terminal() {
+            return pipe::run(&ctx, &mut printing).await;
         }
         return Ok(exec_from_repl(&ctx, &mut printing).await?);
     }

@@ -27,9 +27,7 @@ pub async fn run(ctx: &SessionContext, path: &Path, printing: &PrintOptions) -> 
         }
         pending.extend([line, "\n"]);
         let located = |error| format!("{}:{first_line}: {error}", path.display());
-        if lines.peek().is_none()
-            || (may_end_a_statement(line) && is_complete(&pending, ctx).map_err(located)?)
-        {
+        if lines.peek().is_none() || is_complete(&pending, line, ctx).map_err(located)? {
             execute(ctx, std::mem::take(&mut pending), printing).await.map_err(located)?;
         }
     }
@@ -57,7 +55,10 @@ fn may_end_a_statement(line: &str) -> bool {
 }
 
 /// Whether `sql` ends with a semicolon that is in no string or comment.
-fn is_complete(sql: &str, ctx: &SessionContext) -> Result<bool> {
+pub fn is_complete(sql: &str, last_line: &str, ctx: &SessionContext) -> Result<bool> {
+    if !may_end_a_statement(last_line) {
+        return Ok(false);
+    }
     let config = ctx.copied_config();
     check_size(sql, config.options())?;
     let dialect = dialect_from_str(config.options().sql_parser.dialect);

@@ -1,6 +1,7 @@
 //! The shell, run as a user runs it.
 
-use std::process::Command;
+use std::fs::File;
+use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
@@ -10,12 +11,13 @@ struct Run {
     errors: String,
 }
 
-/// Runs `dfsc` in a folder that holds `files`.
+/// Runs `dfsc` in a folder that holds `files`. The one named `stdin` is piped in.
 fn dfsc(files: &[(&str, &[u8])], args: &[&str]) -> Run {
     let folder = TempDir::new().unwrap();
     files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
-    let done =
-        Command::new(env!("CARGO_BIN_EXE_dfsc")).current_dir(&folder).args(args).output().unwrap();
+    let stdin = File::open(folder.path().join("stdin")).map_or(Stdio::null(), Stdio::from);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dfsc"));
+    let done = command.current_dir(&folder).args(args).stdin(stdin).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Run { is_success: done.status.success(), output: text(done.stdout), errors: text(done.stderr) }
 }
@@ -205,9 +207,20 @@ fn a_very_long_chain_runs_and_one_past_a_limit_is_refused() {
         (query("value", 5001, " + "), "10000 tokens in one chain"),
         (query(&"a".repeat(1 << 20), 17, " OR "), "16 MB"),
     ] {
-        let run = dfsc(&[("q.sql", sql.as_bytes())], &["-f", "q.sql"]);
-        assert!(!run.is_success && run.errors.contains(limit), "{}", run.errors);
+        for (name, args) in [("q.sql", &["-f", "q.sql"][..]), ("stdin", &[])] {
+            let run = dfsc(&[(name, sql.as_bytes())], args);
+            assert!(!run.is_success && run.errors.contains(limit), "{}", run.errors);
+        }
     }
+}
+
+#[test]
+fn what_is_piped_in_runs_as_at_the_prompt() {
+    let typed = "SELECT 1\n AS a;\nSELECT nothing;\n\\pset format tsv\n\\what\nSELECT 2 AS b, ';' AS c;\n\\q\nSELECT 3;";
+    let run = dfsc(&[("stdin", typed.as_bytes())], &["-q", "--format", "csv"]);
+    assert_eq!(run.output, "a\n1\nOutput format is Tsv.\nb\tc\n2\t;\n");
+    assert!(run.is_success && run.errors.lines().count() == 2, "{}", run.errors);
+    assert_eq!(csv(&[("stdin", b"SELECT 4 AS last")], &[]), "last 4");
 }
 
 #[test]

@@ -46,6 +46,7 @@ pub struct Run {
 struct Outcome {
     /// In DataFusion's SQL planner, and then in all the rest.
     seconds: [f64; 2],
+    peak_mb: Option<f64>,
     /// The peak over what the process held with its tables.
     added_mb: Option<f64>,
     /// `None` if the pool has ended the query.
@@ -81,10 +82,11 @@ impl Run {
             }
             batches => Some(batches?),
         };
-        let (seconds, added_mb) =
-            ([planned, start.elapsed().as_secs_f64() - planned], Some(peak_megabytes() - before));
+        let seconds = [planned, start.elapsed().as_secs_f64() - planned];
+        let peak_mb = Some(peak_megabytes());
+        let added_mb = peak_mb.map(|peak| peak - before);
         let rows = batches.as_deref().map(crate::engine::sorted_rows).transpose()?;
-        println!("{}", serde_json::to_string(&Outcome { seconds, added_mb, rows })?);
+        println!("{}", serde_json::to_string(&Outcome { seconds, peak_mb, added_mb, rows })?);
         Ok(())
     }
 }
@@ -132,10 +134,13 @@ pub fn memory(options: &Options, folder: Option<PathBuf>) -> Result<()> {
          SELECT count(*) FROM t WHERE {terms}"
     );
     let megabytes = |outcome: &Outcome| outcome.added_mb.unwrap_or(f64::NAN);
-    println!(
-        "1,000 terms on a large batch add {:.0} MB on stock",
-        megabytes(&measure(&large_batch, &["--stock"])?)
-    );
+    let mut table =
+        Table::new("1,000 terms on a large batch", &[("peak MB", Ratio), ("MB added", Ratio)]);
+    for (engine, flags) in [("stock", ["--stock"].as_slice()), ("ours", &[])] {
+        let outcome = measure(&large_batch, flags)?;
+        table.add(engine, &[outcome.peak_mb.unwrap_or(f64::NAN), megabytes(&outcome)]);
+    }
+    table.print();
 
     let columns = [
         ("MB with no limit", Ratio),

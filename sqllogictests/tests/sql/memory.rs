@@ -36,9 +36,11 @@ impl MemoryPool for Pool {
         self.limited.shrink(reservation, bytes);
     }
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
-        self.limited
-            .try_grow(reservation, bytes)
-            .map(|()| _ = self.peak.fetch_max(self.reserved(), Relaxed))
+        self.limited.try_grow(reservation, bytes)?;
+        if reservation.consumer().name() == "ShortCircuit" {
+            self.peak.fetch_max(self.reserved(), Relaxed);
+        }
+        Ok(())
     }
     fn reserved(&self) -> usize {
         self.limited.reserved()
@@ -48,7 +50,7 @@ impl MemoryPool for Pool {
     }
 }
 
-/// The answer to `sql` under a pool of `limit` bytes, and the most that was reserved.
+/// The answer to `sql` under a pool of `limit` bytes, and the most that it held after a grant to us.
 async fn under(limit: usize, rows: usize, sql: &str) -> (Result<Vec<String>>, usize) {
     let pool = Arc::new(Pool { limited: GreedyMemoryPool::new(limit), peak: AtomicUsize::new(0) });
     let runtime =

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::HashMap;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::metrics::{Metric, MetricsSet};
 
 use super::{Profile, Rules};
 use crate::eval::{RuleRow, cut_to};
@@ -21,7 +21,7 @@ const MAX_CHARS_OF_A_LINE: usize = 4000;
 /// What is shown of a line that is longer.
 const CHARS_OF_A_LONG_LINE: usize = 800;
 
-/// A wider projection's time is not listed item by item.
+/// A wider projection's or aggregate's time is not listed item by item.
 const MAX_TIMED_ITEMS: usize = 20;
 
 /// The aliases that the columns between a plan's operators stand for.
@@ -60,12 +60,10 @@ impl Watched {
 
     /// Those of an operator's `metrics` that fit on its line.
     pub(crate) fn abridged(metrics: MetricsSet) -> MetricsSet {
-        let is_of_an_item = |name: &str| name.starts_with("expr_") && name.ends_with("_eval_time");
-        let too_many = format!("expr_{MAX_TIMED_ITEMS}_eval_time");
-        if !metrics.iter().any(|metric| metric.value().name() == too_many) {
+        if metrics.iter().all(|metric| timed_item(metric) < Some(MAX_TIMED_ITEMS)) {
             return metrics;
         }
-        metrics.iter().filter(|metric| !is_of_an_item(metric.value().name())).cloned().collect()
+        metrics.iter().filter(|metric| timed_item(metric).is_none()).cloned().collect()
     }
 
     fn with_aliases(&self, line: &str) -> String {
@@ -81,6 +79,12 @@ impl Watched {
         });
         words.collect()
     }
+}
+
+/// The number in `expr_3_eval_time`, or in an aggregate's `agg_expr_3_update_time`.
+fn timed_item(metric: &Metric) -> Option<usize> {
+    let name = metric.value().name().trim_start_matches("agg_").strip_prefix("expr_")?;
+    name.split_once('_')?.0.parse().ok()
 }
 
 fn summary(rule: &RuleRow) -> String {

@@ -129,9 +129,10 @@ impl Totals {
 fn excuse(sql: &str, expects_error: bool, failure: &str) -> Option<Excuse> {
     let sql = sql.trim().trim_end_matches(';').to_lowercase();
     let is_mismatch = failure.starts_with("query result mismatch");
+    let is_listing = sql.starts_with("show all") || sql.contains("information_schema.routines");
     if is_mismatch && sql.starts_with("explain") {
         Some(Excuse::PlanText)
-    } else if is_mismatch && sql.starts_with("show all") && only_adds_ours(failure) {
+    } else if is_mismatch && is_listing && only_adds_ours(failure) {
         Some(Excuse::Listing)
     } else if is_mismatch && sql == ZONE_DROPPED && changed(failure, "+ ").is_empty() {
         Some(Excuse::ZoneKept)
@@ -156,8 +157,8 @@ fn changed<'m>(mismatch: &'m str, sign: &str) -> HashSet<&'m str> {
 /// Whether the simplifier was expected to raise an error, and a row has raised the same.
 fn is_delayed(failure: &str) -> bool {
     let Some((expected, actual)) = failure.split_once("but got error:") else { return false };
-    let message =
-        actual.trim_start().lines().next().and_then(|l| l.strip_prefix("DataFusion error: "));
+    let root = actual.rsplit("caused by\n").next().unwrap_or(actual).trim_start();
+    let message = root.lines().next().map(|line| line.trim_start_matches("DataFusion error: "));
     expected.contains("simplify_expressions") && message.is_some_and(|m| expected.contains(m))
 }
 

@@ -1,21 +1,25 @@
 //! Runs what is piped into the shell. The library's prompt would parse a statement of any size.
 
+use std::io::{BufRead, BufReader, stdin};
+
 use datafusion::prelude::SessionContext;
 use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::print_options::PrintOptions;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::{Result, report, script};
 
 /// Goes on after a statement that fails, as the prompt does, but not after one that is past a limit.
 pub async fn run(ctx: &SessionContext, printing: &mut PrintOptions) -> Result<()> {
     let mut pending = String::new();
-    for line in std::io::stdin().lines() {
+    let text = DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(stdin());
+    for line in BufReader::new(text).lines() {
         let line = line?;
         let outcome = match line.strip_prefix('\\').filter(|_| pending.trim().is_empty()) {
             Some(command) if command.trim() == "q" => break,
             Some(command) => run_command(ctx, command, printing).await,
             None => {
-                pending.extend([line.trim_start_matches('\u{feff}'), "\n"]);
+                pending.extend([&line, "\n"]);
                 if !script::is_complete(&pending, &line, ctx)? {
                     continue;
                 }

@@ -123,6 +123,26 @@ fn a_log_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_log_may_span_many_reads_and_batches() {
+    let lines = String::from_iter((0..5000).map(|n| format!("{{\"n\": {n}, \"é\": \"€€€\"}}\r\n")));
+    let files =
+        [("a.log", lines.as_bytes()), ("b.log", lines.as_bytes()), ("a.jsonl", lines.as_bytes())];
+    for batch_size in ["7", "8192"] {
+        let commands = [
+            "-b",
+            batch_size,
+            "-c",
+            "SELECT count(*) AS n FROM '*.log'",
+            "SELECT count(DISTINCT line) AS n FROM '*.log' WHERE line LIKE '{%€€€\"}'",
+            "SELECT count(*) AS n FROM 'a.jsonl'",
+            "SELECT sum(10 / n) AS n FROM (SELECT n FROM 'a.jsonl' WHERE \"é\" = '€€€') WHERE n > 0",
+            "SELECT sum(q) AS n FROM (SELECT n, 10 / n AS q FROM 'a.jsonl') JOIN range(1, 3) ON n = value",
+        ];
+        assert_eq!(csv(&files, &commands), "n 10000 n 5000 n 5000 n 27 n 15");
+    }
+}
+
+#[test]
 fn a_failure_is_one_line_and_a_non_zero_exit() {
     let script: &[u8] = b"SELECT 1;\n\nSELECT 1 / 0;\nSELECT 'unreached';\n";
     for (args, cause) in [
@@ -155,6 +175,10 @@ fn a_script_may_come_from_any_editor() {
         format!("\u{feff}{script}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [script.as_bytes(), format!("\u{feff}{script}\n-- the end\n").as_bytes(), &utf16] {
         assert_eq!(csv(&[("s.sql", bytes)], &["-f", "s.sql"]), "n 3 e é");
+    }
+    let piped = "\u{feff}SELECT 'é' AS e;\r\n";
+    for bytes in [piped.into(), Vec::from_iter(piped.encode_utf16().flat_map(u16::to_le_bytes))] {
+        assert_eq!(csv(&[("stdin", &bytes)], &[]), "e é");
     }
     assert_eq!(csv(&[("s.sql", b"-- one\rSELECT 1 AS n;\r")], &["-f", "s.sql"]), "n 1");
 }

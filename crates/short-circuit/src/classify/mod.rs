@@ -21,6 +21,8 @@ pub(crate) use functions::{
     takes_a_substring,
 };
 pub(crate) use operators::is_total_cast;
+#[cfg(feature = "datafusion-55")]
+pub(crate) use types::type_of;
 
 /// Classifies expressions under a session's hints.
 #[derive(Debug, Clone, Copy)]

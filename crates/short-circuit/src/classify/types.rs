@@ -17,7 +17,7 @@ use crate::functions::Marker;
 
 /// `None` if DataFusion cannot tell either.
 #[recursive]
-pub(super) fn type_of(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
+pub(crate) fn type_of(expr: &Expr, schema: &DFSchema) -> Option<DataType> {
     let quickly = match expr {
         Expr::Column(column) => return schema.data_type(column).ok().cloned(),
         Expr::Literal(value, _) => return Some(value.data_type()),

@@ -5,10 +5,11 @@
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr_common::casts::try_cast_literal_to_type;
+use datafusion_expr::Expr;
 use datafusion_expr::simplify::SimplifyContext;
-use datafusion_expr::{Expr, ExprSchemable};
 
 use super::simplifier::{comparison, value_of, with_hidden};
+use crate::classify::type_of;
 use crate::rewrite::logical::is_constant;
 
 pub(super) fn corrected(node: &Expr, scope: &SimplifyContext) -> Option<Expr> {
@@ -19,11 +20,7 @@ pub(super) fn corrected(node: &Expr, scope: &SimplifyContext) -> Option<Expr> {
             Expr::TryCast(cast) => (&cast.expr, cast.field.data_type()),
             _ => return false,
         };
-        let Some(from) =
-            operand.get_type(scope.schema().as_ref()).ok().filter(|_| !is_constant(operand))
-        else {
-            return false;
-        };
+        let Some(from) = type_of(operand, scope.schema()) else { return false };
         let changes = |constant: &&Expr| {
             let value = value_of(constant, scope).and_then(|value| value.cast_to(to).ok());
             value.is_some_and(|value| {
@@ -31,14 +28,15 @@ pub(super) fn corrected(node: &Expr, scope: &SimplifyContext) -> Option<Expr> {
                     .is_some_and(|cut| cut.cast_to(to).ok() != Some(value))
             })
         };
-        match (scale(&from), scale(to)) {
+        let is_lossy = match (scale(&from), scale(to)) {
             (Some(from), Some(to)) => to < from,
             _ if unpacked(&from).is_decimal() => to.is_temporal(),
             _ => {
                 (unpacked(&from).is_temporal() || unpacked(to).is_temporal())
                     && constants.iter().any(changes)
             }
-        }
+        };
+        is_lossy && !is_constant(operand)
     })
 }
 

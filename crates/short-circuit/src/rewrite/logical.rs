@@ -168,6 +168,9 @@ impl Tree<Expr> {
 
     /// The tree as one expression, in a carrier if any of it needs a guard.
     pub(crate) fn close(self, classifier: Classifier, schema: &DFSchema) -> Expr {
+        if let Tree::Leaf(leaf) = self {
+            return leaf;
+        }
         let (tree, is_traceless) = self.with_traceless_runs_plain(classifier, schema);
         if is_traceless
             || matches!(tree, Tree::Leaf(_))

@@ -130,7 +130,7 @@ impl<'a> PushDown<'a> {
                 && (!has_order || (is_alone && !is_junction(condition)))
         };
         while let LogicalPlan::Filter(Filter { predicate, input, .. }) = plan {
-            if !is_plain(predicate, input.schema(), false) {
+            if !split_conjunction(predicate).iter().all(|c| is_plain(c, input.schema(), false)) {
                 return false;
             }
             plan = input;

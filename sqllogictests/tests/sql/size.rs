@@ -2,7 +2,7 @@
 
 use crate::datafusion::logical_expr::LogicalPlan;
 use crate::datafusion::prelude::{Expr, col, lit};
-use crate::with_ids;
+use crate::{Session, assert_has, with_ids};
 
 /// Every other argument can fail, and is guarded by the one before it.
 fn chain(len: usize) -> String {
@@ -131,4 +131,27 @@ fn a_chain_that_overflows_stock_runs_and_a_disabled_session_has_stocks_plan() {
             assert_eq!(plan(&ours).await, plan(&stock).await);
         }
     });
+}
+
+#[tokio::test]
+async fn bad_keys_are_judged_alike_whether_their_rows_repeat_or_not() {
+    for day in ["value % 10", "value"] {
+        let session = Session::new();
+        session
+            .run(&format!(
+                "CREATE TABLE k AS SELECT value AS id FROM range(1, 4, 2);
+                 CREATE TABLE t AS SELECT CASE WHEN value = 199998 THEN -2 ELSE {day} END AS day,
+                   CASE WHEN value % 2 = 0 THEN 'n/a' ELSE '3' END AS s FROM range(200000)"
+            ))
+            .await;
+        for rows in ["t JOIN k ON @", "t WHERE day = -1 OR EXISTS (SELECT 1 FROM k WHERE @)"] {
+            let count = |guard: &str| {
+                let on = format!("CAST(s AS BIGINT) = k.id AND {guard}");
+                format!("SELECT count(*) FROM {}", rows.replace('@', &on))
+            };
+            assert_eq!(session.rows(&count("(day + k.id) % 2 = 0")).await, ["100000"]);
+            let error = session.try_rows(&count("((day + k.id) % 2 = 0 OR day < 0)")).await;
+            assert_has(&error.unwrap_err().to_string(), "Cannot cast string 'n/a'");
+        }
+    }
 }

@@ -12,7 +12,7 @@ use arrow::buffer::{BooleanBuffer, Buffer};
 use self::deposit::deposit;
 
 /// Some of a batch's rows.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Rows {
     /// Bits past `batch_len` are zero. An empty set may have no words at all.
     words: Vec<u64>,

@@ -15,7 +15,6 @@ use arrow::array::{
     Array, ArrayRef, AsArray, DictionaryArray, Int32Array, StringArray, StringBuilder,
     new_null_array,
 };
-use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int32Type};
 use arrow::error::ArrowError;
@@ -55,12 +54,21 @@ pub(crate) fn failed_rows(errors: &dyn Array) -> Option<Rows> {
     let rows = match errors.as_dictionary_opt::<Int32Type>().map(DictionaryArray::keys) {
         // The usual form needs no look at each row's text.
         Some(keys) if keys.null_count() == 0 && texts.null_count() == 1 && texts.is_null(0) => {
-            let keys = keys.values();
-            all.and_bits(&BooleanBuffer::collect_bool(keys.len(), |row| keys[row] != 0))
+            all.and_words(&Vec::from_iter(keys.values().chunks(64).map(not_zero)))
         }
         _ => all.not_null(errors),
     };
     Some(rows).filter(|rows| !rows.is_empty())
+}
+
+/// A bit for each of up to 64 `keys`. Going by bytes lets the compiler compare many at once.
+fn not_zero(keys: &[i32]) -> u64 {
+    /// Multiplying by this brings the lowest bits of eight bytes together in the highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let mut flags = [0_u8; 64];
+    flags.iter_mut().zip(keys).for_each(|(flag, key)| *flag = u8::from(*key != 0));
+    let bits = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |word, eight| word << 8 | bits(eight))
 }
 
 /// Reads an error column, which is a dictionary or plain strings.
@@ -148,27 +156,34 @@ pub(super) fn as_texts(operands: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
 pub(crate) struct Builder {
     keys: Vec<i32>,
     texts: StringBuilder,
+    /// The key of the text that was added last.
+    last: i32,
 }
 
 impl Builder {
     pub(crate) fn new(len: usize) -> Self {
         let mut texts = StringBuilder::new();
         texts.append_null();
-        Self { keys: vec![0; len], texts }
+        Self { keys: vec![0; len], texts, last: 0 }
+    }
+
+    fn add_text(&mut self, text: &str) {
+        self.texts.append_value(text);
+        self.last = self.last.checked_add(1).expect("a batch has fewer than 2^31 rows");
     }
 
     /// Gives `row` the text that was added last.
     fn repeat(&mut self, row: usize) {
-        self.keys[row] = arrow::array::ArrayBuilder::len(&self.texts) as i32 - 1;
+        self.keys[row] = self.last;
     }
 
     pub(crate) fn set(&mut self, row: usize, text: &str) {
-        self.texts.append_value(text);
+        self.add_text(text);
         self.repeat(row);
     }
 
     pub(super) fn write(&mut self, error: &DataFusionError, rows: impl IntoIterator<Item = usize>) {
-        self.texts.append_value(error.strip_backtrace());
+        self.add_text(&error.strip_backtrace());
         rows.into_iter().for_each(|row| self.repeat(row));
     }
 
@@ -207,17 +222,37 @@ impl Builder {
             let view = operands.views()[from];
             if last.replace(view) != Some(view) {
                 let _infallible = self.texts.write_str(&start);
-                self.texts.append_value(operands.value(from));
+                self.add_text(operands.value(from));
             }
             self.repeat(row);
         }
     }
 
+    #[expect(unsafe_code, reason = "checking the keys takes as long as making them")]
     pub(crate) fn finish(mut self) -> ArrayRef {
-        let texts = self.texts.finish();
-        match texts.len() {
-            1 => without_errors(self.keys.len()),
-            _ => Arc::new(DictionaryArray::new(Int32Array::from(self.keys), Arc::new(texts))),
+        if self.last == 0 {
+            return without_errors(self.keys.len());
+        }
+        let (keys, texts) = (Int32Array::from(self.keys), Arc::new(self.texts.finish()));
+        // SAFETY: a key is 0 or a value that `last` has had, and `texts` has `last + 1` entries.
+        Arc::new(unsafe { DictionaryArray::new_unchecked(keys, texts) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_failed_rows_are_those_that_were_given_a_text() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for len in 1..300 {
+            let rows = Vec::from_iter((0..len).filter(|_| rng.bool()));
+            let mut builder = Builder::new(len);
+            builder.extend(rows.iter().map(|&row| (row, ["a", "b"][row / 5 % 2])));
+            let errors = builder.finish();
+            errors.to_data().validate_full().unwrap();
+            assert_eq!(Vec::from_iter(failed_rows(&errors).iter().flat_map(Rows::iter)), rows);
         }
     }
 }

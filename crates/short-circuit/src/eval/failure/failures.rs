@@ -43,8 +43,8 @@ pub(super) enum Cause {
     Cast { operands: ArrayRef, to: DataType },
     /// This call, of a batch of just these operands, refuses them.
     Call { call: PhysicalExprRef, operands: ArrayRef },
-    /// An error column has them.
-    Column(ArrayRef),
+    /// An error column has them, for `count` of its rows.
+    Column { errors: ArrayRef, count: usize },
 }
 
 impl Cause {
@@ -62,7 +62,7 @@ impl Cause {
                     internal_datafusion_err!("{call} accepts what was taken for an error")
                 })
             }
-            Self::Column(errors) => column::error_at(errors, position),
+            Self::Column { errors, .. } => column::error_at(errors, position),
         }
     }
 }
@@ -100,8 +100,9 @@ impl Failures {
 
     /// Those that an error column holds.
     pub(crate) fn of_column(errors: &ArrayRef) -> Self {
-        column::failed_rows(errors)
-            .map_or_else(Self::default, |rows| Self::new(rows, Cause::Column(Arc::clone(errors))))
+        let Some(rows) = column::failed_rows(errors) else { return Self::default() };
+        let cause = Cause::Column { errors: Arc::clone(errors), count: rows.count() };
+        Self::new(rows, cause)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -179,11 +180,18 @@ impl Failures {
         if self.is_empty() {
             return column::without_errors(len);
         }
+        if let [Failure { rows, cause, .. }] = &self.0[..]
+            && let Cause::Column { errors, count } = cause.as_ref()
+            && (errors.len(), *count) == (len, rows.count())
+            && *errors.data_type() == column::data_type()
+        {
+            return Arc::clone(errors);
+        }
         let mut builder = column::Builder::new(len);
         for failure in self.0.iter().rev() {
             let (places, argument) = (failure.places(), failure.argument.as_ref());
             match failure.cause.as_ref() {
-                Cause::Column(errors) => builder.copy(errors, places),
+                Cause::Column { errors, .. } => builder.copy(errors, places),
                 Cause::Same(_) => builder.write(&failure.error_at(0), places.map(|(row, _)| row)),
                 Cause::Cast { operands, to }
                     if let Some(texts) = column::as_texts(operands, to) =>

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, UInt64Type};
 use datafusion::common::Result;
 use datafusion_expr::ColumnarValue;
@@ -67,16 +67,11 @@ impl Doubts {
         }
     }
 
-    /// The error column for rows that have these `numbers`, leaving out those that are `decided`.
-    pub(super) fn of(
-        &self,
-        numbers: &[&ArrayRef],
-        len: usize,
-        decided: impl Fn(usize) -> bool,
-    ) -> ArrayRef {
+    /// The error column for the rows that have these `numbers`.
+    pub(super) fn of(&self, numbers: &UInt64Array) -> ArrayRef {
         let known = self.known.lock();
         if known.texts.is_empty() {
-            return column::without_errors(len);
+            return column::without_errors(numbers.len());
         }
         let text_of = |number: u64| {
             let (batch, position) = place(number);
@@ -85,12 +80,9 @@ impl Doubts {
                     .as_ref(),
             )
         };
-        let mut errors = column::Builder::new(len);
-        for numbers in numbers.iter().map(|numbers| numbers.as_primitive::<UInt64Type>()) {
-            let rows = numbers.values().iter().enumerate();
-            let rows = rows.filter_map(|(row, &number)| Some((row, text_of(number)?)));
-            errors.extend(rows.filter(|&(row, _)| numbers.is_valid(row) && !decided(row)));
-        }
+        let mut errors = column::Builder::new(numbers.len());
+        errors
+            .extend((0..).zip(numbers).filter_map(|(row, number)| Some((row, text_of(number?)?))));
         errors.finish()
     }
 }

@@ -1,8 +1,7 @@
 //! Finds the pairs that have a row in doubt, and that the rest of the join's condition does not decide.
 //!
 //! A key that has failed may equal anything, so only the sound keys are compared, by hash, and then the
-//! filter runs on what is left. Rows that agree in all that is read of them form a *class*, and one
-//! stands for all. Where a key is the whole condition, each input is a single class.
+//! filter runs on what is left. It does so for one row of each [class](super::classes).
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -10,16 +9,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{is_not_null, take, take_arrays};
-use arrow::datatypes::{Field, Schema};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 
+use super::classes::Classes;
 use super::parts_of;
 use crate::eval::column::{self, Texts};
-use crate::eval::{Answer, Gather, by_rows};
+use crate::eval::{Answer, Failures, Gather, by_rows};
 use crate::exec::columns::{batch_of, is_error_column};
 use crate::exec::join_parts::{JoinParts, is_inner_side, is_outer_side};
 use crate::exec::{ErrorSources, JudgeOptions};
@@ -47,6 +45,7 @@ pub(super) struct Input {
     pub batch: RecordBatch,
     keys: Vec<ArrayRef>,
     errors: Vec<usize>,
+    pub failures: Failures,
     groups: Vec<Group>,
 }
 
@@ -57,32 +56,29 @@ struct Group {
     is_in_doubt: bool,
 }
 
-struct Classes {
-    /// Each row of a group, with its class.
-    members: Vec<(usize, usize)>,
-    /// For each class, its first row.
-    firsts: Vec<u32>,
-    /// For each class, the row of the other input with which it was found to be in doubt.
-    partners: Vec<Option<u32>>,
-}
-
+/// One group of the first input, ready to be paired with batches of the second.
 struct Index {
-    classes: Classes,
-    /// The classes that have each value of the keys that are compared.
+    /// Its own, and those of the second input that have met it.
+    classes: [Classes; 2],
+    /// Its classes that have each value of the keys that are compared.
     by_keys: HashMap<Vec<u8>, Vec<usize>>,
 }
 
 /// What was found for one batch of the second input.
-#[derive(Default)]
 pub(super) struct Findings {
     /// For an inner join, enough pairs to stand for all that are in doubt.
     pub pairs: Vec<[u32; 2]>,
-    /// For any other, a pair for each row of an outer side that is newly in doubt.
+    /// For any other, the rows of the second input, as an outer side, whose own errors stand.
+    pub failed: Rows,
+    /// And a pair for each other row of an outer side that is newly in doubt.
     pub outer_rows: [Vec<[u32; 2]>; 2],
 }
 
-fn failed_rows(batch: &RecordBatch, errors: impl Iterator<Item = usize>) -> Option<Rows> {
-    errors.filter_map(|errors| column::failed_rows(batch.column(errors))).reduce(|a, b| a.or(&b))
+/// The errors that put rows of `batch` in doubt.
+pub(super) fn failures_in(batch: &RecordBatch, errors: impl Iterator<Item = usize>) -> Failures {
+    let mut failures = Failures::default();
+    errors.for_each(|errors| failures.add(Failures::of_column(batch.column(errors))));
+    failures
 }
 
 /// The rows of `batch`, from the input on `side`, that the stock join must not judge.
@@ -90,10 +86,10 @@ pub(super) fn rows_in_doubt(
     batch: &RecordBatch,
     side: usize,
     join: &JoinParts,
-    sources: &ErrorSources,
+    failures: &Failures,
 ) -> Result<Rows> {
     let all = Rows::all(batch.num_rows());
-    let mut rows = failed_rows(batch, sources.errors()).unwrap_or(all.none());
+    let mut rows = failures.among(&all);
     // In a NOT IN, DataFusion 55 lets a NULL drop every row, even those for which the filter rejects it.
     // Judged here, such a pair has no error, and drops its own row alone.
     if cfg!(feature = "datafusion-55") && side == 1 && join.filter.is_some() {
@@ -111,15 +107,19 @@ impl Input {
         side: usize,
         join: &JoinParts,
         sources: &ErrorSources,
+        failures: Failures,
     ) -> Result<Self> {
         let all = Rows::all(batch.num_rows());
         let keys = join.keys(side).map(|key| key.evaluate(&batch)?.into_array(all.count()));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let in_doubt = rows_in_doubt(&batch, side, join, sources)?;
+        let in_doubt = rows_in_doubt(&batch, side, join, &failures)?;
         let group = |rows, is_in_doubt| Group { rows, wildcards: Vec::new(), is_in_doubt };
         let mut groups = vec![group(all.without(&in_doubt), false), group(in_doubt, true)];
         for (number, (key, errors)) in keys.iter().zip(&sources.keys).enumerate() {
-            let mut wild = failed_rows(&batch, errors.iter().copied()).unwrap_or(all.none());
+            let mut wild = match errors.iter().copied().eq(sources.errors()) {
+                true => failures.among(&all),
+                false => failures_in(&batch, errors.iter().copied()).among(&all),
+            };
             if number < join.null_aware_keys {
                 wild = wild.or(&all.without(&all.not_null(key)));
             }
@@ -135,7 +135,7 @@ impl Input {
             groups = halves.filter(|group| !group.rows.is_empty()).collect();
         }
         groups.retain(|group| !group.rows.is_empty());
-        Ok(Self { batch, keys, errors: sources.errors().collect(), groups })
+        Ok(Self { batch, keys, errors: sources.errors().collect(), failures, groups })
     }
 
     /// The error that puts `row` in doubt, and the column that has it.
@@ -152,43 +152,37 @@ impl Input {
         self.keys.iter().zip(wildcards).filter(|(_, is_wild)| !**is_wild).map(|(key, _)| key)
     }
 
-    /// The classes of `rows`, by the keys that are compared and by the columns `read`.
-    fn classes(&self, rows: &Rows, wildcards: &Wildcards, read: &[usize]) -> Result<Classes> {
+    /// What tells the classes of `rows` apart: the keys that are compared, and the columns `read`.
+    fn traits(&self, rows: &Rows, wildcards: &Wildcards, read: &[usize]) -> Result<Vec<ArrayRef>> {
         let read = read.iter().map(|&i| match is_error_column(self.batch.schema_ref().field(i)) {
             true => Ok(Arc::new(is_not_null(self.batch.column(i))?) as ArrayRef),
             false => Ok(Arc::clone(self.batch.column(i))),
         });
-        let columns = self.compared_keys(wildcards).cloned().map(Ok).chain(read);
-        let mut gather = Gather::new(rows, 2);
-        let columns =
-            columns.map(|column: Result<_>| gather.of(&column?)).collect::<Result<Vec<_>>>()?;
-        let members = Vec::from_iter(rows.iter().zip(class_numbers(&columns, rows.count())?));
-        let mut firsts = vec![None; members.iter().map(|&(_, class)| class + 1).max().unwrap_or(0)];
-        members.iter().rev().for_each(|&(row, class)| firsts[class] = Some(row as u32));
-        let firsts = Vec::from_iter(firsts.into_iter().flatten());
-        Ok(Classes { members, partners: vec![None; firsts.len()], firsts })
+        let keys = self.compared_keys(wildcards).cloned().map(Ok);
+        let columns = keys.chain(read).collect::<Result<Vec<_>>>()?;
+        let mut gather = Gather::new(rows, columns.len());
+        columns.iter().map(|column| gather.of(column)).collect()
     }
 
-    /// For each class its compared keys as bytes, unless a NULL among them equals nothing.
+    /// For each of `rows` its compared keys as bytes, unless a NULL among them equals nothing.
     fn key_bytes(
         &self,
-        classes: &Classes,
+        rows: &[u32],
         wildcards: &Wildcards,
         nulls: NullEquality,
     ) -> Result<Vec<Option<Vec<u8>>>> {
         let keys = Vec::from_iter(self.compared_keys(wildcards).cloned());
         if keys.is_empty() {
-            return Ok(vec![Some(Vec::new()); classes.firsts.len()]);
+            return Ok(vec![Some(Vec::new()); rows.len()]);
         }
-        let keys = take_arrays(&keys, &UInt32Array::from(classes.firsts.clone()), None)?;
+        let keys = take_arrays(&keys, &UInt32Array::from(rows.to_vec()), None)?;
         let converter = RowConverter::new(
             keys.iter().map(|key| SortField::new(key.data_type().clone())).collect(),
         )?;
-        let can_match =
-            keys.iter().fold(Rows::all(classes.firsts.len()), |rows, key| match nulls {
-                NullEquality::NullEqualsNothing => rows.not_null(key),
-                NullEquality::NullEqualsNull => rows,
-            });
+        let can_match = keys.iter().fold(Rows::all(rows.len()), |rows, key| match nulls {
+            NullEquality::NullEqualsNothing => rows.not_null(key),
+            NullEquality::NullEqualsNull => rows,
+        });
         let bytes = converter.convert_columns(&keys)?;
         Ok(bytes
             .iter()
@@ -198,35 +192,14 @@ impl Input {
     }
 }
 
-/// For each of `len` rows a number, which is the same for equal rows. The numbers have no gaps.
-fn class_numbers(columns: &[ArrayRef], len: usize) -> Result<Vec<usize>> {
-    #[cfg(feature = "datafusion-56")]
-    use datafusion::physical_plan::aggregates::order::GroupClustering as Order;
-    #[cfg(feature = "datafusion-55")]
-    use datafusion::physical_plan::aggregates::order::GroupOrdering as Order;
-
-    if columns.is_empty() {
-        return Ok(vec![0; len]);
-    }
-    let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true));
-    let Ok(mut values) =
-        new_group_values(Arc::new(Schema::new(Vec::from_iter(fields))), &Order::None)
-    else {
-        // Nothing can compare values of this type.
-        return Ok(Vec::from_iter(0..len));
-    };
-    let mut numbers = Vec::new();
-    values.intern(columns, &mut numbers)?;
-    Ok(numbers)
-}
-
 impl Judge {
     pub(super) fn new(
         join: &JoinParts,
         options: Arc<JudgeOptions>,
         left: RecordBatch,
     ) -> Result<Self> {
-        let left = Input::new(left, 0, join, &options.sources[0])?;
+        let failures = failures_in(&left, options.sources[0].errors());
+        let left = Input::new(left, 0, join, &options.sources[0], failures)?;
         Ok(Self { join: Arc::clone(join.plan), options, left, indexes: HashMap::new() })
     }
 
@@ -241,34 +214,46 @@ impl Judge {
             true => [!tested(0).is_empty(), !tested(1).is_empty() || tested(0).is_empty()],
             false => [0, 1].map(|side| is_outer_side(join.join_type, side)),
         };
-        let mut findings = Findings::default();
+        let failed = Rows::all(right.batch.num_rows()).none();
+        let mut findings = Findings { pairs: Vec::new(), failed, outer_rows: Default::default() };
         for (number, of_left) in self.left.groups.iter().enumerate() {
             for of_right in
                 right.groups.iter().filter(|group| group.is_in_doubt || of_left.is_in_doubt)
             {
                 let wildcards: Wildcards =
                     of_left.wildcards.iter().zip(&of_right.wildcards).map(|(l, r)| l | r).collect();
-                let index = match self.indexes.entry((number, wildcards.clone())) {
+                let Index { classes, by_keys } = match self
+                    .indexes
+                    .entry((number, wildcards.clone()))
+                {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => {
-                        let (classes, mut by_keys) = (
-                            self.left.classes(&of_left.rows, &wildcards, &read[0])?,
-                            HashMap::new(),
-                        );
-                        let keys = self.left.key_bytes(&classes, &wildcards, join.null_equality)?;
+                        let (mut classes, mut by_keys) = (Classes::default(), HashMap::new());
+                        classes.meet(
+                            &of_left.rows,
+                            &self.left.traits(&of_left.rows, &wildcards, &read[0])?,
+                        )?;
+                        let keys =
+                            self.left.key_bytes(&classes.firsts, &wildcards, join.null_equality)?;
                         for (key, class) in
                             keys.into_iter().zip(0..).filter_map(|(key, class)| Some((key?, class)))
                         {
                             by_keys.entry(key).or_insert_with(Vec::new).push(class);
                         }
-                        new.insert(Index { classes, by_keys })
+                        new.insert(Index { classes: [classes, Classes::default()], by_keys })
                     }
                 };
-                let mut classes = right.classes(&of_right.rows, &wildcards, &read[1])?;
-                let keys = right.key_bytes(&classes, &wildcards, join.null_equality)?;
+                // A class that an earlier batch had has been judged.
+                let first_new = classes[1]
+                    .meet(&of_right.rows, &right.traits(&of_right.rows, &wildcards, &read[1])?)?;
+                let keys = right.key_bytes(
+                    &classes[1].firsts[first_new..],
+                    &wildcards,
+                    join.null_equality,
+                )?;
                 let mut pairing = Pairing {
                     inputs: [&self.left, right],
-                    classes: [&mut index.classes, &mut classes],
+                    classes,
                     filter: join.filter,
                     each,
                     each_pair: is_inner && each == [true; 2],
@@ -278,10 +263,8 @@ impl Judge {
                     waiting: Vec::new(),
                     found: Vec::new(),
                 };
-                for (key, class) in keys.iter().zip(0..) {
-                    if let Some(candidates) =
-                        key.as_ref().and_then(|key| index.by_keys.get_mut(key))
-                    {
+                for (key, class) in keys.iter().zip(first_new..) {
+                    if let Some(candidates) = key.as_ref().and_then(|key| by_keys.get_mut(key)) {
                         pairing.add(candidates, class)?;
                     }
                 }
@@ -295,7 +278,7 @@ impl Judge {
 /// Pairs of classes on their way through the filter.
 struct Pairing<'a> {
     inputs: [&'a Input; 2],
-    classes: [&'a mut Classes; 2],
+    classes: &'a mut [Classes; 2],
     filter: Option<&'a JoinFilter>,
     /// Whether each class of that side needs a pair, if it has one in doubt. Then one is enough, unless
     /// `each_pair` counts.
@@ -370,18 +353,26 @@ impl Pairing<'_> {
             findings.pairs.extend(self.found.iter().map(|&(pair, _)| self.rows(pair)));
             return Ok(());
         }
-        for (side, rows) in findings.outer_rows.iter_mut().enumerate() {
-            let mut found = self.found.iter().filter(|(_, is_news)| is_news[side]).peekable();
-            if found.peek().is_none() {
-                continue;
+        let [left, right] = &*self.classes;
+        if self.found.iter().any(|(_, is_news)| is_news[0]) {
+            let mut partners = vec![None; left.firsts.len()];
+            for (pair, _) in self.found.iter().filter(|(_, is_news)| is_news[0]) {
+                partners[pair[0]] = Some(right.firsts[pair[1]]);
             }
-            let mut new = vec![None; self.classes[side].firsts.len()];
-            found.for_each(|&(pair, _)| new[pair[side]] = Some(self.rows(pair)));
-            rows.extend(self.classes[side].members.iter().filter_map(|(row, class)| {
-                let mut pair = new[*class]?;
-                pair[side] = *row as u32;
-                Some(pair)
-            }));
+            let pairs =
+                left.members().filter_map(|(row, class)| Some([row as u32, partners[class]?]));
+            findings.outer_rows[0].extend(pairs);
+        }
+        if self.each[1] {
+            let in_doubt = right.rows_with_a_partner();
+            let failed = self.inputs[1].failures.among(&in_doubt);
+            if failed.count() < in_doubt.count() {
+                let sound = right.members().filter(|&(row, _)| !failed.contains(row));
+                let pairs =
+                    sound.filter_map(|(row, class)| Some([right.partners[class]?, row as u32]));
+                findings.outer_rows[1].extend(pairs);
+            }
+            findings.failed = findings.failed.or(&failed);
         }
         Ok(())
     }

@@ -9,6 +9,7 @@
 //! On clean data this costs a look at each batch's error columns. The stock join keeps its speed, its
 //! dynamic filter and its order, and neither input is read twice.
 
+mod classes;
 mod judge;
 mod run;
 

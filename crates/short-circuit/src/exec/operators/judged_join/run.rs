@@ -11,13 +11,13 @@ use std::fmt::{self, Formatter};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{RecordBatch, new_null_array};
-use arrow::compute::{concat_batches, filter_record_batch};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::compute::{concat_batches, filter_record_batch, nullif};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::utils::memory::{RecordBatchMemoryCounter, get_record_batch_memory_size};
-use datafusion::common::{DataFusionError, JoinSide, JoinType, Result};
+use datafusion::common::{DataFusionError, JoinSide, JoinType, NullEquality, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::joins::HashJoinExec;
@@ -25,15 +25,16 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_physical_expr::expressions::Column;
 use futures::future::{BoxFuture, Shared, ready, try_join_all};
 use futures::stream::{iter, once, poll_fn, try_unfold};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::judge::{Findings, Input, Judge, columns_of_pairs, rows_in_doubt};
+use super::judge::{Findings, Input, Judge, columns_of_pairs, failures_in, rows_in_doubt};
 use super::parts_of;
 use crate::eval::column::{self, Texts};
-use crate::eval::{Answer, ShortCircuitExpr, by_rows};
+use crate::eval::{Answer, Failures, ShortCircuitExpr, by_rows};
 use crate::exec::columns::{batch_of, column, extended};
 use crate::exec::join_parts::{
     JoinParts, SIDES, is_inner_side, is_outer_side, is_padded, with_left_columns_first,
@@ -59,11 +60,32 @@ struct JoinState {
     /// The first input with its numbers, if rows can be in doubt.
     left: Vec<RecordBatch>,
     is_left_in_doubt: bool,
+    filter_can_fail: bool,
     judge: Mutex<Option<Judge>>,
     doubts: Arc<Doubts>,
     /// Rows of the output that the stock join will not give.
     added: Mutex<Vec<RecordBatch>>,
     reservation: MemoryReservation,
+}
+
+/// A column that is added to an outer side, and by which its rows find their errors on the way out.
+#[derive(Clone, Copy)]
+enum Note {
+    /// A row's number among the [`Doubts`], for what turns out while the stock join has the row.
+    Numbers,
+    /// The errors themselves, for a row that is judged on its way in.
+    Errors,
+}
+
+impl Note {
+    fn field(self) -> FieldRef {
+        Arc::new(match self {
+            Self::Numbers => Field::new(format!("{COLUMN_PREFIX}_row"), DataType::UInt64, false),
+            Self::Errors => {
+                Field::new(format!("{COLUMN_PREFIX}_judged"), column::data_type(), true)
+            }
+        })
+    }
 }
 
 pub(super) struct Run {
@@ -128,6 +150,10 @@ impl Run {
         let (parts, options) = (parts_of(&operator.join)?, Arc::clone(&operator.options));
         let inputs = [0, 1].map(|side| Arc::clone(operator.children()[side]));
         let can_doubt = options.sources.each_ref().map(ErrorSources::can_be_in_doubt);
+        let filter_can_fail = parts
+            .filter
+            .and_then(|f| f.expression().downcast_ref::<ShortCircuitExpr>())
+            .is_some_and(|f| f.properties().can_fail);
         let mut state = JoinState {
             join: Arc::clone(&operator.join),
             options: Arc::clone(&options),
@@ -135,20 +161,17 @@ impl Run {
             kind: parts.join_type,
             left: Vec::new(),
             is_left_in_doubt: false,
+            filter_can_fail,
             judge: Mutex::default(),
             doubts: Arc::default(),
             added: Mutex::default(),
             reservation: MemoryConsumer::new("JudgedJoin").register(context.memory_pool()),
         };
-        let schemas = [0, 1].map(|side| state.with_numbers(side, &inputs[side].schema()));
+        let left_schema = state.schema_for_the_join(0, &inputs[0].schema())?;
         let mut collected = None;
         if can_doubt.contains(&true) {
-            collected = Some(state.read_left(&inputs[0], &schemas[0], &context).await?);
+            collected = Some(state.read_left(&inputs[0], &left_schema, &context).await?);
         }
-        let filter_can_fail = parts
-            .filter
-            .and_then(|f| f.expression().downcast_ref::<ShortCircuitExpr>())
-            .is_some_and(|f| f.properties().can_fail);
         let is_in_doubt = [state.is_left_in_doubt, can_doubt[1]];
         state.kind = running_kind(
             &parts,
@@ -158,18 +181,17 @@ impl Run {
 
         let left = match collected {
             Some(partitions) => {
-                let sound = |batches: Vec<_>| {
-                    batches.into_iter().map(|b| state.for_the_join(0, b)).collect()
+                let sound = |batch: RecordBatch| {
+                    let in_doubt = state.failures(0, &batch).among(&Rows::all(batch.num_rows()));
+                    state.without_rows(0, batch, &in_doubt)
                 };
-                replaying(
-                    &inputs[0],
-                    Arc::clone(&schemas[0]),
-                    partitions.into_iter().map(sound).collect::<Result<_>>()?,
-                )?
+                let partitions =
+                    partitions.into_iter().map(|batches| batches.into_iter().map(sound).collect());
+                replaying(&inputs[0], left_schema, partitions.collect::<Result<_>>()?)?
             }
-            None => state.source(0, &inputs[0], &schemas[0])?,
+            None => state.source(0, &inputs[0])?,
         };
-        let mut right = state.source(1, &inputs[1], &schemas[1])?;
+        let mut right = state.source(1, &inputs[1])?;
         // The one row for each row of the first input has to come out with all its doubts.
         if can_doubt[1] && options.sources[1].is_unique {
             right = replaying(
@@ -179,7 +201,7 @@ impl Run {
             )?;
         }
         let (right, unread) = lent(operator.arranged(right)?, &context)?;
-        let (mut join, filter) = state.stock_join([left, right], filter_can_fail)?;
+        let (mut join, filter) = state.stock_join([left, right])?;
         if let Some(options) = operator.planned_under() {
             let indexed = |join: Plan| {
                 Ok(RuleJoinExec::in_place_of(&join, options)?
@@ -243,24 +265,25 @@ impl Run {
                 }
                 _ => column::without_errors(len),
             },
-            (kind, [numbers, own_errors @ .., marks]) if is_mark(state.kind) => {
+            (kind, [rest @ .., marks]) if is_mark(state.kind) => {
+                let outer = usize::from(is_outer_side(state.kind, 1));
+                let (notes, own_errors) = rest.split_at(state.notes(outer).len());
                 // A key that has failed holds a placeholder, and its matches mean nothing.
                 let matched = Answer::read(Arc::clone(marks).into(), &kept)?.is_true;
                 let matched = own_errors
                     .iter()
                     .filter_map(|e| column::failed_rows(e))
                     .fold(matched, |m, failed| m.without(&failed));
-                let errors = state.doubts.of(&[numbers], len, |row| matched.contains(row));
+                let failures = state.noted(notes).within(&kept.without(&matched));
                 if matches!(kind, JoinType::LeftSemi | JoinType::RightSemi) {
-                    kept = column::failed_rows(&errors)
-                        .map_or(matched.clone(), |failed| failed.or(&matched));
+                    kept = failures.among(&kept).or(&matched);
                 } else if !is_mark(kind) {
                     kept = kept.without(&matched);
                 }
-                errors
+                failures.to_column(len)
             }
-            (_, numbers) => {
-                let errors = state.doubts.of(&Vec::from_iter(numbers), len, |_| false);
+            (_, notes) => {
+                let errors = state.noted(notes).to_column(len);
                 if parts.null_aware_keys > 0 {
                     kept = kept.filter(|row| column::text_at(&errors, row) != Some(""));
                 }
@@ -311,24 +334,52 @@ fn borrowed(batches: Arc<Mutex<Batches>>) -> Batches {
 }
 
 impl JoinState {
-    fn with_numbers(&self, side: usize, schema: &SchemaRef) -> SchemaRef {
-        let numbers = Arc::new(Field::new(format!("{COLUMN_PREFIX}_row"), DataType::UInt64, false));
-        if is_outer_side(self.kind, side) {
-            extended(schema, &[numbers])
-        } else {
-            Arc::clone(schema)
-        }
+    /// The columns that are added to the input on `side`.
+    fn notes(&self, side: usize) -> Vec<Note> {
+        let can_doubt = self.options.sources.iter().any(ErrorSources::can_be_in_doubt);
+        let needs_numbers = is_outer_side(self.kind, side) && (side == 0 || self.filter_can_fail);
+        let needs_errors = side == 1 && can_doubt && self.keeps_rows_in_place(side);
+        [(needs_numbers, Note::Numbers), (needs_errors, Note::Errors)]
+            .into_iter()
+            .filter_map(|(is_needed, note)| is_needed.then_some(note))
+            .collect()
     }
 
-    fn numbered(&self, batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-        if batch.num_columns() == schema.fields().len() {
-            return Ok(batch);
+    /// The errors that the [`Note`]s of some rows lead to.
+    fn noted(&self, notes: &[ArrayRef]) -> Failures {
+        let mut failures = Failures::default();
+        for note in notes {
+            let numbers = note.as_primitive_opt();
+            let errors =
+                numbers.map_or_else(|| Arc::clone(note), |numbers| self.doubts.of(numbers));
+            failures.add(Failures::of_column(&errors));
         }
-        batch_of(
-            schema,
-            [batch.columns(), &[self.doubts.numbers(batch.num_rows())]].concat(),
-            batch.num_rows(),
-        )
+        failures
+    }
+
+    fn schema_for_the_join(&self, side: usize, schema: &Schema) -> Result<SchemaRef> {
+        let mut fields = schema.fields().to_vec();
+        if let Some(key) = self.key_to_blank(side)? {
+            fields[key] = Arc::new(schema.field(key).clone().with_nullable(true));
+        }
+        fields.extend(self.notes(side).into_iter().map(Note::field));
+        Ok(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
+    }
+
+    /// `batch` with its notes. `judged` are the errors that the judge has found for its rows.
+    fn with_notes(
+        &self,
+        side: usize,
+        batch: &RecordBatch,
+        judged: &Failures,
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        let len = batch.num_rows();
+        let notes = self.notes(side).into_iter().map(|note| match note {
+            Note::Numbers => self.doubts.numbers(len),
+            Note::Errors => judged.to_column(len),
+        });
+        batch_of(schema, batch.columns().iter().cloned().chain(notes).collect(), len)
     }
 
     async fn read_left(
@@ -348,27 +399,29 @@ impl JoinState {
             }
             *batches = batches
                 .drain(..)
-                .map(|batch| self.numbered(batch, schema))
+                .map(|batch| self.with_notes(0, &batch, &Failures::default(), schema))
                 .collect::<Result<_>>()?;
         }
         self.left = partitions.concat();
-        for batch in &self.left {
-            self.is_left_in_doubt |= !self.rows_in_doubt(0, batch)?.is_empty();
-        }
+        self.is_left_in_doubt = self.left.iter().any(|batch| !self.failures(0, batch).is_empty());
         Ok(partitions)
     }
 
     /// The input on `side` as the stock join reads it, batch by batch.
-    fn source(self: &Arc<Self>, side: usize, input: &Plan, schema: &SchemaRef) -> Result<Plan> {
-        let (state, rows, numbered) = (Arc::clone(self), Arc::clone(input), Arc::clone(schema));
-        Source::over(input, Arc::clone(schema), move |partition, context| {
-            let (state, schema) = (Arc::clone(&state), Arc::clone(&numbered));
+    fn source(self: &Arc<Self>, side: usize, input: &Plan) -> Result<Plan> {
+        let (state, rows) = (Arc::clone(self), Arc::clone(input));
+        let schema = self.schema_for_the_join(side, &input.schema())?;
+        Source::over(input, Arc::clone(&schema), move |partition, context| {
+            let (state, schema) = (Arc::clone(&state), Arc::clone(&schema));
             let batches = rows.execute(partition, context)?.map(move |batch| {
-                let batch = state.numbered(batch?, &schema)?;
-                if side == 1 {
-                    state.judge_batch(&batch)?;
-                }
-                state.for_the_join(side, batch)
+                let batch = batch?;
+                let (in_doubt, judged) =
+                    if side == 1 { state.judge_batch(&batch)? } else { Default::default() };
+                state.without_rows(
+                    side,
+                    state.with_notes(side, &batch, &judged, &schema)?,
+                    &in_doubt,
+                )
             });
             Ok(batches.boxed())
         })
@@ -379,33 +432,60 @@ impl JoinState {
         is_padded(self.kind, 1 - side) || (is_mark(self.kind) && is_outer_side(self.kind, side))
     }
 
-    /// `batch` without its rows in doubt, unless they have to come out in their place.
-    fn for_the_join(&self, side: usize, batch: RecordBatch) -> Result<RecordBatch> {
-        let is_not_in = matches!(self.kind, JoinType::LeftAnti | JoinType::RightAnti)
-            && is_outer_side(self.kind, side);
-        let rows = self.rows_in_doubt(side, &batch)?;
-        if rows.is_empty() || self.keeps_every_row(side) || is_not_in {
+    /// Whether a row in doubt on `side` has to go through the stock join.
+    fn keeps_rows_in_place(&self, side: usize) -> bool {
+        let is_not_in = matches!(self.kind, JoinType::LeftAnti | JoinType::RightAnti);
+        self.keeps_every_row(side) || (is_not_in && is_outer_side(self.kind, side))
+    }
+
+    /// A column on `side` in which a NULL keeps a row from any match. That is quicker than taking it out.
+    fn key_to_blank(&self, side: usize) -> Result<Option<usize>> {
+        let (parts, schema) = (parts_of(&self.join)?, self.join.children()[side].schema());
+        let ignores_nulls = self.join.is::<HashJoinExec>()
+            && parts.null_aware_keys == 0
+            && parts.null_equality == NullEquality::NullEqualsNothing;
+        let is_flat = |data_type: &DataType| data_type.is_primitive() || data_type.is_string();
+        let mut columns = parts.keys(side).filter_map(|key| key.downcast_ref().map(Column::index));
+        Ok(columns.find(|&key| ignores_nulls && is_flat(schema.field(key).data_type())))
+    }
+
+    /// `batch` with its rows `in_doubt` kept from the stock join, unless they have to come out in their place.
+    fn without_rows(
+        &self,
+        side: usize,
+        batch: RecordBatch,
+        in_doubt: &Rows,
+    ) -> Result<RecordBatch> {
+        if in_doubt.is_empty() || self.keeps_rows_in_place(side) {
             return Ok(batch);
         }
-        Ok(filter_record_batch(&batch, &Rows::all(batch.num_rows()).without(&rows).to_mask())?)
+        let Some(key) = self.key_to_blank(side)? else {
+            let sound = Rows::all(batch.num_rows()).without(in_doubt);
+            return Ok(filter_record_batch(&batch, &sound.to_mask())?);
+        };
+        let (schema, mut columns, len) = batch.into_parts();
+        columns[key] = nullif(&columns[key], &in_doubt.to_mask())?;
+        batch_of(&schema, columns, len)
     }
 
-    /// There are none if only the filter can fail.
-    fn rows_in_doubt(&self, side: usize, batch: &RecordBatch) -> Result<Rows> {
-        match self.left.is_empty() && side == 1 && !self.options.sources[1].can_be_in_doubt() {
-            true => Ok(Rows::all(batch.num_rows()).none()),
-            false => {
-                rows_in_doubt(batch, side, &parts_of(&self.join)?, &self.options.sources[side])
-            }
+    fn failures(&self, side: usize, batch: &RecordBatch) -> Failures {
+        failures_in(batch, self.options.sources[side].errors())
+    }
+
+    /// Judges a batch of the second input against all of the first. Gives its rows in doubt, and the errors of
+    /// those that come out in their place.
+    fn judge_batch(&self, batch: &RecordBatch) -> Result<(Rows, Failures)> {
+        let (parts, sources) = (parts_of(&self.join)?, &self.options.sources[1]);
+        if self.left.is_empty() && !sources.can_be_in_doubt() {
+            return Ok(Default::default());
         }
-    }
-
-    /// Judges a batch of the second input against all of the first.
-    fn judge_batch(&self, batch: &RecordBatch) -> Result<()> {
-        let is_clean = !self.is_left_in_doubt && self.rows_in_doubt(1, batch)?.is_empty();
-        let Some(first) = self.left.first().filter(|_| !is_clean) else { return Ok(()) };
-        let parts = parts_of(&self.join)?;
-        let right = Input::new(batch.clone(), 1, &parts, &self.options.sources[1])?;
+        let failures = self.failures(1, batch);
+        let in_doubt = rows_in_doubt(batch, 1, &parts, &failures)?;
+        let is_clean = !self.is_left_in_doubt && in_doubt.is_empty();
+        let Some(first) = self.left.first().filter(|_| !is_clean) else {
+            return Ok((in_doubt, Failures::default()));
+        };
+        let right = Input::new(batch.clone(), 1, &parts, sources, failures)?;
         let mut judge = self.judge.lock();
         let judge = match &mut *judge {
             Some(judge) => judge,
@@ -415,26 +495,39 @@ impl JoinState {
                 concat_batches(first.schema_ref(), &self.left)?,
             )?),
         };
-        let Findings { pairs, outer_rows } = judge.judge(&right)?;
+        let Findings { pairs, failed, outer_rows: [mut of_left, of_right] } =
+            judge.judge(&right)?;
         let inputs = [&judge.left, &right];
+        let texts = inputs.map(Input::texts);
+        let error =
+            |side: usize, pair: [u32; 2]| (pair[side] as usize, text_of(&texts, pair, side));
         self.add_rows(inputs, &pairs, None)?;
-        for (side, mut pairs) in
-            outer_rows.into_iter().enumerate().filter(|(_, pairs)| !pairs.is_empty())
-        {
-            let known = inputs.map(Input::texts);
-            let texts =
-                pairs.iter().map(|&pair| (pair[side] as usize, text_of(&known, pair, side)));
-            self.doubts.add(inputs[side].batch.column(inputs[side].batch.num_columns() - 1), texts);
-            // A row of the first input may have come out already. Other joins drop one whose key has failed.
-            let is_late =
-                side == 0 && is_padded(self.kind, 1) && !self.options.sources[1].is_unique;
-            pairs.retain(|pair| {
-                is_late
-                    || (!self.keeps_every_row(side) && inputs[side].error_at(pair[side]).is_some())
-            });
-            self.add_rows(inputs, &pairs, Some(side))?;
+
+        if let Some(numbers) = judge.left.batch.columns().last().filter(|_| !of_left.is_empty()) {
+            self.doubts.add(numbers, of_left.iter().map(|&pair| error(0, pair)));
         }
-        Ok(())
+        // A row of the first input may have come out already. Other joins drop one whose key has failed.
+        let is_late = is_padded(self.kind, 1) && !sources.is_unique;
+        of_left.retain(|pair| {
+            is_late || (!self.keeps_every_row(0) && judge.left.error_at(pair[0]).is_some())
+        });
+        self.add_rows(inputs, &of_left, Some(0))?;
+
+        if !self.keeps_every_row(1) {
+            // Nothing is read of the partner.
+            self.add_rows(
+                inputs,
+                &Vec::from_iter(failed.iter().map(|row| [0, row as u32])),
+                Some(1),
+            )?;
+        }
+        let mut judged = right.failures.clone().within(&failed);
+        if !of_right.is_empty() {
+            let mut errors = column::Builder::new(batch.num_rows());
+            errors.extend(of_right.iter().map(|&pair| error(1, pair)));
+            judged.add(Failures::of_column(&errors.finish()));
+        }
+        Ok((in_doubt, judged))
     }
 
     /// Adds `pairs` to the output, or only their rows on one `side`.
@@ -460,11 +553,7 @@ impl JoinState {
     }
 
     /// The join that runs, and its filter if that can fail.
-    fn stock_join(
-        &self,
-        inputs: [Plan; 2],
-        filter_can_fail: bool,
-    ) -> Result<(Plan, Option<Arc<LenientFilter>>)> {
+    fn stock_join(&self, inputs: [Plan; 2]) -> Result<(Plan, Option<Arc<LenientFilter>>)> {
         let mut pattern = Arc::clone(&self.join);
         if let Some(join) = pattern.downcast_ref::<HashJoinExec>() {
             // A dynamic filter would prune the rows that a key in doubt might match.
@@ -474,11 +563,13 @@ impl JoinState {
         }
         let parts = JoinParts { join_type: self.kind, ..parts_of(&pattern)? };
         let outer = Vec::from_iter((0..2).filter(|&side| is_outer_side(self.kind, side)));
-        let numbers = Vec::from_iter(outer.iter().map(|&side| ColumnIndex {
-            side: SIDES[side],
-            index: inputs[side].schema().fields().len() - 1,
-        }));
-        let mut output = [&self.options.output[..], &numbers].concat();
+        let notes = |side: usize| {
+            let first = inputs[side].schema().fields().len() - self.notes(side).len();
+            (first..inputs[side].schema().fields().len())
+                .map(move |index| ColumnIndex { side: SIDES[side], index })
+        };
+        let mut output = self.options.output.clone();
+        output.extend(outer.iter().flat_map(|&side| notes(side)));
         if let (true, &[side]) = (is_mark(self.kind), &outer[..]) {
             output.extend(
                 self.options.sources[side]
@@ -487,19 +578,16 @@ impl JoinState {
             );
             output.push(ColumnIndex { side: JoinSide::None, index: 0 });
         }
-        let Some(filter) = parts.filter.filter(|_| filter_can_fail) else {
+        let Some(filter) = parts.filter.filter(|_| self.filter_can_fail) else {
             return Ok((parts.over(inputs, parts.filter.cloned(), Some(&output))?, None));
         };
         let (read, schema) = (filter.column_indices(), filter.schema());
         if self.kind == JoinType::Inner {
             output.extend_from_slice(read);
         }
-        let fields = outer
-            .iter()
-            .zip(&numbers)
-            .map(|(&side, source)| Arc::clone(&inputs[side].schema().fields()[source.index]));
-        let (sources, schema) =
-            ([read, &numbers].concat(), extended(schema, &Vec::from_iter(fields)));
+        let numbers = Vec::from_iter(outer.iter().filter_map(|&side| notes(side).next()));
+        let fields = vec![Note::Numbers.field(); numbers.len()];
+        let (sources, schema) = ([read, &numbers].concat(), extended(schema, &fields));
         let filter = with_left_columns_first(JoinFilter::new(
             Arc::clone(filter.expression()),
             sources,

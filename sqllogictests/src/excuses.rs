@@ -50,7 +50,7 @@ excuses! {
 
     // A record of DataFusion's suite that reads otherwise.
     PlanText: "EXPLAIN shows the extension's expressions and operators",
-    Listing: "`SHOW ALL` lists its settings",
+    Listing: "`SHOW ALL` lists its settings, as `SHOW FUNCTIONS` does its functions",
     ZoneKept: "keeps the cast that gives a local time its zone",
     ErrorPrevented: "If the reference, read without LIMIT, raises no error, neither does the query.",
     ErrorDelayed: "raises only if a row reaches it",

@@ -245,6 +245,21 @@ async fn a_key_that_can_fail_stays_a_key_beside_another() {
 }
 
 #[tokio::test]
+async fn a_function_stays_a_key_beside_a_held_condition() {
+    let session = with_ids(20).await;
+    Spy::new("f", |id| id % 2 == 0).register(&session.ctx);
+    for (kind, wanted) in [("LEFT", "Left"), ("RIGHT", "Inner")] {
+        let sql = format!(
+            "SELECT * FROM (SELECT a.id FROM t a {kind} JOIN t b ON (f(a.id + b.id) AND a.id = b.id OR a.id = b.id AND b.id > 9)
+               AND f(a.id * b.id) AND f(a.id) = (b.id < 5) UNION ALL SELECT id FROM t) WHERE id <> 0"
+        );
+        let plan = session.explain(&sql).await;
+        let join = plan.lines().find(|line| line.contains(&format!("{wanted} Join"))).expect(&plan);
+        assert_has(join.split("Filter:").next().unwrap(), "f(a.id)");
+    }
+}
+
+#[tokio::test]
 async fn a_cast_that_can_panic_still_prunes_below_a_join() {
     for pushdown in [false, true] {
         let session = with_parquet(pushdown).await;

@@ -7,9 +7,10 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, HashSet, Result};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::simplify::ExprSimplifyResult;
+use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Case, Expr, ExprSchemable, Operator, lit};
 use recursive::recursive;
 
@@ -252,18 +253,21 @@ impl Sealer<'_> {
 pub(crate) fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Result<Vec<Conjunct>> {
     let Some(predicate) = predicate else { return Ok(Vec::new()) };
     let filters = sealer.filters();
-    let is_held = predicate.exists(|node| Ok(Carrier::of(node) == Some(Carrier::Held)))?;
+    let has_a_held_part =
+        |expr: &Expr| contains(expr, |node| Carrier::of(node) == Some(Carrier::Held));
+    // What stands beside a held carrier, as a join's key does, is not held itself.
+    let beside: Option<HashSet<Expr>> = has_a_held_part(&predicate).then(|| {
+        split_conjunction(&predicate).into_iter().filter(|c| !has_a_held_part(c)).cloned().collect()
+    });
     let conjuncts =
         sealer.tree(predicate, Context::Truth)?.into_conjuncts().into_iter().map(|tree| {
-            let conjunct = filters.conjunct(tree.close(filters.classifier, filters.schema));
-            Conjunct {
-                role: if is_held && conjunct.role == Role::Pinned {
-                    Role::Held
-                } else {
-                    conjunct.role
-                },
-                ..conjunct
+            let mut conjunct = filters.conjunct(tree.close(filters.classifier, filters.schema));
+            if conjunct.role == Role::Pinned
+                && beside.as_ref().is_some_and(|beside| !beside.contains(&conjunct.expr))
+            {
+                conjunct.role = Role::Held;
             }
+            conjunct
         });
     Ok(conjuncts.collect())
 }

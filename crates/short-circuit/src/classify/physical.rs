@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
-use datafusion_expr::Volatility;
+use datafusion_expr::{Operator, Volatility};
 use datafusion_physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
     IsNullExpr, LambdaExpr, LambdaVariable, LikeExpr, Literal, NegativeExpr, NotExpr, TryCastExpr,
@@ -49,7 +49,12 @@ impl Classifier<'_> {
         children: Properties,
         schema: &Schema,
     ) -> Properties {
-        let properties = self.physical_node(expr, schema) | children;
+        // A sum can at most fail too, and asking a long one for the type of each part takes quadratic time.
+        let adds = |e: &BinaryExpr| matches!(e.op(), Operator::Plus | Operator::Multiply);
+        let properties = match children.can_fail && expr.downcast_ref().is_some_and(adds) {
+            true => children,
+            false => self.physical_node(expr, schema) | children,
+        };
         let drops_errors = expr.is::<PrefilterExpr>()
             || Carrier::of_physical(expr).is_some_and(Carrier::drops_errors);
         properties.failing_if(properties.can_fail && !drops_errors)

@@ -338,6 +338,8 @@ impl<'g> Builder<'g> {
             && !sources().any(|source| matches!(source, Source::Step(_)))
             && self.graph.compiler.classifier().physical(&expr, &schema).is_trivial();
         let compiler = Compiler { schema: &schema, ..self.graph.compiler };
+        let only_checks = sources().all(|source| matches!(source, Source::Input(_)))
+            && compiler.is_trivial_but_for_checks(&expr);
         let may_repeat = common_exprs.len() == 1
             && schema.field(0).data_type().is_string()
             && contains(&expr, |node| compiler.is_slow_call(node))
@@ -360,6 +362,7 @@ impl<'g> Builder<'g> {
             common_exprs,
             is_expensive,
             only_compares,
+            only_checks,
             search: OnceLock::new(),
             repeats: may_repeat.then(|| RepeatedValues::new(Arc::clone(&self.budget.account))),
         })

@@ -9,8 +9,9 @@ use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef, ScalarF
 use crate::classify::Classifier;
 use crate::config::{FunctionHint, Mode, ShortCircuitOptions};
 use crate::eval::{CallExpr, is_strict};
+use crate::functions::Marker;
 use crate::learn::Properties;
-use crate::rewrite::physical::is_async_call;
+use crate::rewrite::physical::{contains, is_async_call};
 use crate::tree::Tree;
 
 /// Compiles expressions over one schema.
@@ -70,6 +71,16 @@ impl<'a> Compiler<'a> {
             }
         });
         wrapped.data()
+    }
+
+    /// Whether `expr` checks error columns, and is trivial apart from that.
+    pub(super) fn is_trivial_but_for_checks(self, expr: &PhysicalExprRef) -> bool {
+        let is_a_check =
+            |node: &PhysicalExprRef| Marker::of_physical(node) == Some(Marker::Checked);
+        let is_more = |node: &PhysicalExprRef| {
+            !is_a_check(node) && !self.classifier().physical_node(node, self.schema).is_trivial()
+        };
+        contains(expr, is_a_check) && !contains(expr, is_more)
     }
 
     /// Stock DataFusion is as fast on a chain of comparisons, and has no bookkeeping.

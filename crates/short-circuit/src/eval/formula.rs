@@ -23,6 +23,8 @@ pub(crate) struct Formula {
     pub is_expensive: bool,
     /// It reads shared values, and adds nothing to them that is costly or can fail.
     pub only_compares: bool,
+    /// It reads inputs, and all that is costly in it or can fail is the check of their error columns.
+    pub only_checks: bool,
     /// Whether `expr` has a program of its own within it, as in a lambda.
     pub has_program: bool,
     /// `expr` taken apart, once it has been evaluated by rows.
@@ -44,27 +46,41 @@ impl Formula {
         }
         let (operands, mut failures) =
             frame.scope(true, |frame| frame.read(&self.common_exprs, rows))?;
-        let search = match self.search.get() {
-            Some(search) => search,
-            None => Search::of(&self.expr, &self.schema).map(|s| self.search.get_or_init(|| s))?,
-        };
         let (lost, mut found) = (failures.among(rows).compacted_to(rows), Failures::default());
-        let value = search.run(&self.compacted(operands, rows.count())?, &lost, &mut found)?;
+        let value =
+            self.search()?.run(&self.compacted(operands, rows.count())?, &lost, &mut found)?;
         failures.add(found.spread_over(rows));
         frame.fail(failures).map(|()| value)
+    }
+
+    fn search(&self) -> Result<&Search> {
+        match self.search.get() {
+            Some(search) => Ok(search),
+            None => Search::of(&self.expr, &self.schema).map(|s| self.search.get_or_init(|| s)),
+        }
+    }
+
+    pub(super) fn can_run_in_place(&self) -> bool {
+        self.only_compares || self.only_checks
     }
 
     /// The value on the whole batch, right only on `rows`, if that is the quicker way to have those.
     /// Gathering a shared value for each of its readers costs more than comparing it.
     pub(super) fn in_place(&self, frame: &mut Frame, rows: &Rows) -> Result<Option<ColumnarValue>> {
-        if !self.only_compares || rows.count() * 2 < rows.batch_len() {
+        if !self.can_run_in_place() || rows.count() * 2 < rows.batch_len() {
             return Ok(None);
         }
         let columns = self
             .common_exprs
             .iter()
             .map(|&common_expr| frame.in_place(common_expr, rows).map(Into::into));
-        self.apply(columns.collect::<Result<_>>()?, rows.batch_len()).map(Some)
+        let columns: Vec<ColumnarValue> = columns.collect::<Result<_>>()?;
+        if self.only_compares {
+            return self.apply(columns, rows.batch_len()).map(Some);
+        }
+        let mut failures = Failures::default();
+        let value = self.search()?.run(&columns, &rows.none(), &mut failures)?;
+        frame.fail(failures.within(rows)).map(|()| Some(value))
     }
 
     /// The value on `len` rows that have been read.

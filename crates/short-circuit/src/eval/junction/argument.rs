@@ -78,7 +78,7 @@ impl Argument {
         let (clock, before) = (frame.clock(), frame.memo.ledger);
         let start = clock.now();
         let (answer, seen, gathering) = match &self.method {
-            EvalMethod::Expression(formula) if !formula.only_compares => {
+            EvalMethod::Expression(formula) if !formula.can_run_in_place() => {
                 let all = (!masked).then(|| Rows::all(rows.batch_len()));
                 let shown = all.as_ref().unwrap_or(rows);
                 let columns = frame.read(&formula.common_exprs, shown)?;

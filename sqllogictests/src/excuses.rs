@@ -37,6 +37,7 @@ excuses! {
     PatternsCollected: "| A join on patterns |",
     SharedScan: "| Branches of a UNION ALL that read the same rows |",
     OwnCall: "| A call of your own function |",
+    JoinKept: "DataFusion 56 keeps an outer join below it",
     PaidCall: "| A [paid call](paid-calls.md) |",
     WrittenOrder: "with `reorder = 'off'`",
     PartnersCopied: "| An async call in the ON of an outer, semi or anti join |",

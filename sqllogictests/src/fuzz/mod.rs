@@ -20,7 +20,7 @@ pub use self::judge::Tally;
 use self::judge::{Expected, Trial, outcome};
 use self::query::{Query, Rows};
 use self::setup::{any_copy, create_table, shuffle_settings, text};
-use crate::{Counted, Session, Spy};
+use crate::{Counted, Excuse, Session, Spy};
 
 pub const QUERIES_PER_SEED: u64 = 50;
 
@@ -166,6 +166,11 @@ impl Run<'_> {
                 self.tally.report(&trial, "a table is scanned more often than on stock");
             }
             match expected.violation(&actual) {
+                Some(violation)
+                    if violation.starts_with("wrong rows") && misjudges(&stock, sql).await =>
+                {
+                    self.tally.excuses.note(Excuse::FaultOfStock);
+                }
                 Some(violation) => self.tally.report(&trial, &violation),
                 None => trial.check_plan(self.subject, self.tally).await,
             }
@@ -195,6 +200,12 @@ impl Run<'_> {
     fn shuffle_settings(&mut self) -> String {
         format!("seed {}, settings {:?}", self.seed, shuffle_settings(&self.session, &mut self.rng))
     }
+}
+
+/// In a correlated NOT IN, DataFusion 55 lets a NULL drop even the rows that it is not correlated with.
+async fn misjudges(stock: &Session, sql: &str) -> bool {
+    let is_such_a_join = |line: &str| line.contains(" filter=") && line.contains("null_aware");
+    cfg!(feature = "datafusion-55") && stock.explain(sql).await.lines().any(is_such_a_join)
 }
 
 /// Stock may answer a careless query by luck, so there its answer does not bind us.

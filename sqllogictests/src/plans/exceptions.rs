@@ -8,19 +8,18 @@ use std::collections::HashSet;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
 use super::merits::{Loss, Merits};
-use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, nodes};
+use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, listing_of, nodes};
 use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
-const OF_A_CONDITION: [Excuse; 8] = [
+const OF_A_CONDITION: [Excuse; 9] = [
+    Excuse::CastKept,
     Excuse::Unsound,
     Excuse::KeyHeld,
     Excuse::PaidCall,
@@ -80,6 +79,9 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         Excuse::Conditional => has(conjunct, |part| is_conditional(part) && can_fail(part)),
         Excuse::CastKept => has(conjunct, |part| match part {
             Expr::Cast(cast) => matches!(cast.field.data_type(), DataType::Timestamp(_, Some(_))),
+            Expr::Like(like) => {
+                like.pattern.any_column_refs() && is_a_dictionary(&like.expr, written)
+            }
             other => matches!(other, Expr::TryCast(_)),
         }),
         Excuse::TrySeen => {
@@ -87,6 +89,10 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         }
         _ => false,
     }
+}
+
+fn is_a_dictionary(value: &Expr, written: &LogicalPlan) -> bool {
+    any_node(written, |node| matches!(value.get_type(node.schema()), Ok(DataType::Dictionary(..))))
 }
 
 /// Whether `conjunct` has a part that can fail, and that `written` has more than once below its SELECT list.
@@ -140,10 +146,7 @@ fn reads_only_partitions(conjunct: &Expr, written: &LogicalPlan) -> bool {
             && expr.column_refs().iter().all(|column| names.contains(&column.name))
     };
     for node in nodes(written).iter().rev() {
-        if let LogicalPlan::TableScan(scan) = node
-            && let Ok(table) = source_as_provider(&scan.source)
-            && let Some(listing) = table.downcast_ref::<ListingTable>()
-        {
+        if let Some(listing) = listing_of(node) {
             names.extend(
                 listing.options().table_partition_cols.iter().map(|(name, _)| name.clone()),
             );
@@ -181,15 +184,19 @@ impl Comparison<'_> {
             used.iter().filter(|_| losses.len() < before).for_each(|&e| excuses.note(e));
         };
 
-        // This changes the shape of the plan, so ours has to do without the conditions too.
-        let is_async = |conjunct: &Expr| has(conjunct, is_async_call);
-        let has_a_copy =
-            becomes_outer_or_semi_join(self.written) && any_part(self.written, is_async_call);
-        for used in [&[Excuse::PartnersCopied][..], &[Excuse::PartnersCopied, Excuse::Repeated]] {
-            if has_a_copy && losses.contains(&Loss::MoreScans) {
-                let rest = without(self.written, |c| {
-                    is_async(c) || used[1..].iter().any(|&e| self.names(e, c))
-                })?;
+        // These change the shape of the plan, so ours has to do without the conditions too.
+        let has_an_outer_join = becomes_outer_or_semi_join(self.written);
+        for used in [
+            &[Excuse::PartnersCopied][..],
+            &[Excuse::PartnersCopied, Excuse::Repeated],
+            &[Excuse::JoinKept],
+        ] {
+            let applies = match used[0] {
+                Excuse::JoinKept => cfg!(feature = "datafusion-56") && self.ours.has_a_held_call(),
+                _ => any_part(self.written, is_async_call),
+            };
+            if has_an_outer_join && applies && losses.contains(&Loss::MoreScans) {
+                let rest = without(self.written, |c| used.iter().any(|&e| self.names(e, c)))?;
                 let (ours, stock) =
                     (Merits::of(&rest, self.state).await?, Merits::of(&rest, self.disabled).await);
                 let left = stock.map_or(Vec::new(), |stock| ours.losses_to(&stock));
@@ -236,7 +243,8 @@ impl Comparison<'_> {
                 options.is_some_and(|options| options.reorder == Reorder::Off)
                     && any_part(self.written, |part| self.names(Excuse::PaidCall, part))
             }
-            Excuse::OwnCall => calls(&|_| true),
+            Excuse::PartnersCopied => has(conjunct, is_async_call),
+            Excuse::OwnCall | Excuse::JoinKept => calls(&|_| true),
             other => names_a_built_in(other, conjunct, self.written),
         }
     }
@@ -254,6 +262,9 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
     let is_pushdown = matches!(loss, Loss::NoFilterOn(_) | Loss::MoreFiles | Loss::MoreRowGroups);
     match exception {
         Excuse::PartnersCopied | Excuse::Repeated => true,
+        Excuse::JoinKept => {
+            matches!(loss, Loss::MoreScans | Loss::MoreFiles | Loss::JoinWithoutKeys)
+        }
         Excuse::Unsound => is_pushdown || *loss == Loss::MoreScans,
         Excuse::PaidCall => is_pushdown || *loss == Loss::FewerKeys,
         Excuse::KeyHeld => matches!(loss, Loss::FewerKeys | Loss::JoinWithoutKeys),

@@ -14,7 +14,7 @@ use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 
-use super::shapes::{any_node, nodes};
+use super::shapes::{any_node, listing_of, nodes};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -32,6 +32,7 @@ pub(super) enum Loss {
 pub(super) struct Merits {
     pub optimized: LogicalPlan,
     pub scans: usize,
+    scans_of_files: usize,
     joins_without_keys: usize,
     joins_with_keys: usize,
     keys: usize,
@@ -53,6 +54,10 @@ impl Merits {
         let mut merits = Self { optimized, row_groups, ..Self::default() };
         merits.note(&physical);
         merits.note_joins();
+        // A listing whose files are all pruned leaves no scan. That shows in the count of files.
+        let listings =
+            nodes(&merits.optimized).iter().filter(|node| listing_of(node).is_some()).count();
+        merits.scans += listings.saturating_sub(merits.scans_of_files);
         Ok(merits)
     }
 
@@ -81,6 +86,10 @@ impl Merits {
         counts.chain(unfiltered.map(Loss::NoFilterOn)).collect()
     }
 
+    pub(super) fn has_a_held_call(&self) -> bool {
+        self.optimized.display_indent().to_string().contains("short_circuit_held(")
+    }
+
     fn note_joins(&mut self) {
         for node in nodes(&self.optimized) {
             match node {
@@ -97,6 +106,7 @@ impl Merits {
     fn note(&mut self, plan: &Plan) {
         self.scans += usize::from(plan.is::<DataSourceExec>());
         if let Some(scan) = files_of(plan) {
+            self.scans_of_files += 1;
             let files = scan.file_groups.iter().flat_map(|group| group.iter());
             self.files += files.map(|file| file.path()).collect::<BTreeSet<_>>().len();
             for metric in plan.metrics().unwrap_or_default().iter() {
@@ -153,11 +163,14 @@ fn filtered_by(node: &LogicalPlan) -> Vec<String> {
         _ => return Vec::new(),
     };
     let conjuncts: Vec<&Expr> = conditions.iter().flat_map(split_conjunction).collect();
+    let of_the_table =
+        if let LogicalPlan::TableScan(scan) = rows { &scan.filters[..] } else { &[] };
+    let is_known =
+        |condition: &&Expr| conjuncts.contains(condition) || of_the_table.contains(condition);
     // In `g AND (x = 0 OR g)`, as pushdown may leave it, the OR drops no row.
     let is_implied = |conjunct: &Expr| {
         let branches = split_binary(conjunct, Operator::Or);
-        let holds =
-            |branch: &&Expr| split_conjunction(branch).iter().all(|c| conjuncts.contains(c));
+        let holds = |branch: &&Expr| split_conjunction(branch).iter().all(is_known);
         branches.len() > 1 && branches.iter().any(holds)
     };
     let mut columns: Vec<String> =

@@ -69,6 +69,12 @@ pub(super) fn reads_two_tables(expr: &Expr) -> bool {
     tables.len() + usize::from(expr.contains_outer()) > 1
 }
 
+/// The table of files that `node` scans.
+pub(super) fn listing_of(node: &LogicalPlan) -> Option<ListingTable> {
+    let LogicalPlan::TableScan(scan) = node else { return None };
+    source_as_provider(&scan.source).ok()?.downcast_ref().cloned()
+}
+
 /// Whether a second run of `plan` might give other rows, or be noticed.
 pub(super) fn cannot_be_read_twice(plan: &LogicalPlan) -> bool {
     let is_of_another_kind = |node: &LogicalPlan| {

@@ -12,6 +12,7 @@
 mod classes;
 mod judge;
 mod run;
+mod state;
 
 use std::fmt::{self, Formatter};
 use std::iter::successors;

@@ -1,4 +1,5 @@
-//! One execution of a [`JudgedJoinExec`]: builds the stock join around the [`Judge`], and finishes its rows.
+//! One execution of a [`JudgedJoinExec`]: builds the stock join around the [judge](super::judge),
+//! and finishes its rows.
 //!
 //! ```text
 //! first input --(read whole)--+--> stock join --> errors looked up --> output
@@ -11,82 +12,35 @@ use std::fmt::{self, Formatter};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
-use arrow::compute::{concat_batches, filter_record_batch, nullif};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::common::runtime::SpawnedTask;
+use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::utils::memory::{RecordBatchMemoryCounter, get_record_batch_memory_size};
-use datafusion::common::{DataFusionError, JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{DataFusionError, JoinType, Result};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use datafusion_physical_expr::expressions::Column;
-use futures::future::{BoxFuture, Shared, ready, try_join_all};
+use futures::future::{BoxFuture, Shared};
 use futures::stream::{iter, once, poll_fn, try_unfold};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::judge::{Findings, Input, Judge, columns_of_pairs, failures_in, rows_in_doubt};
 use super::parts_of;
-use crate::eval::column::{self, Texts};
-use crate::eval::{Answer, Failures, ShortCircuitExpr, by_rows};
-use crate::exec::columns::{batch_of, column, extended};
-use crate::exec::join_parts::{
-    JoinParts, SIDES, is_inner_side, is_outer_side, is_padded, with_left_columns_first,
-};
-use crate::exec::operators::lenient::{Doubts, LenientFilter};
+use super::state::{JoinState, is_mark, read_whole};
+use crate::eval::column;
+use crate::eval::{Answer, ShortCircuitExpr, by_rows};
+use crate::exec::columns::batch_of;
+use crate::exec::join_parts::{JoinParts, is_inner_side, is_outer_side};
+use crate::exec::operators::lenient::LenientFilter;
 use crate::exec::operators::rule_join::RuleJoinExec;
 use crate::exec::operators::source::{Batches, Source};
-use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
-use crate::rewrite::plan::COLUMN_PREFIX;
+use crate::exec::{ErrorSources, JudgedJoinExec};
 use crate::rows::Rows;
 
 type Plan = Arc<dyn ExecutionPlan>;
 pub(super) type Started = Shared<BoxFuture<'static, Result<Arc<Run>, Arc<DataFusionError>>>>;
-
-/// What all partitions share while rows come in.
-struct JoinState {
-    /// The pattern for the stock join.
-    join: Plan,
-    options: Arc<JudgeOptions>,
-    schema: SchemaRef,
-    /// The type that the stock join runs as.
-    kind: JoinType,
-    /// The first input with its numbers, if rows can be in doubt.
-    left: Vec<RecordBatch>,
-    is_left_in_doubt: bool,
-    filter_can_fail: bool,
-    judge: Mutex<Option<Judge>>,
-    doubts: Arc<Doubts>,
-    /// Rows of the output that the stock join will not give.
-    added: Mutex<Vec<RecordBatch>>,
-    reservation: MemoryReservation,
-}
-
-/// A column that is added to an outer side, and by which its rows find their errors on the way out.
-#[derive(Clone, Copy)]
-enum Note {
-    /// A row's number among the [`Doubts`], for what turns out while the stock join has the row.
-    Numbers,
-    /// The errors themselves, for a row that is judged on its way in.
-    Errors,
-}
-
-impl Note {
-    fn field(self) -> FieldRef {
-        Arc::new(match self {
-            Self::Numbers => Field::new(format!("{COLUMN_PREFIX}_row"), DataType::UInt64, false),
-            Self::Errors => {
-                Field::new(format!("{COLUMN_PREFIX}_judged"), column::data_type(), true)
-            }
-        })
-    }
-}
 
 pub(super) struct Run {
     state: Arc<JoinState>,
@@ -109,33 +63,6 @@ pub(super) fn start(operator: &JudgedJoinExec, context: Arc<TaskContext>) -> Sta
     async move { Run::new(operator, context).await.map(Arc::new).map_err(Arc::new) }
         .boxed()
         .shared()
-}
-
-/// Each partition of `rows`, read in parallel.
-async fn read_whole(
-    rows: &Plan,
-    reservation: &MemoryReservation,
-    context: &Arc<TaskContext>,
-) -> Result<Vec<Vec<RecordBatch>>> {
-    let reservation = Arc::new(reservation.new_empty());
-    let partitions = (0..rows.output_partitioning().partition_count()).map(|partition| {
-        let (batches, reservation) =
-            (rows.execute(partition, Arc::clone(context)), Arc::clone(&reservation));
-        let mut counter = RecordBatchMemoryCounter::new();
-        let reserve = move |batch: RecordBatch| {
-            ready(reservation.try_grow(counter.count_batch(&batch)).map(|()| batch))
-        };
-        let task =
-            SpawnedTask::spawn(
-                async move { batches?.and_then(reserve).try_collect::<Vec<_>>().await },
-            );
-        async move {
-            task.join_unwind()
-                .await
-                .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
-        }
-    });
-    try_join_all(partitions).await
 }
 
 /// Gives the `partitions` that were read of `input`.
@@ -296,10 +223,6 @@ impl Run {
     }
 }
 
-fn is_mark(kind: JoinType) -> bool {
-    matches!(kind, JoinType::LeftMark | JoinType::RightMark)
-}
-
 /// An outer row that is in doubt has to come out, matched or not. So a semi or anti join runs as a mark
 /// join. A semi join need not if only a row's own key `can_doubt_sound_rows`, and a NOT IN cannot.
 fn running_kind(join: &JoinParts, can_doubt_sound_rows: bool) -> JoinType {
@@ -331,290 +254,4 @@ fn lent(input: Plan, context: &Arc<TaskContext>) -> Result<(Plan, Vec<Arc<Mutex<
 
 fn borrowed(batches: Arc<Mutex<Batches>>) -> Batches {
     poll_fn(move |task| batches.lock().poll_next_unpin(task)).boxed()
-}
-
-impl JoinState {
-    /// The columns that are added to the input on `side`.
-    fn notes(&self, side: usize) -> Vec<Note> {
-        let can_doubt = self.options.sources.iter().any(ErrorSources::can_be_in_doubt);
-        let needs_numbers = is_outer_side(self.kind, side) && (side == 0 || self.filter_can_fail);
-        let needs_errors = side == 1 && can_doubt && self.keeps_rows_in_place(side);
-        [(needs_numbers, Note::Numbers), (needs_errors, Note::Errors)]
-            .into_iter()
-            .filter_map(|(is_needed, note)| is_needed.then_some(note))
-            .collect()
-    }
-
-    /// The errors that the [`Note`]s of some rows lead to.
-    fn noted(&self, notes: &[ArrayRef]) -> Failures {
-        let mut failures = Failures::default();
-        for note in notes {
-            let numbers = note.as_primitive_opt();
-            let errors =
-                numbers.map_or_else(|| Arc::clone(note), |numbers| self.doubts.of(numbers));
-            failures.add(Failures::of_column(&errors));
-        }
-        failures
-    }
-
-    fn schema_for_the_join(&self, side: usize, schema: &Schema) -> Result<SchemaRef> {
-        let mut fields = schema.fields().to_vec();
-        if let Some(key) = self.key_to_blank(side)? {
-            fields[key] = Arc::new(schema.field(key).clone().with_nullable(true));
-        }
-        fields.extend(self.notes(side).into_iter().map(Note::field));
-        Ok(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
-    }
-
-    /// `batch` with its notes. `judged` are the errors that the judge has found for its rows.
-    fn with_notes(
-        &self,
-        side: usize,
-        batch: &RecordBatch,
-        judged: &Failures,
-        schema: &SchemaRef,
-    ) -> Result<RecordBatch> {
-        let len = batch.num_rows();
-        let notes = self.notes(side).into_iter().map(|note| match note {
-            Note::Numbers => self.doubts.numbers(len),
-            Note::Errors => judged.to_column(len),
-        });
-        batch_of(schema, batch.columns().iter().cloned().chain(notes).collect(), len)
-    }
-
-    async fn read_left(
-        &mut self,
-        input: &Plan,
-        schema: &SchemaRef,
-        context: &Arc<TaskContext>,
-    ) -> Result<Vec<Vec<RecordBatch>>> {
-        let mut partitions = read_whole(input, &self.reservation, context).await?;
-        for batches in &mut partitions {
-            // A hash join would make this copy itself, and reserves it. So the rows are held only once.
-            if self.join.is::<HashJoinExec>() && batches.len() > 1 {
-                *batches = vec![concat_batches(&input.schema(), &*batches)?];
-            } else if !self.join.is::<HashJoinExec>() {
-                self.reservation
-                    .try_grow(batches.iter().map(get_record_batch_memory_size).sum())?;
-            }
-            *batches = batches
-                .drain(..)
-                .map(|batch| self.with_notes(0, &batch, &Failures::default(), schema))
-                .collect::<Result<_>>()?;
-        }
-        self.left = partitions.concat();
-        self.is_left_in_doubt = self.left.iter().any(|batch| !self.failures(0, batch).is_empty());
-        Ok(partitions)
-    }
-
-    /// The input on `side` as the stock join reads it, batch by batch.
-    fn source(self: &Arc<Self>, side: usize, input: &Plan) -> Result<Plan> {
-        let (state, rows) = (Arc::clone(self), Arc::clone(input));
-        let schema = self.schema_for_the_join(side, &input.schema())?;
-        Source::over(input, Arc::clone(&schema), move |partition, context| {
-            let (state, schema) = (Arc::clone(&state), Arc::clone(&schema));
-            let batches = rows.execute(partition, context)?.map(move |batch| {
-                let batch = batch?;
-                let (in_doubt, judged) =
-                    if side == 1 { state.judge_batch(&batch)? } else { Default::default() };
-                state.without_rows(
-                    side,
-                    state.with_notes(side, &batch, &judged, &schema)?,
-                    &in_doubt,
-                )
-            });
-            Ok(batches.boxed())
-        })
-    }
-
-    /// Whether the stock join gives each row on `side` whether it has a partner or not.
-    fn keeps_every_row(&self, side: usize) -> bool {
-        is_padded(self.kind, 1 - side) || (is_mark(self.kind) && is_outer_side(self.kind, side))
-    }
-
-    /// Whether a row in doubt on `side` has to go through the stock join.
-    fn keeps_rows_in_place(&self, side: usize) -> bool {
-        let is_not_in = matches!(self.kind, JoinType::LeftAnti | JoinType::RightAnti);
-        self.keeps_every_row(side) || (is_not_in && is_outer_side(self.kind, side))
-    }
-
-    /// A column on `side` in which a NULL keeps a row from any match. That is quicker than taking it out.
-    fn key_to_blank(&self, side: usize) -> Result<Option<usize>> {
-        let (parts, schema) = (parts_of(&self.join)?, self.join.children()[side].schema());
-        let ignores_nulls = self.join.is::<HashJoinExec>()
-            && parts.null_aware_keys == 0
-            && parts.null_equality == NullEquality::NullEqualsNothing;
-        let is_flat = |data_type: &DataType| data_type.is_primitive() || data_type.is_string();
-        let mut columns = parts.keys(side).filter_map(|key| key.downcast_ref().map(Column::index));
-        Ok(columns.find(|&key| ignores_nulls && is_flat(schema.field(key).data_type())))
-    }
-
-    /// `batch` with its rows `in_doubt` kept from the stock join, unless they have to come out in their place.
-    fn without_rows(
-        &self,
-        side: usize,
-        batch: RecordBatch,
-        in_doubt: &Rows,
-    ) -> Result<RecordBatch> {
-        if in_doubt.is_empty() || self.keeps_rows_in_place(side) {
-            return Ok(batch);
-        }
-        let Some(key) = self.key_to_blank(side)? else {
-            let sound = Rows::all(batch.num_rows()).without(in_doubt);
-            return Ok(filter_record_batch(&batch, &sound.to_mask())?);
-        };
-        let (schema, mut columns, len) = batch.into_parts();
-        columns[key] = nullif(&columns[key], &in_doubt.to_mask())?;
-        batch_of(&schema, columns, len)
-    }
-
-    fn failures(&self, side: usize, batch: &RecordBatch) -> Failures {
-        failures_in(batch, self.options.sources[side].errors())
-    }
-
-    /// Judges a batch of the second input against all of the first. Gives its rows in doubt, and the errors of
-    /// those that come out in their place.
-    fn judge_batch(&self, batch: &RecordBatch) -> Result<(Rows, Failures)> {
-        let (parts, sources) = (parts_of(&self.join)?, &self.options.sources[1]);
-        if self.left.is_empty() && !sources.can_be_in_doubt() {
-            return Ok(Default::default());
-        }
-        let failures = self.failures(1, batch);
-        let in_doubt = rows_in_doubt(batch, 1, &parts, &failures)?;
-        let is_clean = !self.is_left_in_doubt && in_doubt.is_empty();
-        let Some(first) = self.left.first().filter(|_| !is_clean) else {
-            return Ok((in_doubt, Failures::default()));
-        };
-        let right = Input::new(batch.clone(), 1, &parts, sources, failures)?;
-        let mut judge = self.judge.lock();
-        let judge = match &mut *judge {
-            Some(judge) => judge,
-            none => none.insert(Judge::new(
-                &parts,
-                Arc::clone(&self.options),
-                concat_batches(first.schema_ref(), &self.left)?,
-            )?),
-        };
-        let Findings { pairs, failed, outer_rows: [mut of_left, of_right] } =
-            judge.judge(&right)?;
-        let inputs = [&judge.left, &right];
-        let texts = inputs.map(Input::texts);
-        let error =
-            |side: usize, pair: [u32; 2]| (pair[side] as usize, text_of(&texts, pair, side));
-        self.add_rows(inputs, &pairs, None)?;
-
-        if let Some(numbers) = judge.left.batch.columns().last().filter(|_| !of_left.is_empty()) {
-            self.doubts.add(numbers, of_left.iter().map(|&pair| error(0, pair)));
-        }
-        // A row of the first input may have come out already. Other joins drop one whose key has failed.
-        let is_late = is_padded(self.kind, 1) && !sources.is_unique;
-        of_left.retain(|pair| {
-            is_late || (!self.keeps_every_row(0) && judge.left.error_at(pair[0]).is_some())
-        });
-        self.add_rows(inputs, &of_left, Some(0))?;
-
-        if !self.keeps_every_row(1) {
-            // Nothing is read of the partner.
-            self.add_rows(
-                inputs,
-                &Vec::from_iter(failed.iter().map(|row| [0, row as u32])),
-                Some(1),
-            )?;
-        }
-        let mut judged = right.failures.clone().within(&failed);
-        if !of_right.is_empty() {
-            let mut errors = column::Builder::new(batch.num_rows());
-            errors.extend(of_right.iter().map(|&pair| error(1, pair)));
-            judged.add(Failures::of_column(&errors.finish()));
-        }
-        Ok((in_doubt, judged))
-    }
-
-    /// Adds `pairs` to the output, or only their rows on one `side`.
-    fn add_rows(&self, inputs: [&Input; 2], pairs: &[[u32; 2]], side: Option<usize>) -> Result<()> {
-        if pairs.is_empty() {
-            return Ok(());
-        }
-        let mut columns = columns_of_pairs(inputs, pairs, &self.options.output)?;
-        for (column, source) in columns.iter_mut().zip(&self.options.output) {
-            if side.is_some_and(|side| source.side != SIDES[side]) {
-                *column = new_null_array(column.data_type(), pairs.len());
-            }
-        }
-        let mut errors = column::Builder::new(pairs.len());
-        let texts = inputs.map(Input::texts);
-        errors
-            .extend(pairs.iter().map(|&pair| text_of(&texts, pair, side.unwrap_or(1))).enumerate());
-        columns.push(errors.finish());
-        let batch = batch_of(&self.schema, columns, pairs.len())?;
-        self.reservation.try_grow(batch.get_array_memory_size())?;
-        self.added.lock().push(batch);
-        Ok(())
-    }
-
-    /// The join that runs, and its filter if that can fail.
-    fn stock_join(&self, inputs: [Plan; 2]) -> Result<(Plan, Option<Arc<LenientFilter>>)> {
-        let mut pattern = Arc::clone(&self.join);
-        if let Some(join) = pattern.downcast_ref::<HashJoinExec>() {
-            // A dynamic filter would prune the rows that a key in doubt might match.
-            let builder =
-                if self.is_left_in_doubt { join.builder().reset_state() } else { join.builder() };
-            pattern = builder.with_fetch(None).build_exec()?;
-        }
-        let parts = JoinParts { join_type: self.kind, ..parts_of(&pattern)? };
-        let outer = Vec::from_iter((0..2).filter(|&side| is_outer_side(self.kind, side)));
-        let notes = |side: usize| {
-            let first = inputs[side].schema().fields().len() - self.notes(side).len();
-            (first..inputs[side].schema().fields().len())
-                .map(move |index| ColumnIndex { side: SIDES[side], index })
-        };
-        let mut output = self.options.output.clone();
-        output.extend(outer.iter().flat_map(|&side| notes(side)));
-        if let (true, &[side]) = (is_mark(self.kind), &outer[..]) {
-            output.extend(
-                self.options.sources[side]
-                    .errors()
-                    .map(|index| ColumnIndex { side: SIDES[side], index }),
-            );
-            output.push(ColumnIndex { side: JoinSide::None, index: 0 });
-        }
-        let Some(filter) = parts.filter.filter(|_| self.filter_can_fail) else {
-            return Ok((parts.over(inputs, parts.filter.cloned(), Some(&output))?, None));
-        };
-        let (read, schema) = (filter.column_indices(), filter.schema());
-        if self.kind == JoinType::Inner {
-            output.extend_from_slice(read);
-        }
-        let numbers = Vec::from_iter(outer.iter().filter_map(|&side| notes(side).next()));
-        let fields = vec![Note::Numbers.field(); numbers.len()];
-        let (sources, schema) = ([read, &numbers].concat(), extended(schema, &fields));
-        let filter = with_left_columns_first(JoinFilter::new(
-            Arc::clone(filter.expression()),
-            sources,
-            schema,
-        ))?;
-        let sources = filter.column_indices();
-        let lenient = Arc::new(LenientFilter {
-            condition: Arc::clone(filter.expression()),
-            passes: !(0..2).any(|side| is_inner_side(self.kind, side)),
-            numbers: (0..sources.len())
-                .filter(|&i| numbers.contains(&sources[i]))
-                .map(|i| column(filter.schema(), i))
-                .collect(),
-            doubts: Arc::clone(&self.doubts),
-            has_failed: Arc::default(),
-        });
-        let filter = JoinFilter::new(
-            Arc::clone(&lenient) as _,
-            sources.to_vec(),
-            Arc::clone(filter.schema()),
-        );
-        Ok((parts.over(inputs, Some(filter), Some(&output))?, Some(lenient)))
-    }
-}
-
-/// The error of a `pair` in doubt. That of its row on `side` comes first.
-fn text_of<'a>(texts: &[Vec<Texts<'a>>; 2], pair: [u32; 2], side: usize) -> &'a str {
-    let of = |side: usize| texts[side].iter().find_map(|texts| texts.at(pair[side] as usize));
-    of(side).or_else(|| of(1 - side)).unwrap_or_default()
 }

@@ -39,6 +39,13 @@ async fn run_command(ctx: &SessionContext, text: &str, printing: &mut PrintOptio
         Command::OutputFormat(Some(format)) => {
             format.parse::<OutputFormat>().map_err(unknown)?.execute(printing)?;
         }
+        Command::Include(Some(file)) => {
+            script::run_with(ctx, file.as_ref(), printing, |error| {
+                report(error.as_ref());
+                Ok(())
+            })
+            .await?;
+        }
         command => command.execute(ctx, printing).await?,
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Runs a file of SQL. The library's own runner prints a failure and reports success.
 
+use std::error::Error;
 use std::path::Path;
 
 use datafusion::prelude::SessionContext;
@@ -13,6 +14,16 @@ use crate::Result;
 
 /// Stops at the first statement that fails.
 pub async fn run(ctx: &SessionContext, path: &Path, printing: &PrintOptions) -> Result<()> {
+    run_with(ctx, path, printing, Err).await
+}
+
+/// Goes on after a statement that fails, unless `on_failure` passes its error on.
+pub async fn run_with(
+    ctx: &SessionContext,
+    path: &Path,
+    printing: &PrintOptions,
+    on_failure: fn(Box<dyn Error>) -> Result<()>,
+) -> Result<()> {
     let text = read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     // With carriage returns alone, a `--` comment would run to the end of the file.
     let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
@@ -28,7 +39,9 @@ pub async fn run(ctx: &SessionContext, path: &Path, printing: &PrintOptions) -> 
         pending.extend([line, "\n"]);
         let located = |error| format!("{}:{first_line}: {error}", path.display());
         if lines.peek().is_none() || is_complete(&pending, line, ctx).map_err(located)? {
-            execute(ctx, std::mem::take(&mut pending), printing).await.map_err(located)?;
+            execute(ctx, std::mem::take(&mut pending), printing)
+                .await
+                .or_else(|error| on_failure(located(error).into()))?;
         }
     }
     Ok(())

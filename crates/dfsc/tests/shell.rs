@@ -235,6 +235,8 @@ fn a_very_long_chain_runs_and_one_past_a_limit_is_refused() {
             let run = dfsc(&[(name, sql.as_bytes())], args);
             assert!(!run.is_success && run.errors.contains(limit), "{}", run.errors);
         }
+        let included = dfsc(&[("q.sql", sql.as_bytes()), ("stdin", b"\\i q.sql")], &[]);
+        assert!(included.errors.contains(limit), "{}", included.errors);
     }
 }
 
@@ -245,6 +247,9 @@ fn what_is_piped_in_runs_as_at_the_prompt() {
     assert_eq!(run.output, "a\n1\nOutput format is Tsv.\nb\tc\n2\t;\n");
     assert!(run.is_success && run.errors.lines().count() == 2, "{}", run.errors);
     assert_eq!(csv(&[("stdin", b"SELECT 4 AS last")], &[]), "last 4");
+    let script: &[u8] = b"SELECT nothing;\nSELECT 5 AS e;";
+    let run = dfsc(&[("s.sql", script), ("stdin", b"\\i s.sql")], &["-q", "--format", "csv"]);
+    assert!(run.output == "e\n5\n" && run.errors.contains("s.sql:1:"), "{}", run.errors);
 }
 
 #[test]

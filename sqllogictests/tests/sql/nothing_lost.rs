@@ -260,6 +260,30 @@ async fn a_function_stays_a_key_beside_a_held_condition() {
 }
 
 #[tokio::test]
+async fn a_function_becomes_a_key_when_its_condition_reaches_the_join_late() {
+    let session = with_ids(20).await;
+    let f = Spy::failing("f", |id| (id != 0).then_some(id < 3)).register(&session.ctx);
+    for rows in [
+        "(SELECT a.id AS x, b.id AS y, b.id < 5 AS low FROM t a, t b)",
+        "(SELECT id AS x FROM t) LEFT JOIN (SELECT id AS y, id < 5 AS low FROM t) ON true",
+    ] {
+        let sql = format!("SELECT count(*) FROM {rows} WHERE y >= 0 AND x <> 0 AND f(x) = low");
+        assert_has(&session.explain(&sql).await, "HashJoinExec");
+        f.take_seen();
+        assert_eq!(session.rows(&sql).await, ["265"]);
+        assert_eq!(f.take_seen(), ids(20, |id| id != 0));
+    }
+}
+
+#[tokio::test]
+async fn a_condition_above_its_prefilter_does_not_count_twice_in_an_estimate() {
+    let session = with_ids(1000).await;
+    session.run("CREATE TABLE u AS SELECT id FROM t WHERE id < 100").await;
+    let sql = "SELECT * FROM (SELECT DISTINCT id FROM t) a, u WHERE 10 / a.id > 0";
+    assert_eq!(session.plan_faults(sql).await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_cast_that_can_panic_still_prunes_below_a_join() {
     for pushdown in [false, true] {
         let session = with_parquet(pushdown).await;

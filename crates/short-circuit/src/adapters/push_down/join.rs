@@ -44,6 +44,9 @@ impl PushDown<'_> {
         if conditions.iter().any(Conjunct::is_pinned) {
             free_keys(&join, conditions, filters);
         }
+        let keys =
+            conditions.iter().filter(|c| c.role == Role::Free && c.properties.leaves_a_trace());
+        let keys: HashSet<Expr> = keys.map(|key| key.expr.clone()).collect();
         let open = join.join_type.on_lr_is_preserved().into();
         let on_ahead = sink(&mut on, open, Place::On, &mut join, filters);
         let open = filterable_sides(join.join_type);
@@ -64,6 +67,8 @@ impl PushDown<'_> {
 
         let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
         let mut on = with_what_stayed(on, in_join.collect(), filters);
+        // They have their guards within them, and the next pass takes them out of the filter.
+        on.iter_mut().filter(|c| keys.contains(&c.expr)).for_each(|key| key.role = Role::Free);
         let mut above = with_what_stayed(above, kept, filters);
         // Alone it can stand in the join, where other rules can see it.
         let mut pinned = on.iter().chain(&above).filter(|conjunct| conjunct.is_pinned());

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{conjunction, split_conjunction};
+use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion_physical_expr::PhysicalExprRef;
@@ -37,13 +38,18 @@ pub(crate) fn with_stock_estimate(plan: &Plan, config: &ConfigOptions) -> Option
     if !conjuncts.iter().any(|c| is_elsewhere(c) || contains(c, is_prefilter)) {
         return None;
     }
-    let kept = conjunction(conjuncts.into_iter().filter(|c| !is_elsewhere(c)).cloned());
-    let original = kept.transform_up(|node| {
+    let kept = conjunction_opt(conjuncts.into_iter().filter(|c| !is_elsewhere(c)).cloned());
+    // DataFusion would take even a constant TRUE to drop rows.
+    let selectivity = if kept.is_some() { filter.default_selectivity() } else { 100 };
+    let original = kept.unwrap_or_else(|| lit(true)).transform_up(|node| {
         let body = bodies(&node).next().filter(|_| is_prefilter(&node));
         Ok(body.map_or(Transformed::no(node), Transformed::yes))
     });
-    let as_on_stock =
-        FilterExecBuilder::from(filter).with_predicate(original.ok()?.data).build().ok()?;
+    let as_on_stock = FilterExecBuilder::from(filter)
+        .with_predicate(original.ok()?.data)
+        .with_default_selectivity(selectivity)
+        .build()
+        .ok()?;
     Some(CompiledExec::unseen(Arc::new(as_on_stock), Arc::clone(plan)))
 }
 

@@ -24,6 +24,11 @@ async fn it_is_called_only_for_undecided_rows() {
             ("SELECT id FROM t WHERE id > 89 OR (id < 30 AND NOT remote(id))", 25),
             ("SELECT id FROM t WHERE id < 30 AND remote(id) AND 9 / (id % 2 - 1) < 0", 15),
             ("SELECT id FROM t WHERE id >= 30 OR remote(id) OR 9 / (id % 2) < 0", 85),
+            ("SELECT id FROM t WHERE id >= 30 OR remote(id) IN (SELECT id >= 0 FROM t)", 85),
+            (
+                "SELECT id FROM t WHERE CASE WHEN id < 30 THEN remote(id) NOT IN (SELECT id >= 0 FROM t) END",
+                15,
+            ),
             ("SELECT id < 30 AND remote(id) FROM t", 100),
             ("SELECT CASE WHEN id >= 30 THEN NULL ELSE remote(id) END FROM t", 100),
             ("SELECT CASE id / 30 WHEN 0 THEN remote(id) END FROM t", 100),
@@ -56,6 +61,23 @@ async fn it_is_not_called_when_every_row_is_decided() {
         ["100"]
     );
     assert_eq!(remote.take_calls(), Vec::<Vec<i64>>::new());
+}
+
+#[tokio::test]
+async fn a_join_guards_the_built_ins_beside_it() {
+    let (session, remote) = with_remote().await;
+    let view = "(SELECT id, remote(id) AS r FROM t)";
+    for (rows, count) in [
+        (format!("{view} a JOIN range(#, 10) ON id = value WHERE (50 / id > 9) = r"), "4"),
+        ("(SELECT id, 50 / id > 9 AND remote(id) AS r FROM t) JOIN range(#, 10) ON id = value WHERE r".to_owned(), "2"),
+    ] {
+        let sql = format!("SELECT count(*) FROM {rows}");
+        assert_eq!(session.rows(&sql.replace('#', "1")).await, [count], "{sql}");
+        assert!(remote.take_seen().is_sorted_by(|a, b| a < b), "{sql}");
+        let error = session.try_rows(&sql.replace('#', "0")).await.unwrap_err();
+        assert_has(&error.to_string(), "Divide by zero");
+        remote.take_seen();
+    }
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ use datafusion_physical_expr::utils::collect_columns;
 use super::demand::{Demand, Use};
 use super::tracked::{Errors, Item, Tracked};
 use super::{Pass, Stage};
-use crate::compile::Compiler;
+use crate::compile::{Compiler, Root};
 use crate::exec::MaskedCallExec;
 use crate::exec::columns::{
     VERDICT, column, error_field, error_name, extended, is_error_column, picking,
@@ -61,16 +61,21 @@ impl Pass<'_> {
     }
 
     /// Whether `expr` can fail, and can have its errors put into a column. Value and error would each
-    /// make a volatile call of their own, and no lambda can hold an async one.
+    /// make a volatile call of their own.
     pub(super) fn can_wait(self, expr: &PhysicalExprRef, schema: &Schema) -> bool {
         !expr.is::<Column>() && self.may_wait(&Tree::Leaf(Arc::clone(expr)), schema)
     }
 
     pub(super) fn may_wait(self, tree: &Tree<PhysicalExprRef>, schema: &Schema) -> bool {
-        let properties = Compiler::new(self.config, schema).properties(tree);
+        let compiler = Compiler::new(self.config, schema);
+        let properties = compiler.properties(tree);
+        // An async call fails for all its rows at once. With nothing else to wait for, the query ends there.
+        let fails_by_rows = |node: &PhysicalExprRef| {
+            !is_async_call(node) && compiler.classifier().physical_node(node, schema).can_fail
+        };
         properties.can_fail
             && !properties.is_volatile()
-            && !tree.leaves().any(|e| contains(e, is_async_call))
+            && (!properties.is_paid || tree.leaves().any(|leaf| contains(leaf, fails_by_rows)))
     }
 
     /// A projection of `input` to `items`, with the metadata of `like`.
@@ -203,6 +208,21 @@ impl Pass<'_> {
         })
     }
 
+    /// DataFusion refuses an async call in a lambda. It does not see one that is compiled, and our compiler does.
+    fn fit_for_a_lambda(
+        self,
+        tree: Tree<PhysicalExprRef>,
+        context: Context,
+        schema: &Schema,
+    ) -> Result<Tree<PhysicalExprRef>> {
+        if !tree.leaves().any(|leaf| contains(leaf, is_async_call)) {
+            return Ok(tree);
+        }
+        let mut outputs =
+            Compiler::new(self.config, schema).program(vec![Root { tree, context }])?;
+        Ok(Tree::Leaf(Arc::new(outputs.swap_remove(0))))
+    }
+
     /// The operator of paid calls is a filter, and then a projection that keeps its input's columns.
     pub(super) fn calls(
         self,
@@ -233,6 +253,7 @@ impl Pass<'_> {
         };
         if let Some(tree) = predicate.take_if(|p| demand.may_drop_rows && self.may_wait(p, &schema))
         {
+            let tree = self.fit_for_a_lambda(tree, Context::Truth, &schema)?;
             let [verdict, error] = verdict_and_error(tree, &schema)?;
             input.marks.insert(add_error(error));
             predicate = Some(Tree::Leaf(is_not_false(verdict)));
@@ -241,8 +262,9 @@ impl Pass<'_> {
         for ((tree, _), usage) in columns.iter_mut().zip(&demand.columns[width..]) {
             let mut own = Errors::new();
             if !usage.is_certain && self.may_wait(tree, &schema) {
-                own.insert(add_error(Carrier::Error.around(tree.clone(), &schema)?));
-                *tree = Tree::Leaf(Carrier::Value.around(tree.clone(), &schema)?);
+                let value = self.fit_for_a_lambda(tree.clone(), Context::Value, &schema)?;
+                own.insert(add_error(Carrier::Error.around(value.clone(), &schema)?));
+                *tree = Tree::Leaf(Carrier::Value.around(value, &schema)?);
             }
             input.values.push(own);
         }

@@ -248,11 +248,8 @@ fn without_free_conjuncts(
             ahead.push(conjunct.into_plain());
             continue;
         }
-        if is_free
-            && properties.barrier == Barrier::None
-            && let Tree::Leaf(leaf) = &conjunct
-        {
-            ahead.push(Arc::new(PrefilterExpr(Arc::clone(leaf))));
+        if is_free && properties.barrier == Barrier::None {
+            ahead.push(Arc::new(PrefilterExpr(conjunct.clone().into_plain())));
         }
         rest.push(conjunct);
     }

@@ -113,8 +113,9 @@ struct Above {
 
 impl Sealer<'_> {
     fn needs_its_guards(&self, node: &Expr) -> bool {
-        let is_pinned_comparison = matches!(node, Expr::SetComparison(test) if self.properties(&test.expr).leaves_a_trace());
-        is_pinned_comparison
+        let has_a_pinned_operand = matches!(node, Expr::SetComparison(SetComparison { expr, .. }) | Expr::InSubquery(InSubquery { expr, .. })
+            if self.properties(expr).leaves_a_trace());
+        has_a_pinned_operand
             || (is_subquery(node)
                 && self.classifier.logical_node(node, self.schema()).leaves_a_trace())
     }
@@ -147,9 +148,19 @@ impl Sealer<'_> {
                         );
                     }
                 }
-                Expr::ScalarSubquery(subquery)
-                | Expr::Exists(Exists { subquery, .. })
-                | Expr::InSubquery(InSubquery { subquery, .. }) => *subquery = guarded,
+                Expr::InSubquery(InSubquery { subquery, expr, .. }) => {
+                    *subquery = guarded;
+                    // The operand becomes a join's key. A guard that leaves a trace is not called again for it.
+                    if self.properties(expr).leaves_a_trace() {
+                        let guards = self
+                            .repeatable(&guards)
+                            .take_while(|guard| self.properties(guard).is_traceless());
+                        **expr = only_when(conjunction(guards.cloned()), std::mem::take(expr));
+                    }
+                }
+                Expr::ScalarSubquery(subquery) | Expr::Exists(Exists { subquery, .. }) => {
+                    *subquery = guarded
+                }
                 _ => {}
             }
             Ok(Transformed::yes(node))

@@ -68,6 +68,8 @@ async fn a_table_of_the_users_own_is_scanned_once() {
     for sql in [
         "SELECT f.k FROM n JOIN f_counted f ON n.id = f.k AND CAST(f.s AS INT) = n.v",
         "SELECT k FROM f_counted f WHERE (SELECT sum(10 / v) FROM n WHERE n.id = f.k) > 0",
+        "SELECT CASE WHEN v > 0 THEN (SELECT max(2 / (k + 1)) FROM f_counted) - 1 END FROM n
+         WHERE id < (SELECT max(2 / (k + 1)) FROM f_counted)",
     ] {
         assert_eq!(session.rows(sql).await, ["1"]);
         assert_eq!(counted.take_scans(), 1, "{sql}");

@@ -42,8 +42,10 @@ impl OptimizerRule for Finish {
         }
         let has_sealed_async =
             |node: &LogicalPlan| any_expression(node, |expr| contains(expr, seals_async_call));
+        let in_branches = uncorrelated::in_branches(&plan, classifier);
         let has_subquery_in_a_branch = |node: &LogicalPlan| {
-            any_expression(node, |expr| uncorrelated::has_one_in_a_branch(expr, classifier))
+            !in_branches.is_empty()
+                && any_expression(node, |expr| contains(expr, |part| in_branches.contains(part)))
         };
         let is_needed = |node: &LogicalPlan| {
             has_sealed_async(node)
@@ -61,7 +63,7 @@ impl OptimizerRule for Finish {
             if has_subquery_in_a_branch(&node) {
                 let schema = input_schema(&node);
                 node = map_keeping_names(node, |e| {
-                    uncorrelated::with_outcomes(e, classifier, &schema)
+                    uncorrelated::with_outcomes(e, &in_branches, &schema)
                 })?;
             }
             if has_sealed_async(&node) {

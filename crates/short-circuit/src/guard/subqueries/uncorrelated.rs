@@ -7,6 +7,7 @@
 //! CASE WHEN g THEN (SELECT v ...) END   ->   CASE WHEN g THEN unwrap((SELECT attempt(v) ...)) END
 //! ```
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -43,15 +44,23 @@ fn is_in_a_branch(node: &Expr, root: &Expr, classifier: Classifier) -> bool {
         && paths_to(node, root, Context::Value).iter().all(|path| !path.is_empty())
 }
 
-pub(crate) fn has_one_in_a_branch(root: &Expr, classifier: Classifier) -> bool {
-    contains(root, |node| is_in_a_branch(node, root, classifier))
+/// The subqueries that stand in a branch somewhere in `plan`. Each becomes an outcome in all its places,
+/// since DataFusion runs equal ones only once.
+pub(crate) fn in_branches(plan: &LogicalPlan, classifier: Classifier) -> Vec<Expr> {
+    let found = RefCell::new(Vec::new());
+    let note = |root: &Expr| {
+        contains(root, |node| {
+            found.borrow_mut().extend(is_in_a_branch(node, root, classifier).then(|| node.clone()));
+            false
+        })
+    };
+    any_node(plan, |node| any_expression(node, note));
+    found.into_inner()
 }
 
-pub(crate) fn with_outcomes(root: Expr, classifier: Classifier, schema: &DFSchema) -> Result<Expr> {
-    let rewritten = root.clone().transform_up(|node| {
-        let (true, Expr::ScalarSubquery(subquery)) =
-            (is_in_a_branch(&node, &root, classifier), &node)
-        else {
+pub(crate) fn with_outcomes(root: Expr, wanted: &[Expr], schema: &DFSchema) -> Result<Expr> {
+    let rewritten = root.transform_up(|node| {
+        let (true, Expr::ScalarSubquery(subquery)) = (wanted.contains(&node), &node) else {
             return Ok(Transformed::no(node));
         };
         let column = Expr::from(subquery.subquery.schema().qualified_field(0));

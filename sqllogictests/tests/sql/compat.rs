@@ -35,7 +35,7 @@ const ONLY_55: &[&str] = &["55"];
 const BOTH: &[&str] = &["55", "56"];
 
 /// The file, the versions that need it, a query and its right answer.
-const FAULTS: [(&str, &[&str], &str, &str); 26] = [
+const FAULTS: [(&str, &[&str], &str, &str); 27] = [
     ("arithmetic", ONLY_55, "SELECT n & -n FROM big WHERE n = 6", "2"),
     ("arithmetic", ONLY_55, "SELECT count(*) FROM t WHERE d % 1 > 0", "1"),
     ("bounds", ONLY_55, "SELECT count(*) FROM far WHERE far < 9 AND CAST(far AS INT) + 1 > 0", "1"),
@@ -61,6 +61,7 @@ const FAULTS: [(&str, &[&str], &str, &str); 26] = [
     ("regexes", BOTH, r"SELECT count(*) FROM t WHERE s ~ 'a\\b'", "1"),
     ("regexes", ONLY_55, "SELECT count(s ~ '.*') FROM t", "1"),
     ("shadowed_columns", ONLY_55, "SELECT i, meta['memo'] AS memo FROM (SELECT -i AS i, meta FROM e) q WHERE i < 0", "-2 x"),
+    ("shadowed_columns", ONLY_55, "SELECT max(meta['memo']), max(a), min(b) FROM (SELECT i AS a, i AS b, meta FROM e)", "y 2 2"),
     ("signed_zeros", ONLY_55, "SELECT count(*) FROM t WHERE f = 0 OR f = 1 OR f = 2 OR f = 3", "2"),
     ("try_casts", BOTH, "SELECT count(*) FROM t WHERE TRY_CAST(d AS DECIMAL(4, 3)) > CAST(0 AS DECIMAL(4, 3))", "1"),
     ("try_casts", ONLY_55, "SELECT count(*) FROM big WHERE TRY_CAST(far AS INT) >= 0", "1"),
@@ -105,7 +106,8 @@ async fn each_workaround_is_needed_on_just_its_versions() {
 async fn what_is_sound_is_still_rewritten_and_a_disabled_session_is_stocks() {
     let [ours, stock] = both(TABLES).await;
     let plan = async |session: &Session, sql: &str| {
-        session.ctx.sql(sql).await.unwrap().into_optimized_plan().unwrap().to_string()
+        let plan = session.ctx.sql(sql).await.unwrap().into_optimized_plan();
+        plan.map(|plan| plan.to_string()).map_err(|error| error.to_string())
     };
     for condition in [
         "date_part('year', ts) < 2000 + 26",
@@ -129,6 +131,18 @@ async fn on_stock(sql: &str) -> (Session, DataFrame) {
     stock.run("SET datafusion.sql_parser.dialect = 'duckdb'").await;
     let frame = stock.ctx.sql(sql).await.unwrap();
     (stock, frame)
+}
+
+#[tokio::test]
+async fn lost_sorts_is_needed() {
+    let [ours, stock] = both("CREATE TABLE few(n BIGINT, s VARCHAR) AS VALUES (1, 'a'), (2, 'b'), (3, NULL), (NULL, 'c'), (5, 'd');
+         SET datafusion.optimizer.prefer_hash_join = false;
+         SET datafusion.execution.batch_size = 3;
+         SET datafusion.execution.target_partitions = 4")
+    .await;
+    let sql = "SELECT a.n FROM few a JOIN (SELECT n + 1 AS m FROM few WHERE s <> '' AND n + 1 = 3) ON a.n + 1 = m";
+    assert_eq!(answer(&ours, sql).await, "2");
+    crate::assert_has(&answer(&stock, sql).await, "does not satisfy order requirements");
 }
 
 #[tokio::test]

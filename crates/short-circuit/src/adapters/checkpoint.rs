@@ -1,5 +1,5 @@
-//! The stock physical rules that run on a plan which we have readied: join selection, filter pushdown, and two
-//! that can carry something fallible past a guard:
+//! The stock physical rules that run on a plan which we have readied: join selection, filter pushdown, the
+//! final check, and two that can carry something fallible past a guard:
 //!
 //! - projection pushdown may swap a projection with the filter or limit below it;
 //! - a dynamic filter takes a join or sort key into a scan, where it may run first.
@@ -35,6 +35,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::classify::Classifier;
+use crate::compat::lost_sorts::with_required_sorts;
 use crate::config::ShortCircuitOptions;
 use crate::eval::PrefilterExpr;
 use crate::exec::before_filter_pushdown;
@@ -56,6 +57,7 @@ enum Concern {
     ScanFilters,
     Projections,
     DynamicFilters,
+    Sanity,
 }
 
 /// A stock rule that runs on a plan which we have readied for it.
@@ -73,6 +75,7 @@ impl Checkpointed {
             "join_selection" => Concern::JoinSides,
             "FilterPushdown" => Concern::ScanFilters,
             "FilterPushdown(Post)" => Concern::DynamicFilters,
+            "SanityCheckPlan" => Concern::Sanity,
             _ => return rule,
         };
         Arc::new(Self { stock: rule, concern })
@@ -122,6 +125,9 @@ impl PhysicalOptimizerRule for Checkpointed {
                     || would_multiply_a_filter(node)
                     || file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
             }),
+            Concern::Sanity => {
+                stock(Arc::clone(&plan)).or_else(|_| stock(with_required_sorts(plan)?))
+            }
             Concern::JoinSides | Concern::Projections => stock(plan),
         }
     }

@@ -36,6 +36,7 @@ excuses! {
     FilesChosen: "| A condition that can fail, on a table's partition columns",
     PatternsCollected: "| A join on patterns |",
     SharedScan: "| Branches of a UNION ALL that read the same rows |",
+    FieldKept: "| A struct's field in a key or condition that can fail |",
     OwnCall: "| A call of your own function |",
     JoinKept: "DataFusion 56 keeps an outer join below it",
     PaidCall: "| A [paid call](paid-calls.md) |",
@@ -46,6 +47,7 @@ excuses! {
     AsyncKey: "so for a join's only key",
     AsyncInOuterJoin: "in the ON of an outer join if it reads a side whose rows are all kept",
     AsyncOnBothSides: "or on both tables of an outer, semi or anti join at once",
+    InputUnread: "A join may leave one input unread when the other has no rows",
     ProviderOrder: "evaluates them in its own order and ahead of any join",
     FaultOfStock: "**DataFusion's own faults**",
 

@@ -124,6 +124,9 @@ impl Trial<'_> {
                 return tally.excuses.note(Excuse::FaultOfStock);
             }
             if other.is_ok() != actual.is_ok() {
+                if self.may_leave_an_input_unread().await {
+                    return tally.excuses.note(Excuse::InputUnread);
+                }
                 let layout = format!("batches of {rows} in {partitions} partitions");
                 return tally.report(
                     self,
@@ -131,6 +134,21 @@ impl Trial<'_> {
                 );
             }
         }
+    }
+
+    /// Whether a join has an input that fails by itself, below a window or a sort.
+    async fn may_leave_an_input_unread(&self) -> bool {
+        let Ok(plan) = self.session.ctx.state().create_logical_plan(self.sql).await else {
+            return false;
+        };
+        for input in limits::inputs_that_raise(&plan) {
+            let rows =
+                async { self.session.ctx.execute_logical_plan(input).await?.collect().await };
+            if rows.await.is_err_and(|error| is_data_error(&error.to_string())) {
+                return true;
+            }
+        }
+        false
     }
 
     async fn excuse(&self, actual: &Outcome, expected: &Expected) -> Option<Excuse> {
@@ -175,8 +193,15 @@ pub async fn outcome(session: &Session, sql: &str) -> Outcome {
         format!("a panic: {}", text.or(panic.downcast_ref().copied()).unwrap_or_default())
     })?;
     let mut rows = rows.map_err(|error| error.find_root().to_string())?;
+    rows.iter_mut().for_each(|row| *row = Vec::from_iter(row.split(' ').map(rounded)).join(" "));
     if !sql.ends_with(IN_ORDER) {
         rows.sort();
     }
     Ok(rows)
+}
+
+/// The last digits of a sum of floats depend on the partitions.
+fn rounded(cell: &str) -> String {
+    let number = cell.parse::<f64>().ok().filter(|_| cell.contains('.'));
+    number.map_or(cell.to_owned(), |number| format!("{number:.11e}"))
 }

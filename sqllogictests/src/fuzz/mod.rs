@@ -81,7 +81,11 @@ impl Run<'_> {
             let read = |reading| as_text(query.read(&t, &u, reading));
             let expected = match (read(Reading::Strict), read(Reading::Lenient)) {
                 (_, None) => Expected::Error,
-                (None, Some(rows)) if query.may_meet_more_rows() || sql.contains("quotient") => {
+                (None, Some(rows))
+                    if query.may_meet_more_rows()
+                        || sql.contains("quotient")
+                        || chooses_files_below_a_join(sql) =>
+                {
                     Expected::RowsOrError(rows)
                 }
                 (_, Some(rows)) => Expected::Rows(rows),
@@ -200,6 +204,11 @@ impl Run<'_> {
     fn shuffle_settings(&mut self) -> String {
         format!("seed {}, settings {:?}", self.seed, shuffle_settings(&self.session, &mut self.rng))
     }
+}
+
+/// No join is a guard of a subquery's WHERE. It mostly acts as one, but not where that prunes partitions.
+fn chooses_files_below_a_join(sql: &str) -> bool {
+    sql.contains("JOIN (SELECT * FROM u_hive u WHERE")
 }
 
 /// In a correlated NOT IN, DataFusion 55 lets a NULL drop even the rows that it is not correlated with.

@@ -71,7 +71,7 @@ const NUMBER: Grammar = Grammar(
     &[
         "{number} + {number}", "{number} * {number}", "{number} / {number}", "{number} % {number}",
         "CAST({text} AS INT)", "TRY_CAST({text} AS DOUBLE)", "CAST({truth} AS INT)", "length({text})",
-        "60 / (@id - 3)", "abs({number})", "date_part('year', @at)",
+        "60 / (@id - 3)", "abs({number})", "date_part('month', @at)",
         "array_length(array_filter(@list, x -> x > 1 AND {truth}))",
         "array_transform(@list, x -> CASE WHEN x <> 0 AND {truth} THEN 10 / x END)[1]",
     ],

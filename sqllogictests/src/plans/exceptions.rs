@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
@@ -31,7 +32,8 @@ const OF_A_CONDITION: [Excuse; 9] = [
 ];
 
 /// Those under which a query of built-ins may have another plan than stock's.
-const OF_BUILT_INS: [Excuse; 10] = [
+const OF_BUILT_INS: [Excuse; 11] = [
+    Excuse::FieldKept,
     Excuse::Unsound,
     Excuse::FilesChosen,
     Excuse::Implied,
@@ -84,6 +86,12 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
             }
             other => matches!(other, Expr::TryCast(_)),
         }),
+        Excuse::FieldKept => has(conjunct, |part| {
+            let is_a_field =
+                |e: &Expr| matches!(e, Expr::ScalarFunction(call) if call.name() == "get_field");
+            matches!(part, Expr::BinaryExpr(e) if matches!(e.op, Operator::Divide | Operator::Modulo))
+                && has(part, is_a_field)
+        }),
         Excuse::TrySeen => {
             has(conjunct, |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "try"))
         }
@@ -117,9 +125,11 @@ fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
 /// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` too.
 fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
-    let branches = split_binary(conjunct, Operator::Or);
+    // A view gives its columns another qualifier.
+    let bare = |expr: &Expr| unnormalize_col(expr.clone());
+    let branches = Vec::from_iter(split_binary(conjunct, Operator::Or).into_iter().map(bare));
     branches.len() > 1
-        && exprs.iter().flat_map(split_conjunction).any(|other| branches.contains(&other))
+        && exprs.iter().flat_map(split_conjunction).any(|other| branches.contains(&bare(other)))
 }
 
 fn is_a_key_above_a_grouping(conjunct: &Expr, written: &LogicalPlan) -> bool {
@@ -215,7 +225,7 @@ impl Comparison<'_> {
             if !losses.is_empty() && !used.is_empty() {
                 let rest = without(self.written, |c| used.iter().any(|&e| self.names(e, c)))?;
                 // No plan is worse than none.
-                let stock = Merits::of(&rest, self.disabled).await;
+                let stock = Merits::of(&rest, self.disabled).await.map(Merits::reading_every_table);
                 excuse(
                     &mut losses,
                     used,

@@ -5,7 +5,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
 
 use super::shapes::{
-    any_node, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
+    any_node, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call, nodes,
     reads_two_tables,
 };
 use crate::Excuse;
@@ -56,6 +56,13 @@ pub(crate) fn has_async_call_on_both_sides(plan: &LogicalPlan) -> bool {
         matches!(node, LogicalPlan::Join(join) if join.join_type != JoinType::Inner)
             && conjuncts(node).iter().any(needs_both)
     })
+}
+
+/// The windows and sorts below the joins of `plan`, past which no error can wait.
+pub(crate) fn inputs_that_raise(plan: &LogicalPlan) -> Vec<LogicalPlan> {
+    let joins = nodes(plan).into_iter().filter(|node| matches!(node, LogicalPlan::Join(_)));
+    let below = joins.flat_map(|join| nodes(&join));
+    below.filter(|node| matches!(node, LogicalPlan::Window(_) | LogicalPlan::Sort(_))).collect()
 }
 
 fn conjuncts(node: &LogicalPlan) -> Vec<Expr> {

@@ -86,6 +86,15 @@ impl Merits {
         counts.chain(unfiltered.map(Loss::NoFilterOn)).collect()
     }
 
+    /// For a query whose conditions were taken out, after which statistics may answer it.
+    pub(super) fn reading_every_table(self) -> Self {
+        let tables = nodes(&self.optimized)
+            .iter()
+            .filter(|node| matches!(node, LogicalPlan::TableScan(_)))
+            .count();
+        Self { scans: self.scans.max(tables), ..self }
+    }
+
     pub(super) fn has_a_held_call(&self) -> bool {
         self.optimized.display_indent().to_string().contains("short_circuit_held(")
     }

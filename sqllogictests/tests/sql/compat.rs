@@ -142,7 +142,8 @@ async fn lost_sorts_is_needed() {
     .await;
     let sql = "SELECT a.n FROM few a JOIN (SELECT n + 1 AS m FROM few WHERE s <> '' AND n + 1 = 3) ON a.n + 1 = m";
     assert_eq!(answer(&ours, sql).await, "2");
-    crate::assert_has(&answer(&stock, sql).await, "does not satisfy order requirements");
+    let is_refused = answer(&stock, sql).await.contains("does not satisfy order requirements");
+    assert_eq!(is_refused, version() == "55");
 }
 
 #[tokio::test]
@@ -179,6 +180,19 @@ async fn lambdas_is_needed() {
     // The two projections then meet only in the physical plan.
     stock.run("SET datafusion.optimizer.max_passes = 0").await;
     assert_ne!(answer(&stock, sql).await, "100");
+}
+
+#[tokio::test]
+async fn a_lambda_in_a_scan_keeps_its_variable_apart_from_the_columns() {
+    let [ours, stock] = both(
+        "COPY (SELECT true AS ok, true AS yes, '1' AS s, [1, 2, 3] AS list) TO '{tmp}/l.parquet';
+         CREATE EXTERNAL TABLE l STORED AS PARQUET LOCATION '{tmp}/l.parquet';
+         SET datafusion.sql_parser.dialect = 'duckdb'",
+    )
+    .await;
+    let sql = "SELECT max(array_length(array_filter(list, x -> x > 1 AND array_has(list, 2)))),
+               count(CASE WHEN yes AND s LIKE '%1%' THEN ok ELSE true END) FROM l GROUP BY ok";
+    assert_eq!([answer(&ours, sql).await, answer(&stock, sql).await], ["2 1"; 2]);
 }
 
 /// Counts how often it is asked whether it can be NULL.

@@ -35,6 +35,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion_physical_expr::PhysicalExprRef;
 
 use crate::classify::Classifier;
+#[cfg(feature = "datafusion-55")]
 use crate::compat::lost_sorts::with_required_sorts;
 use crate::config::ShortCircuitOptions;
 use crate::eval::PrefilterExpr;
@@ -57,6 +58,7 @@ enum Concern {
     ScanFilters,
     Projections,
     DynamicFilters,
+    #[cfg(feature = "datafusion-55")]
     Sanity,
 }
 
@@ -75,6 +77,7 @@ impl Checkpointed {
             "join_selection" => Concern::JoinSides,
             "FilterPushdown" => Concern::ScanFilters,
             "FilterPushdown(Post)" => Concern::DynamicFilters,
+            #[cfg(feature = "datafusion-55")]
             "SanityCheckPlan" => Concern::Sanity,
             _ => return rule,
         };
@@ -125,6 +128,7 @@ impl PhysicalOptimizerRule for Checkpointed {
                     || would_multiply_a_filter(node)
                     || file_scan(node.as_ref()).is_some_and(|scan| filters_rows(scan, config))
             }),
+            #[cfg(feature = "datafusion-55")]
             Concern::Sanity => {
                 stock(Arc::clone(&plan)).or_else(|_| stock(with_required_sorts(plan)?))
             }

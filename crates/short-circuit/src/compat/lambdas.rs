@@ -2,7 +2,7 @@
 //!
 //! Variables are numbered on from the columns of their operator's input. DataFusion 55 and 56 do not renumber
 //! them when they merge a projection into one with a wider input, as they do with a SELECT list that
-//! waits for a LIMIT.
+//! waits for a LIMIT, nor when they merge it into a scan of files.
 
 use std::sync::Arc;
 
@@ -14,9 +14,11 @@ use datafusion_physical_expr::expressions::LambdaVariable;
 
 use crate::rewrite::physical::{contains, shift_lambda_variables};
 
-/// `None` if no variable of `projection` has the number of a column.
-pub(crate) fn renumbered(projection: &ProjectionExec) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-    let columns = projection.input().schema().fields().len();
+/// `None` if no variable of `projection` has the number of one of so many `columns`.
+pub(crate) fn renumbered(
+    projection: &ProjectionExec,
+    columns: usize,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     let clashes = |node: &PhysicalExprRef| {
         node.downcast_ref::<LambdaVariable>().is_some_and(|variable| variable.index() < columns)
     };

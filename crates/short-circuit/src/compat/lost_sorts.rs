@@ -1,4 +1,4 @@
-//! Puts back a sort that DataFusion 55 and 56 drop, and then miss.
+//! Puts back a sort that DataFusion 55 drops, and then misses.
 //!
 //! Below a filter for `f(p) = 3`, rows need no sort by `f(p)`. Once that filter has taken on a projection,
 //! DataFusion no longer knows of the constant, and refuses its own plan.

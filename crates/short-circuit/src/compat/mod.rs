@@ -7,6 +7,7 @@
 pub(crate) mod bounds;
 pub(crate) mod deep_casts;
 pub(crate) mod lambdas;
+#[cfg(feature = "datafusion-55")]
 pub(crate) mod lost_sorts;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod namesakes;

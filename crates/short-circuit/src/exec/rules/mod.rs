@@ -11,6 +11,7 @@ mod sorted_calls;
 mod spreading;
 mod watching;
 
+use std::iter::successors;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -31,11 +32,12 @@ use self::watching::watch_rules;
 use super::errors::{self, Stage};
 use super::operators::compiled::{CompiledExec, input_statistics};
 use super::operators::figures::metered;
-use super::parquet::stages;
+use super::parquet::{file_scan, stages};
 use super::profile::LastProfiles;
 use crate::compat::lambdas;
 use crate::compile::Compiler;
 use crate::config::ShortCircuitOptions;
+use crate::rewrite::physical::has_lambda_variables;
 use crate::tree::Context;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -133,7 +135,21 @@ fn compile_operators(plan: Plan, stage: Stage, config: &ConfigOptions) -> Result
     if stage == Stage::First {
         plan = stages::lay_out_filters(errors::carry(plan, stage, config)?, false, config)?;
     }
-    rewrite(plan, config, |plan| compile_operator(plan, stage, config))
+    let plan = rewrite(plan, config, |plan| compile_operator(plan, stage, config))?;
+    rewrite(plan, config, with_lambdas_renumbered)
+}
+
+/// A projection may yet go into the scan below it, where it meets all of the table's columns.
+fn with_lambdas_renumbered(plan: &Plan) -> Result<Option<Plan>> {
+    let Some(projection) = plan.downcast_ref::<ProjectionExec>() else { return Ok(None) };
+    if !projection.expr().iter().any(|item| has_lambda_variables(&item.expr)) {
+        return Ok(None);
+    }
+    let leaf = successors(Some(plan), |above| above.children().first().copied()).last();
+    let scan = leaf.and_then(|leaf| file_scan(leaf.as_ref()));
+    let of_the_table =
+        scan.map_or(0, |scan| scan.file_source().table_schema().table_schema().fields().len());
+    lambdas::renumbered(projection, of_the_table.max(projection.input().schema().fields().len()))
 }
 
 /// Lays out the filters that DataFusion is about to push into Parquet scans. Any earlier, it would
@@ -150,8 +166,7 @@ fn compile_filters(plan: Plan, stage: Option<Stage>, config: &ConfigOptions) -> 
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
-    let plan =
-        rewrite(plan, config, |plan| plan.downcast_ref().map_or(Ok(None), lambdas::renumbered))?;
+    let plan = rewrite(plan, config, with_lambdas_renumbered)?;
     let plan = rewrite(plan, config, |plan| {
         plan.downcast_ref().map_or(Ok(None), |merge| spreading::undone(merge, config))
     })?;

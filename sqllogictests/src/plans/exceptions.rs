@@ -19,7 +19,8 @@ use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, li
 use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
-const OF_A_CONDITION: [Excuse; 9] = [
+const OF_A_CONDITION: [Excuse; 10] = [
+    Excuse::Implied,
     Excuse::CastKept,
     Excuse::Unsound,
     Excuse::KeyHeld,
@@ -122,14 +123,15 @@ fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
     })
 }
 
-/// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` too.
+/// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` or of another branch too.
 fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
     // A view gives its columns another qualifier.
     let bare = |expr: &Expr| unnormalize_col(expr.clone());
     let branches = Vec::from_iter(split_binary(conjunct, Operator::Or).into_iter().map(bare));
-    branches.len() > 1
-        && exprs.iter().flat_map(split_conjunction).any(|other| branches.contains(&bare(other)))
+    let longer = branches.iter().map(split_conjunction).filter(|parts| parts.len() > 1).flatten();
+    let mut others = exprs.iter().flat_map(split_conjunction).chain(longer);
+    branches.len() > 1 && others.any(|other| branches.contains(&bare(other)))
 }
 
 fn is_a_key_above_a_grouping(conjunct: &Expr, written: &LogicalPlan) -> bool {

@@ -99,7 +99,7 @@ impl AfterLimit<'_> {
                     return projection(expr.clone(), Arc::new(rows), schema).map(Some);
                 }
                 match timings.contains(&Timing::Late) {
-                    true => self.split(plan, expr, &timings, &cut),
+                    true => self.split(plan, expr, &timings, &cut, cut.copies_many_rows()),
                     false => Ok(None),
                 }
             }
@@ -117,6 +117,7 @@ impl AfterLimit<'_> {
         items: &[Expr],
         timings: &[Timing],
         cut: &Cut,
+        narrows: bool,
     ) -> Result<Option<LogicalPlan>> {
         let input = plan.inputs()[0];
         let mut carried = AddedColumns::new(input.schema(), self.config);
@@ -126,7 +127,7 @@ impl AfterLimit<'_> {
             let item = match timing {
                 Timing::Early => carried.in_place_of(item)?,
                 _ => {
-                    let narrow = match cut.copies_many_rows() {
+                    let narrow = match narrows {
                         true => self.narrow_parts(item, input.schema(), cut),
                         false => HashMap::new(),
                     };
@@ -148,9 +149,18 @@ impl AfterLimit<'_> {
             });
             replaced.data().ok()
         };
-        let Some(cut) = cut.with_keys(in_lower) else { return Ok(None) };
+        let Some(lower_cut) = cut.with_keys(in_lower) else { return Ok(None) };
+        let has_items = !carried.items.is_empty();
         let lower = with_columns(Arc::new(input.clone()), carried.items)?;
-        projection(upper, cut.over(lower), plan.schema()).map(Some)
+        // A part and its condition may be worth the wait together. They would be split again, without end.
+        if let (true, LogicalPlan::Projection(ahead)) = (has_items, lower.as_ref())
+            && self
+                .timings(&ahead.expr, input.schema(), &ahead.schema, &lower_cut)
+                .contains(&Timing::Late)
+        {
+            return if narrows { self.split(plan, items, timings, cut, false) } else { Ok(None) };
+        }
+        projection(upper, lower_cut.over(lower), plan.schema()).map(Some)
     }
 
     /// `DISTINCT ON` takes each item from the first row of a group, so it can take the item's columns.

@@ -164,7 +164,7 @@ async fn bad_keys_are_judged_alike_whether_their_rows_repeat_or_not() {
 #[tokio::test]
 async fn a_part_that_would_wait_again_does_not_go_ahead_of_a_sort() {
     let session = Session::new();
-    session.run("CREATE TABLE t AS SELECT value AS id, nullif(CAST(value AS VARCHAR), '1') AS s FROM range(3)").await;
+    session.run("CREATE TABLE t AS SELECT value AS id, arrow_cast(nullif(CAST(value AS VARCHAR), '1'), 'Dictionary(Int32, Utf8)') AS s FROM range(3)").await;
     let sql = "SELECT '12' ~ '[1-3]$' AND CAST(s AS INT) > 1 FROM t ORDER BY id LIMIT 500";
     assert_eq!(session.rows(sql).await, ["false", "NULL", "true"]);
 }

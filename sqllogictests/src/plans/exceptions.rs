@@ -74,7 +74,8 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         }
         Excuse::Implied => is_implied(conjunct, written),
         Excuse::NeverTrue => {
-            has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
+            let is_constant = !conjunct.any_column_refs() && !conjunct.contains_outer();
+            is_constant || has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),

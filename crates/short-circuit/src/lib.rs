@@ -18,7 +18,7 @@
 //! ```
 //!
 //! [`register`] does the same for a context that already exists. [`ShortCircuitOptions`] has the
-//! settings, [`profile`] tells what each rule of a plan has done, and [`figures`] what each argument has.
+//! settings, [`profile()`] tells what each rule of a plan has done, and [`figures`] what each argument has.
 //! [`ExprCompiler`] works without a session.
 //!
 //! # Features

@@ -1,4 +1,4 @@
-//! Finds the rules of a finished plan, and gives each its name and a place in the [profile](crate::exec::profile).
+//! Finds the rules of a finished plan, and gives each its name and a place in the [profile](mod@crate::exec::profile).
 //!
 //! The operator that computes a rule is often far below the one that has its alias:
 //!

@@ -85,22 +85,16 @@ pub(crate) fn is_match(op: Operator) -> bool {
 }
 
 /// `exists` would check the room on the stack at each node, which takes longer than most tests do.
-pub(crate) fn contains<'e>(expr: &'e Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+pub(crate) fn contains(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
     let (mut next, mut waiting) = (Some(expr), Vec::new());
     while let Some(node) = next {
-        let visit = |child: &'e Expr| {
-            match child {
-                Expr::Column(_) | Expr::Literal(..) if is_wanted(child) => {
-                    return Ok(TreeNodeRecursion::Stop);
-                }
-                Expr::Column(_) | Expr::Literal(..) => {}
-                _ => waiting.push(child),
-            }
-            Ok(TreeNodeRecursion::Continue)
-        };
-        if is_wanted(node) || matches!(node.apply_children(visit), Ok(TreeNodeRecursion::Stop)) {
+        if is_wanted(node) {
             return true;
         }
+        let _infallible = node.apply_children(|child| {
+            waiting.push(child);
+            Ok(TreeNodeRecursion::Continue)
+        });
         next = waiting.pop();
     }
     false

@@ -13,9 +13,6 @@ use datafusion_expr::{
     Expr, Filter, Join, JoinType, LogicalPlan, Projection, Sort, SubqueryAlias, TableScan,
     TableSource, Window, build_join_schema,
 };
-use recursive::recursive;
-
-use super::logical::{contains, subquery_of};
 
 /// How the names of the columns that we add begin.
 pub(crate) const COLUMN_PREFIX: &str = "__short_circuit";
@@ -37,16 +34,10 @@ pub(crate) fn any_expression(plan: &LogicalPlan, mut is_wanted: impl FnMut(&Expr
 
 /// Subqueries are searched too.
 pub(crate) fn any_node(plan: &LogicalPlan, is_wanted: impl Fn(&LogicalPlan) -> bool) -> bool {
-    search(plan, &is_wanted)
-}
-
-/// `apply_with_subqueries` would take several times as long as [`contains`] to find the subqueries.
-#[recursive]
-fn search(plan: &LogicalPlan, is_wanted: &dyn Fn(&LogicalPlan) -> bool) -> bool {
-    let has_it = |node: &Expr| subquery_of(node).is_some_and(|s| search(&s.subquery, is_wanted));
-    is_wanted(plan)
-        || any_expression(plan, |expr| contains(expr, has_it))
-        || plan.inputs().into_iter().any(|input| search(input, is_wanted))
+    let stop_if_wanted = |node: &LogicalPlan| {
+        Ok(if is_wanted(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    matches!(plan.apply_with_subqueries(stop_if_wanted), Ok(TreeNodeRecursion::Stop))
 }
 
 /// Rewrites a node's expressions without changing the names of its columns.

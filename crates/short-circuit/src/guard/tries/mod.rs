@@ -24,28 +24,29 @@ use crate::functions::{Carrier, Marker, Try};
 use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::{
-    any_expression, any_node, input_schema, map_keeping_names, reads_only, where_needed,
+    any_expression, input_schema, map_keeping_names, reads_only, where_needed,
 };
 use crate::tree::Leaf;
 
 pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transformed<LogicalPlan>> {
-    let has_try = |node: &LogicalPlan| {
-        any_expression(node, |expr| contains(expr, |part| Try::of(part).is_some()))
-    };
-    if !any_node(&plan, has_try) {
-        return Ok(Transformed::no(plan));
-    }
-    let mut explained = HashSet::new();
+    let (mut has_any, mut explained) = (false, HashSet::new());
     plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {
             expr.apply(|part| {
-                if let Some((Try::Error, argument)) = Try::of(part) {
-                    explained.insert(argument.clone());
+                if let Some((kind, argument)) = Try::of(part) {
+                    has_any = true;
+                    explained.extend((kind == Try::Error).then(|| argument.clone()));
                 }
                 Ok(TreeNodeRecursion::Continue)
             })
         })
     })?;
+    if !has_any {
+        return Ok(Transformed::no(plan));
+    }
+    let has_try = |node: &LogicalPlan| {
+        any_expression(node, |expr| contains(expr, |part| Try::of(part).is_some()))
+    };
     where_needed(plan, &has_try, &|node| {
         let inputs: Vec<LogicalPlan> = node.inputs().into_iter().cloned().collect();
         let schema = input_schema(&node);

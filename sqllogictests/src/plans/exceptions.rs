@@ -74,7 +74,13 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         }
         Excuse::Implied => is_implied(conjunct, written),
         Excuse::NeverTrue => {
-            let is_constant = !conjunct.any_column_refs() && !conjunct.contains_outer();
+            let reads_rows = |part: &Expr| {
+                matches!(
+                    part,
+                    Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_)
+                ) || matches!(part, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
+            };
+            let is_constant = !has(conjunct, reads_rows);
             is_constant || has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),

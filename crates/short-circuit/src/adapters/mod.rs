@@ -4,6 +4,7 @@ mod checkpoint;
 mod common_subexpressions;
 mod federation;
 mod finish;
+mod hidden;
 mod keep_order;
 mod leaf_calls;
 mod one_step;

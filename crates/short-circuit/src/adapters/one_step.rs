@@ -3,14 +3,15 @@
 //! `datafusion-tracing` wraps each stock rule in one like that. It is shown only the operators that
 //! the step concerns, with a leaf in place of all that is below them.
 
-use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchemaRef, Result};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion_expr::LogicalPlan;
 use recursive::recursive;
+
+use super::hidden::{hidden_in, hide};
 
 /// How much of a plan one step of a rule needs to see.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,13 +47,9 @@ impl OptimizerRule for OneStep {
         let shown = if self.sight == Sight::Plan { plan } else { cut(plan, self.sight)? };
         let step = self.walker.rewrite(shown, config)?;
         let whole = step.data.transform_down_with_subqueries(|node| {
-            Ok(match &node {
-                LogicalPlan::Extension(e)
-                    if let Some(Hidden(plan)) = e.node.as_any().downcast_ref() =>
-                {
-                    Transformed::new(plan.clone(), true, TreeNodeRecursion::Jump)
-                }
-                _ => Transformed::no(node),
+            Ok(match hidden_in(&node) {
+                Some(plan) => Transformed::new(plan.clone(), true, TreeNodeRecursion::Jump),
+                None => Transformed::no(node),
             })
         });
         Ok(Transformed::new_transformed(whole.data()?, step.transformed))
@@ -61,42 +58,10 @@ impl OptimizerRule for OneStep {
 
 #[recursive]
 fn cut(plan: LogicalPlan, sight: Sight) -> Result<LogicalPlan> {
-    let hide = |plan| {
-        Ok(Transformed::yes(LogicalPlan::Extension(Extension { node: Arc::new(Hidden(plan)) })))
-    };
+    let hide = |plan| Ok(Transformed::yes(hide(plan)));
     let plan = plan.map_subqueries(|subquery| subquery.map_children(hide))?.data;
     match sight == Sight::BelowFilters && matches!(plan, LogicalPlan::Filter(_)) {
         true => plan.map_children(|input| cut(input, sight).map(Transformed::yes)).data(),
         false => plan.map_children(hide).data(),
-    }
-}
-
-/// A leaf with the columns of the plan that it holds.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
-struct Hidden(LogicalPlan);
-
-impl UserDefinedLogicalNodeCore for Hidden {
-    fn name(&self) -> &str {
-        "Input"
-    }
-
-    fn inputs(&self) -> Vec<&LogicalPlan> {
-        Vec::new()
-    }
-
-    fn schema(&self) -> &DFSchemaRef {
-        self.0.schema()
-    }
-
-    fn expressions(&self) -> Vec<Expr> {
-        Vec::new()
-    }
-
-    fn fmt_for_explain(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str("Input")
-    }
-
-    fn with_exprs_and_inputs(&self, _: Vec<Expr>, _: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(self.clone())
     }
 }

@@ -35,7 +35,7 @@ const ONLY_55: &[&str] = &["55"];
 const BOTH: &[&str] = &["55", "56"];
 
 /// The file, the versions that need it, a query and its right answer.
-const FAULTS: [(&str, &[&str], &str, &str); 27] = [
+const FAULTS: [(&str, &[&str], &str, &str); 28] = [
     ("arithmetic", ONLY_55, "SELECT n & -n FROM big WHERE n = 6", "2"),
     ("arithmetic", ONLY_55, "SELECT count(*) FROM t WHERE d % 1 > 0", "1"),
     ("bounds", ONLY_55, "SELECT count(*) FROM far WHERE far < 9 AND CAST(far AS INT) + 1 > 0", "1"),
@@ -58,6 +58,7 @@ const FAULTS: [(&str, &[&str], &str, &str); 27] = [
         "SELECT count(*) FROM (SELECT 2 AS i UNION ALL SELECT 5) t
          JOIN (SELECT a.n, b.n AS m FROM p a JOIN p b ON a.n = b.n + 1 GROUP BY a.n, b.n) g ON g.m = t.i", "2",
     ),
+    ("padded_fields", ONLY_55, "SELECT a.i AS x, b.i AS y, b.meta['memo'] FROM e a LEFT JOIN e b ON false WHERE a.i = 2", "2 NULL NULL"),
     ("regexes", BOTH, r"SELECT count(*) FROM t WHERE s ~ 'a\\b'", "1"),
     ("regexes", ONLY_55, "SELECT count(s ~ '.*') FROM t", "1"),
     ("shadowed_columns", ONLY_55, "SELECT i, meta['memo'] AS memo FROM (SELECT -i AS i, meta FROM e) q WHERE i < 0", "-2 x"),

@@ -21,7 +21,10 @@ use datafusion_expr::{
     ScalarUDFImpl, Signature,
 };
 
+use super::hidden::{hidden_in, hide};
 use crate::classify::Classifier;
+#[cfg(feature = "datafusion-55")]
+use crate::compat::padded_fields::pads_a_field;
 use crate::rewrite::logical::{contains, is_junction, is_leaf_call};
 use crate::rewrite::plan::{
     any_expression, has_guard, has_limit, input_schema, reads_only, where_needed,
@@ -62,21 +65,34 @@ impl OptimizerRule for LeafCalls {
     ) -> Result<Transformed<LogicalPlan>> {
         let options = config.options();
         let classifier = Classifier::of(&options);
-        let has = |is_wanted: fn(&Expr) -> bool| {
-            move |node: &LogicalPlan| any_expression(node, |expr| contains(expr, is_wanted))
+        let has = |node: &LogicalPlan, is_wanted: fn(&Expr) -> bool| {
+            any_expression(node, |expr| contains(expr, is_wanted))
         };
         match self {
             _ if classifier.options.is_disabled() => Ok(Transformed::no(plan)),
-            Self::Disguise => where_needed(plan, &has(is_leaf_call), &|node| {
-                disguise_guarded_calls(node, classifier)
-            }),
-            Self::Reveal => {
-                where_needed(plan, &has(|node| disguised_function(node).is_some()), &|node| {
-                    node.map_expressions(|expr| expr.transform_up(|node| Ok(revealed(node)))).data()
+            Self::Disguise => {
+                where_needed(plan, &|node| has(node, is_leaf_call) || pads_a_field(node), &|node| {
+                    match pads_a_field(&node) {
+                        true => Ok(hide(node)),
+                        false => disguise_guarded_calls(node, classifier),
+                    }
                 })
             }
+            Self::Reveal => where_needed(
+                plan,
+                &|node| has(node, |e| disguised_function(e).is_some()) || hidden_in(node).is_some(),
+                &|node| match hidden_in(&node) {
+                    Some(part) => self.rewrite(part.clone(), config).data(),
+                    None => node.map_expressions(|e| e.transform_up(|e| Ok(revealed(e)))).data(),
+                },
+            ),
         }
     }
+}
+
+#[cfg(feature = "datafusion-56")]
+fn pads_a_field(_: &LogicalPlan) -> bool {
+    false
 }
 
 fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {

@@ -12,6 +12,8 @@ pub(crate) mod lost_sorts;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod namesakes;
 pub(crate) mod not_null;
+#[cfg(feature = "datafusion-55")]
+pub(crate) mod padded_fields;
 pub(crate) mod qualifiers;
 pub(crate) mod try_casts;
 #[cfg(feature = "datafusion-55")]

@@ -188,3 +188,8 @@ pub(crate) fn new_column_name(schema: &DFSchema, config: &dyn OptimizerConfig) -
     let mut names = std::iter::repeat_with(|| config.alias_generator().next(COLUMN_PREFIX));
     names.find(|name| !schema.has_column_with_unqualified_name(name)).unwrap_or_default()
 }
+
+/// Whether DataFusion has made the column of this `name` of a struct's field, or of another call next to the scan.
+pub(crate) fn is_extracted_field(name: &str) -> bool {
+    name.starts_with("__datafusion_extracted")
+}

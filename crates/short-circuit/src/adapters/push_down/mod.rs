@@ -36,7 +36,7 @@ use crate::compat::unlike_constants::with_like_constants;
 use crate::config::Reorder;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::rewrite::logical::{contains, is_junction, is_ours};
-use crate::rewrite::plan::{has_guard, input_schema, is_in_memory};
+use crate::rewrite::plan::{has_guard, input_schema, is_extracted_field, is_in_memory};
 
 #[derive(Clone, Copy)]
 pub(super) struct PushDown<'a> {
@@ -275,7 +275,7 @@ fn has_arrived(plan: &LogicalPlan) -> bool {
     let LogicalPlan::Filter(Filter { predicate, input, .. }) = plan else { return false };
     let LogicalPlan::Projection(projection) = input.as_ref() else { return false };
     matches!(projection.input.as_ref(), LogicalPlan::TableScan(_))
-        && predicate.column_refs().iter().any(|c| c.name.starts_with("__datafusion_extracted"))
+        && predicate.column_refs().iter().any(|c| is_extracted_field(&c.name))
 }
 
 /// The pinned conjuncts, and the others that were `kept`. A guard that was pushed has done its

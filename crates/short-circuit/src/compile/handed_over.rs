@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{HashSet, Result};
 use datafusion_physical_expr::PhysicalExprRef;
 
 use super::graph::{Form, Graph, Id, Node, Reads};
 use super::{Compiler, Root};
+use crate::rewrite::physical::{bodies, is_try};
 use crate::tree::{Context, Kind, Tree};
 
 impl Compiler<'_> {
@@ -24,6 +26,7 @@ impl Compiler<'_> {
         if !graph[filter].properties.expensive || graph[filter].properties.is_volatile() {
             return Ok(Vec::new());
         }
+        let tried = parts_of_tries(items)?;
         let items = items.iter().map(|item| graph.add_tree(item.tree.clone(), item.context));
         let items = items.collect::<Result<Vec<_>>>()?;
 
@@ -54,6 +57,10 @@ impl Compiler<'_> {
             match node.form {
                 Form::Opaque(_) => {}
                 Form::Junction(_) => stack.extend(node.form.parts()),
+                // As a column, it would fail outside its `try`.
+                _ if node.properties.can_fail && tried.contains(&node.expr) => {
+                    stack.extend(node.form.parts())
+                }
                 _ if (id < in_filter || is_parsed(node)) && certain.contains(&id) => {
                     values.push(Arc::clone(&node.expr))
                 }
@@ -62,6 +69,22 @@ impl Compiler<'_> {
         }
         Ok(values)
     }
+}
+
+fn parts_of_tries(items: &[Root]) -> Result<HashSet<PhysicalExprRef>> {
+    let mut parts = HashSet::new();
+    for leaf in items.iter().flat_map(|item| item.tree.leaves()) {
+        leaf.apply(|node| {
+            for body in is_try(node).then(|| bodies(node)).into_iter().flatten() {
+                body.apply(|part| {
+                    parts.insert(Arc::clone(part));
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(parts)
 }
 
 /// The nodes that have no guard within `roots`.

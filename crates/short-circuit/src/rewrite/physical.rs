@@ -93,6 +93,11 @@ pub(crate) fn is_junction(mut expr: &PhysicalExprRef) -> bool {
     }
 }
 
+/// Whether `node` is a `try` or a `try_error`. Those cover what is written inside them, and not the columns that they read.
+pub(crate) fn is_try(node: &PhysicalExprRef) -> bool {
+    matches!(Carrier::of_physical(node), Some(Carrier::Try | Carrier::Attempt))
+}
+
 pub(crate) fn is_async_call(node: &PhysicalExprRef) -> bool {
     node.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.fun().as_async().is_some())
 }

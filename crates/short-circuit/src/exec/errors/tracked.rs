@@ -17,8 +17,8 @@ use datafusion_physical_expr::utils::collect_columns;
 use super::demand::Demand;
 use crate::compile::Root;
 use crate::exec::columns::{column, picking};
-use crate::functions::{Carrier, Marker};
-use crate::rewrite::physical::{has_lambda_variables, shift_lambda_variables};
+use crate::functions::Marker;
+use crate::rewrite::physical::{has_lambda_variables, is_try, shift_lambda_variables};
 use crate::tree::{Context, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -174,9 +174,7 @@ pub(super) fn with_checks(
         return Ok(tree);
     }
     let check = |node: PhysicalExprRef| {
-        // A `try` covers what is written inside it, and not the columns that it reads.
-        let is_try = matches!(Carrier::of_physical(&node), Some(Carrier::Try | Carrier::Attempt));
-        if !is_try && !node.is::<Column>() {
+        if !is_try(&node) && !node.is::<Column>() {
             return Ok(Transformed::no(node));
         }
         let errors = collect_columns(&node).iter().flat_map(errors_of).collect();

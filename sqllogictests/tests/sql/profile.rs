@@ -182,6 +182,10 @@ async fn an_error_names_its_rule_and_shows_values_only_if_asked() {
         ),
         (format!("SELECT sum({status}) AS total FROM #"), "rule `total`"),
         (
+            format!("SELECT {status} AS code FROM # WHERE id = 77 OR {status} > 499"),
+            "rule `code`\n",
+        ),
+        (
             format!("SELECT CASE WHEN id < 5 THEN 1 WHEN {status} > 499 THEN 2 END AS kind FROM #"),
             "rule `kind`, in the argument `CAST(",
         ),

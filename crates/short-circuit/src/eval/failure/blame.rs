@@ -1,10 +1,10 @@
 //! Says which rule and which argument raised an error. DataFusion's own error stays below, as the root.
 
 use datafusion::common::DataFusionError;
-use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::{HigherOrderFunctionExpr, PhysicalExprRef};
 
-use crate::eval::Argument;
 use crate::eval::report::explain::Written;
+use crate::eval::{Argument, PREFILTER_CARRIER};
 use crate::tree::Tree;
 
 const PREFIX: &str = "Error in the ";
@@ -40,9 +40,16 @@ pub(in crate::eval) fn argument_label(argument: &Tree<PhysicalExprRef>) -> Strin
     format!("argument {}", quoted(Written::abridged(argument)))
 }
 
-/// For the THEN that follows `when`.
+/// For the THEN that follows `when`. A CASE on a prefilter is ours, and means nothing to the user.
 pub(in crate::eval) fn branch_label(when: &Tree<PhysicalExprRef>) -> String {
-    format!("branch for {}", quoted(Written::abridged(when)))
+    let is_prefilter = |leaf: &PhysicalExprRef| {
+        leaf.downcast_ref::<HigherOrderFunctionExpr>()
+            .is_some_and(|e| e.name() == PREFILTER_CARRIER)
+    };
+    match when.leaves().any(is_prefilter) {
+        true => String::new(),
+        false => format!("branch for {}", quoted(Written::abridged(when))),
+    }
 }
 
 /// For the rule of this `name`, and the part of it that has the label `inner`, if any.

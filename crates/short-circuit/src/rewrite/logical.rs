@@ -77,6 +77,13 @@ pub(crate) fn is_junction(mut expr: &Expr) -> bool {
     }
 }
 
+/// Whether `node` is an equality of which both operands read a column, as a join's key is.
+pub(crate) fn equates_columns(node: &Expr) -> bool {
+    matches!(node, Expr::BinaryExpr(e)
+        if matches!(e.op, Operator::Eq | Operator::IsNotDistinctFrom)
+            && e.left.any_column_refs() && e.right.any_column_refs())
+}
+
 /// Whether `op` matches a string against a regex or a LIKE pattern.
 pub(crate) fn is_match(op: Operator) -> bool {
     use Operator::*;

@@ -6,13 +6,13 @@
 //! ```
 
 use datafusion::common::{Result, ScalarValue};
-use datafusion_expr::{Case, Expr, Operator, lit};
+use datafusion_expr::{Case, Expr, lit};
 use recursive::recursive;
 
 use super::Sealer;
 use super::conjuncts::is_subquery;
 use super::normal_form::{factored, junction};
-use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::logical::{contains, equates_columns, is_async_call};
 use crate::tree::{Context, Kind, Tree};
 
 impl Sealer<'_> {
@@ -84,14 +84,7 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
                 || leaf.contains_outer()
                 || (contains(leaf, is_async_call) && !comes_out(leaf))
         });
-        let has_equality = |or: &Tree<Expr>| {
-            let is_equality = |leaf: &Expr| {
-                matches!(leaf, Expr::BinaryExpr(e)
-                    if matches!(e.op, Operator::Eq | Operator::IsNotDistinctFrom)
-                        && e.left.any_column_refs() && e.right.any_column_refs())
-            };
-            or.leaves().any(is_equality)
-        };
+        let has_equality = |or: &Tree<Expr>| or.leaves().any(equates_columns);
         let parts = |or| if can_be_moved && has_equality(&or) { factored(or) } else { vec![or] };
 
         if conjunct.is_volatile() || is_traceless(&conjunct) {

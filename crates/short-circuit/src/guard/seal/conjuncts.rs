@@ -13,7 +13,7 @@ use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::learn::Properties;
-use crate::rewrite::logical::{contains, is_async_call, subquery_of};
+use crate::rewrite::logical::{contains, equates_columns, is_async_call, is_junction, subquery_of};
 use crate::rewrite::plan::filter;
 use crate::tree::{Context, Kind, Tree};
 
@@ -190,7 +190,10 @@ impl Conjuncts<'_> {
             levels.push(correlated);
             return levels;
         }
-        // A key must be right above its join to become one.
+        // A key must be right above its join to become one, and the simplifier may yet find one in an OR.
+        let may_hide_a_key = |c: &Conjunct| {
+            c.role == Role::Guard && is_junction(&c.expr) && contains(&c.expr, equates_columns)
+        };
         let (keys, safe) = (0, 1);
         let mut levels = vec![Vec::new(); 3];
         let mut may_overtake = true;
@@ -199,6 +202,7 @@ impl Conjuncts<'_> {
             let top = levels.len() - 1;
             match conjunct.role {
                 Role::Free if may_overtake => levels[keys].push(conjunct),
+                _ if may_overtake && may_hide_a_key(&conjunct) => levels[keys].push(conjunct),
                 _ if may_overtake && !conjunct.is_pinned() => levels[safe].push(conjunct),
                 Role::Alone => levels.extend([vec![conjunct], Vec::new()]),
                 _ => levels[top].push(conjunct),

@@ -284,6 +284,14 @@ async fn a_condition_above_its_prefilter_does_not_count_twice_in_an_estimate() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_made_of_a_views_number_leaves_the_join_its_sides() {
+    let session = Session::new();
+    session.run("CREATE TABLE t AS SELECT md5(CAST(value AS VARCHAR)) AS s FROM range(50)").await;
+    let sql = "SELECT DISTINCT s FROM t JOIN (SELECT CAST(s ~ '^[1-4]' AS INT) + 1 AS n FROM t) ON s = CAST(n AS VARCHAR)";
+    assert_eq!(session.plan_faults(sql).await, [""; 0]);
+}
+
+#[tokio::test]
 async fn a_cast_that_can_panic_still_prunes_below_a_join() {
     for pushdown in [false, true] {
         let session = with_parquet(pushdown).await;

@@ -119,12 +119,18 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
     }));
     let has_moved_work =
         |lower: &&ProjectionExec| lower.expr().iter().any(|item| properties(item, lower).expensive);
+    // Such a one has nothing to save, and joined it would look larger to DataFusion, which picks a join's side by that.
+    let is_plain_arithmetic = || {
+        upper.input().schema().fields().iter().all(|field| field.data_type().is_primitive())
+            && !upper.expr().iter().any(|item| contains(&item.expr, masks_rows))
+    };
     let Some(depth) = chain[1..].iter().rposition(has_moved_work) else { return Ok(None) };
     let (lowers, input) = (&chain[1..depth + 2], chain[depth + 1].input());
     let all = || chain[..depth + 2].iter().flat_map(|projection| projection.expr());
-    if lowers
-        .iter()
-        .any(|lower| lower.expr().iter().any(|item| properties(item, lower).is_volatile()))
+    if is_plain_arithmetic()
+        || lowers
+            .iter()
+            .any(|lower| lower.expr().iter().any(|item| properties(item, lower).is_volatile()))
         || all().any(|item| has_lambda_variables(&item.expr))
     {
         return Ok(None);
@@ -144,8 +150,7 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
     // Without a mask, a pass or a parser, DataFusion's arrangement is as good.
     let schema = input.schema();
     let is_ours = |node: &PhysicalExprRef| {
-        is_junction(node)
-            || node.is::<CaseExpr>()
+        masks_rows(node)
             || Compiler::new(config, &schema).is_field(node)
             || PatternMatch::of(node, &schema).is_some_and(|test| !test.is_comparison)
     };
@@ -156,6 +161,10 @@ pub(super) fn rejoin(upper: &ProjectionExec, config: &ConfigOptions) -> Result<O
         return Ok(None);
     }
     with_items(upper, joined, Arc::clone(input)).map(Some)
+}
+
+fn masks_rows(node: &PhysicalExprRef) -> bool {
+    is_junction(node) || node.is::<CaseExpr>()
 }
 
 /// Whether the items of the first of `chain` would, with those of each next one in the place of its columns.

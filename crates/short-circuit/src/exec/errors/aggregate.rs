@@ -15,9 +15,11 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion_physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion_physical_expr::expressions::{CastExpr, Column, Literal};
-use datafusion_physical_expr::{PhysicalExprRef, PhysicalSortExpr};
+use datafusion_physical_expr::expressions::{CastExpr, Column, DynamicFilterPhysicalExpr, Literal};
+use datafusion_physical_expr::utils::collect_columns;
+use datafusion_physical_expr::{PhysicalExprRef, PhysicalSortExpr, split_conjunction};
 
 use super::Pass;
 use super::demand::{Demand, Use};
@@ -25,6 +27,7 @@ use super::tracked::{Errors, Item, States, Tracked};
 use super::union::first_of;
 use crate::exec::columns::{column, error_name};
 use crate::exec::first_error;
+use crate::rewrite::physical::contains;
 use crate::rewrite::plan::COLUMN_PREFIX;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -96,6 +99,24 @@ impl Pass<'_> {
             Arc::clone(schema),
         )?;
         Ok((Arc::new(new), states))
+    }
+
+    /// A join's dynamic filter on the groups of a partial aggregate. It cannot judge a key that has failed,
+    /// and the join does without it.
+    pub(super) fn between_aggregates(
+        self,
+        plan: &Plan,
+        filter: &FilterExec,
+        demand: &Demand,
+    ) -> Result<Tracked> {
+        let groups = self.input(plan, 0, demand)?;
+        let of_keys = groups.states.as_ref().map_or(&[][..], |states| &states.of_keys);
+        let can_fail = |key: &Column| of_keys.get(key.index()).is_some_and(|e| !e.is_empty());
+        if collect_columns(filter.predicate()).iter().any(can_fail) {
+            return Ok(groups);
+        }
+        let filter = FilterExecBuilder::from(filter).with_input(Arc::clone(&groups.plan));
+        Ok(Tracked { plan: Arc::new(filter.build()?), ..groups })
     }
 
     /// An aggregate that reads rows. `demand` is that on its final results.
@@ -207,6 +228,13 @@ impl Pass<'_> {
             false => Ok((input, operands)),
         }
     }
+}
+
+pub(super) fn is_only_dynamic(filter: &FilterExec) -> bool {
+    let is_dynamic =
+        |conjunct: &PhysicalExprRef| contains(conjunct, |e| e.is::<DynamicFilterPhysicalExpr>());
+    filter.projection().is_none()
+        && split_conjunction(filter.predicate()).into_iter().all(is_dynamic)
 }
 
 /// Adds the aggregates of errors.

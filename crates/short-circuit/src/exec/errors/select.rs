@@ -16,8 +16,10 @@ use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, lit};
 use datafusion_physical_expr::utils::collect_columns;
 
+use super::aggregate::is_only_dynamic;
 use super::demand::{Demand, Use};
 use super::tracked::{Errors, Item, Tracked};
+use super::union::first_of;
 use super::{Pass, Stage};
 use crate::compile::{Compiler, Root};
 use crate::exec::MaskedCallExec;
@@ -31,6 +33,9 @@ use crate::rewrite::physical::{contains, is_async_call};
 use crate::tree::{Context, Kind, Tree};
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+/// More columns of marks than this are merged into one, or a chain of joins would carry one for each join.
+const MAX_MARKS: usize = 3;
 
 impl Pass<'_> {
     pub(super) fn projection(
@@ -104,7 +109,11 @@ impl Pass<'_> {
             outputs.push((value, name));
             values.push(errors);
         }
-        let tracked = Tracked { values, unique, ..input.clone() };
+        let mut tracked = Tracked { values, unique, ..input.clone() };
+        if tracked.marks.len() > MAX_MARKS {
+            tracked.marks = [schema.fields().len() + caught.len()].into();
+            caught.push(first_of(&input.marks, &schema)?);
+        }
         let errors = Vec::from_iter(tracked.all_errors());
         for &source in &errors {
             let value =
@@ -169,6 +178,9 @@ impl Pass<'_> {
         filter: &FilterExec,
         demand: &Demand,
     ) -> Result<Tracked> {
+        if demand.after_aggregate.is_some() && is_only_dynamic(filter) {
+            return self.between_aggregates(plan, filter, demand);
+        }
         let (kept, mut below) = (kept_columns(filter), Demand::nothing(filter.input(), true));
         below.add(filter.predicate(), Use::TESTED);
         kept.iter().zip(&demand.columns).for_each(|(&i, &usage)| below.add_column(i, usage));

@@ -3,6 +3,7 @@
 //! Most failed rows are cleared by a guard, and nobody reads their error. So a failure keeps what it
 //! takes to make one, and makes it on demand.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
@@ -103,6 +104,13 @@ impl Failures {
         let Some(rows) = column::failed_rows(errors) else { return Self::default() };
         let cause = Cause::Column { errors: Arc::clone(errors), count: rows.count() };
         Self::new(rows, cause)
+    }
+
+    /// Those that any of several holds.
+    pub(crate) fn of_columns(columns: impl IntoIterator<Item = impl Borrow<ArrayRef>>) -> Self {
+        let mut failures = Self::default();
+        columns.into_iter().for_each(|errors| failures.add(Self::of_column(errors.borrow())));
+        failures
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -201,11 +201,8 @@ pub(crate) fn with_their_errors(
         _ => arguments.to_vec(),
     };
     let [errors @ .., value] = &parts[..] else { return internal_err!("{marker} has no argument") };
-    let mut failures = Failures::default();
-    for errors in errors {
-        failures.add(Failures::of_column(&errors.to_array(len)?));
-    }
-    Ok((value.clone(), failures))
+    let errors = errors.iter().map(|errors| errors.to_array(len)).collect::<Result<Vec<_>>>()?;
+    Ok((value.clone(), Failures::of_columns(errors)))
 }
 
 /// The outcome of a cast or a division, which have a form that gives NULL for their bad rows.

@@ -76,9 +76,7 @@ pub(super) struct Findings {
 
 /// The errors that put rows of `batch` in doubt.
 pub(super) fn failures_in(batch: &RecordBatch, errors: impl Iterator<Item = usize>) -> Failures {
-    let mut failures = Failures::default();
-    errors.for_each(|errors| failures.add(Failures::of_column(batch.column(errors))));
-    failures
+    Failures::of_columns(errors.map(|errors| batch.column(errors)))
 }
 
 /// The rows of `batch`, from the input on `side`, that the stock join must not judge.
@@ -108,11 +106,11 @@ impl Input {
         join: &JoinParts,
         sources: &ErrorSources,
         failures: Failures,
+        in_doubt: Rows,
     ) -> Result<Self> {
         let all = Rows::all(batch.num_rows());
         let keys = join.keys(side).map(|key| key.evaluate(&batch)?.into_array(all.count()));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let in_doubt = rows_in_doubt(&batch, side, join, &failures)?;
         let group = |rows, is_in_doubt| Group { rows, wildcards: Vec::new(), is_in_doubt };
         let mut groups = vec![group(all.without(&in_doubt), false), group(in_doubt, true)];
         for (number, (key, errors)) in keys.iter().zip(&sources.keys).enumerate() {
@@ -199,7 +197,8 @@ impl Judge {
         left: RecordBatch,
     ) -> Result<Self> {
         let failures = failures_in(&left, options.sources[0].errors());
-        let left = Input::new(left, 0, join, &options.sources[0], failures)?;
+        let in_doubt = rows_in_doubt(&left, 0, join, &failures)?;
+        let left = Input::new(left, 0, join, &options.sources[0], failures, in_doubt)?;
         Ok(Self { join: Arc::clone(join.plan), options, left, indexes: HashMap::new() })
     }
 

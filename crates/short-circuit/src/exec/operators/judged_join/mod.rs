@@ -235,6 +235,9 @@ impl ExecutionPlan for JudgedJoinExec {
             Arc::clone(&self.join),
             vec![left, self.arranged(right)?],
         )?;
+        if Arc::ptr_eq(join.properties(), self.join.properties()) {
+            return Ok(Arc::new(Self { join, run: Arc::default(), ..Self::clone(&self) }));
+        }
         let new = Self::of(join, Arc::clone(&self.options), self.arranging)?;
         Ok(Arc::new(Self { is_single: self.is_single, ..new }))
     }

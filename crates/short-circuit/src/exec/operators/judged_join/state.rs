@@ -118,14 +118,10 @@ impl JoinState {
 
     /// The errors that the [`Note`]s of some rows lead to.
     pub(super) fn noted(&self, notes: &[ArrayRef]) -> Failures {
-        let mut failures = Failures::default();
-        for note in notes {
-            let numbers = note.as_primitive_opt();
-            let errors =
-                numbers.map_or_else(|| Arc::clone(note), |numbers| self.doubts.of(numbers));
-            failures.add(Failures::of_column(&errors));
-        }
-        failures
+        Failures::of_columns(notes.iter().map(|note| match note.as_primitive_opt() {
+            Some(numbers) => self.doubts.of(numbers),
+            None => Arc::clone(note),
+        }))
     }
 
     pub(super) fn schema_for_the_join(&self, side: usize, schema: &Schema) -> Result<SchemaRef> {
@@ -256,7 +252,7 @@ impl JoinState {
         let Some(first) = self.left.first().filter(|_| !is_clean) else {
             return Ok((in_doubt, Failures::default()));
         };
-        let right = Input::new(batch.clone(), 1, &parts, sources, failures)?;
+        let right = Input::new(batch.clone(), 1, &parts, sources, failures, in_doubt.clone())?;
         let mut judge = self.judge.lock();
         let judge = match &mut *judge {
             Some(judge) => judge,

@@ -154,7 +154,10 @@ impl Trial<'_> {
     async fn excuse(&self, actual: &Outcome, expected: &Expected) -> Option<Excuse> {
         let plan = self.session.ctx.state().create_logical_plan(self.sql).await.ok();
         match (actual, expected) {
-            (Err(error), _) if is_data_error(error) => limits::on_guards(&plan?),
+            (Err(error), _) if is_data_error(error) => match limits::on_guards(&plan?) {
+                None => self.stock_skips_a_failing_input().await.then_some(Excuse::NullKeysOnly),
+                excuse => excuse,
+            },
             (Err(error), _)
                 if error.contains("async functions should not be called directly")
                     && plan.as_ref().is_some_and(limits::has_async_call_on_both_sides) =>
@@ -164,6 +167,14 @@ impl Trial<'_> {
             (Ok(_), Expected::Error) => None,
             _ => self.is_alike_on_stock(actual).await.then_some(Excuse::FaultOfStock),
         }
+    }
+
+    /// Whether stock answers only because a hash join has rows on one side, but no key that is not NULL.
+    async fn stock_skips_a_failing_input(&self) -> bool {
+        self.session.run("SET short_circuit.mode = 'disable'").await;
+        let is_answered = outcome(self.session, self.sql).await.is_ok();
+        is_answered
+            && limits::skips_a_failing_input(&self.session.ctx, self.sql).await.unwrap_or(false)
     }
 
     async fn is_alike_on_stock(&self, actual: &Outcome) -> bool {

@@ -66,11 +66,12 @@ impl Merits {
         let has_every_join = self.joins_with_keys + self.joins_without_keys
             >= other.joins_with_keys + other.joins_without_keys;
         let has_every_scan = self.scans >= other.scans;
-        let (in_use, filtered) = (columns_in_use(&self.optimized), filtered(&self.optimized));
+        let (in_use, filtered) =
+            (columns_in_use(&self.optimized), filtered(&self.optimized, Implied::Count));
         // Stock may keep a dead branch of a CASE that we have simplified away.
         let is_in_use =
             |column: &str| column.rsplit('.').next().is_some_and(|c| in_use.contains(c));
-        let unfiltered = self::filtered(&other.optimized)
+        let unfiltered = self::filtered(&other.optimized, Implied::Ignore)
             .into_iter()
             .filter(|column| has_every_scan && !filtered.contains(column) && is_in_use(column));
 
@@ -150,20 +151,28 @@ pub(super) fn filtered_without_sharing(
     rules.retain(|rule| rule.name() != "common_sub_expression_eliminate");
     let plan =
         state.analyzer().execute_and_check(written.clone(), state.config_options(), |_, _| {})?;
-    Ok(filtered(&Optimizer::with_rules(rules).optimize(plan, state, |_, _| {})?))
+    Ok(filtered(&Optimizer::with_rules(rules).optimize(plan, state, |_, _| {})?, Implied::Ignore))
+}
+
+/// What to make of a conjunct that drops no row, as the OR in `g AND (x = 0 OR g)`. We need not match one of
+/// stock's, and one of ours matches the same OR without the `g`.
+#[derive(Clone, Copy, PartialEq)]
+enum Implied {
+    Count,
+    Ignore,
 }
 
 /// Each table's columns that are filtered before its rows meet another's or are aggregated.
-pub(super) fn filtered(plan: &LogicalPlan) -> BTreeSet<String> {
+fn filtered(plan: &LogicalPlan, implied: Implied) -> BTreeSet<String> {
     let mut columns = BTreeSet::new();
     let _infallible = plan.apply_with_subqueries(|node| {
-        columns.extend(filtered_by(node));
+        columns.extend(filtered_by(node, implied));
         Ok(TreeNodeRecursion::Continue)
     });
     columns
 }
 
-fn filtered_by(node: &LogicalPlan) -> Vec<String> {
+fn filtered_by(node: &LogicalPlan, implied: Implied) -> Vec<String> {
     let (conditions, mut rows) = match node {
         LogicalPlan::Filter(filter) => {
             (std::slice::from_ref(&filter.predicate), filter.input.as_ref())
@@ -176,14 +185,13 @@ fn filtered_by(node: &LogicalPlan) -> Vec<String> {
         if let LogicalPlan::TableScan(scan) = rows { &scan.filters[..] } else { &[] };
     let is_known =
         |condition: &&Expr| conjuncts.contains(condition) || of_the_table.contains(condition);
-    // In `g AND (x = 0 OR g)`, as pushdown may leave it, the OR drops no row.
     let is_implied = |conjunct: &Expr| {
         let branches = split_binary(conjunct, Operator::Or);
         let holds = |branch: &&Expr| split_conjunction(branch).iter().all(is_known);
         branches.len() > 1 && branches.iter().any(holds)
     };
-    let mut columns: Vec<String> =
-        conjuncts.iter().filter(|c| !is_implied(c)).flat_map(|c| names(c)).collect();
+    let counted = conjuncts.iter().filter(|c| implied == Implied::Count || !is_implied(c));
+    let mut columns: Vec<String> = counted.flat_map(|c| names(c)).collect();
     loop {
         match rows {
             LogicalPlan::TableScan(scan) => {

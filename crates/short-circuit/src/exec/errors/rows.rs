@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -19,9 +18,10 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion_physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_physical_expr::expressions::{CaseExpr, Column, is_not_null, lit};
 use datafusion_physical_expr::utils::collect_columns;
+use datafusion_physical_expr::{LexOrdering, PhysicalExprRef, PhysicalSortExpr};
 
 use super::Pass;
 use super::demand::{Demand, Use};
@@ -49,6 +49,32 @@ fn sorts(plan: &Plan) -> bool {
     plan.is::<SortExec>() || plan.is::<SortPreservingMergeExec>() || plan.is::<PartialSortExec>()
 }
 
+/// Above a filter `12 / a = b`, DataFusion may sort by `12 / a` where `b` is asked for. That would fail on a marked row.
+fn sorting_by_columns(plan: &Plan) -> Option<Plan> {
+    let (input, written) = (plan.children().first().copied()?, keys_of(plan)?);
+    let classes = input.equivalence_properties().eq_group();
+    let keys = written.iter().map(|key| {
+        let equal = classes.get_equivalence_class(&key.expr).filter(|_| !key.expr.is::<Column>());
+        let column = equal.and_then(|class| class.iter().find(|expr| expr.is::<Column>()));
+        PhysicalSortExpr::new(Arc::clone(column.unwrap_or(&key.expr)), key.options)
+    });
+    let keys = LexOrdering::new(keys).filter(|keys| keys != written)?;
+    Some(match plan.downcast_ref::<SortExec>() {
+        Some(sort) => Arc::new(
+            SortExec::new(keys, Arc::clone(input))
+                .with_preserve_partitioning(sort.preserve_partitioning()),
+        ),
+        None => Arc::new(SortPreservingMergeExec::new(keys, Arc::clone(input))),
+    })
+}
+
+/// Those of a sort or a merge that keeps all its rows. No marked row gets to any other.
+fn keys_of(plan: &Plan) -> Option<&LexOrdering> {
+    let keys = plan.downcast_ref().map(SortExec::expr);
+    keys.or_else(|| plan.downcast_ref().map(SortPreservingMergeExec::expr))
+        .filter(|_| !is_limit(plan))
+}
+
 fn expressions(plan: &Plan) -> Result<Vec<PhysicalExprRef>> {
     let mut exprs = Vec::new();
     plan.apply_expressions(&mut |expr| {
@@ -62,6 +88,7 @@ impl Pass<'_> {
     /// A row whose sort key has failed has no place, and is marked. Not so if it is sorted for a merge
     /// join, which judges the key itself.
     pub(super) fn moving_rows(self, plan: &Plan, demand: &Demand) -> Result<Tracked> {
+        let plan = &sorting_by_columns(plan).unwrap_or_else(|| Arc::clone(plan));
         let (exprs, mut below) = (expressions(plan)?, demand.clone());
         if exprs.iter().any(has_lambda_variables) {
             return self.raising_below(plan);

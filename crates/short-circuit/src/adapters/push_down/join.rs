@@ -36,6 +36,7 @@ impl PushDown<'_> {
         let (output, schema) = (Arc::clone(&join.schema), join_scope(&join));
         let (filters, is_inner) = (self.filters(&schema), join.join_type == JoinType::Inner);
         let mut on = join.filter.take().map(|on| filters.open(on)).unwrap_or_default();
+        let written = WrittenOrder::of(&on, &above);
         if is_inner && on.iter().any(Conjunct::is_pinned) {
             on.append(&mut above);
             above = filters.deduplicated(std::mem::take(&mut on));
@@ -79,9 +80,9 @@ impl PushDown<'_> {
         } else if is_inner {
             on.extend(above.extract_if(.., |conjunct| conjunct.is_pinned()));
         }
-        join.filter = filters.close(on);
+        join.filter = filters.close(written.restored(on));
         hold(&mut above);
-        Ok(filters.filter(above, Arc::new(LogicalPlan::Join(join))))
+        Ok(filters.filter(written.restored(above), Arc::new(LogicalPlan::Join(join))))
     }
 
     /// Lets the stock rule push `conjuncts` and the join's own filter. Gives back those that
@@ -100,6 +101,29 @@ impl PushDown<'_> {
             LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, .. }) => Ok(None),
             other => internal_err!("filter pushdown replaced a join by {}", other.display()),
         }
+    }
+}
+
+/// The places of conjuncts beside a pinned one. That is shown no row on which an earlier one has failed, so
+/// it guards only those that stay behind it.
+struct WrittenOrder(Vec<Expr>);
+
+impl WrittenOrder {
+    fn of(on: &[Conjunct], above: &[Conjunct]) -> Self {
+        let all = || on.iter().chain(above);
+        let from_the_first_pinned = all().skip_while(|conjunct| !conjunct.is_pinned());
+        Self(from_the_first_pinned.map(|conjunct| conjunct.expr.clone()).collect())
+    }
+
+    /// What cannot fail comes first, where it saves calls.
+    fn restored(&self, mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
+        conjuncts.sort_by_cached_key(|c| {
+            let has_a_place = c.is_pinned() || (c.role == Role::Guard && c.properties.can_fail);
+            let place =
+                self.0.iter().position(|written| *written == c.expr).filter(|_| has_a_place);
+            place.or(c.is_pinned().then_some(usize::MAX))
+        });
+        conjuncts
     }
 }
 

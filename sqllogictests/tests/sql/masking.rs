@@ -232,3 +232,34 @@ async fn an_asof_join_copies_nothing_risky_to_its_other_side() {
     let sql = "SELECT a.k, b.at FROM a ASOF JOIN b MATCH_CONDITION (a.at >= b.at) ON a.k = b.k WHERE 10 / a.k > 1";
     assert_eq!(session.rows(sql).await, ["1 2"]);
 }
+
+#[tokio::test]
+async fn a_function_guards_a_later_condition_on_both_tables_of_a_join() {
+    let session = with_ids(10).await;
+    Spy::new("differ", |gap| gap != 0).register(&session.ctx);
+    let condition = "differ(a.id - b.id) AND 9 / (a.id - b.id) > 4";
+    for (rest, count) in [
+        (format!("JOIN t b ON a.id % 2 = b.id % 2 OR a.id > b.id WHERE {condition}"), "9"),
+        (format!("JOIN t b ON a.id / 2 = b.id / 2 AND {condition}"), "5"),
+        (format!("LEFT JOIN t b ON {condition}"), "10"),
+        (format!("LEFT JOIN t b ON a.id / 2 = b.id / 2 WHERE {condition}"), "5"),
+        (format!("WHERE EXISTS (SELECT 1 FROM t b WHERE {condition})"), "9"),
+    ] {
+        let sql = format!("SELECT count(*) FROM t a {rest}");
+        assert_eq!(session.rows(&sql).await, [count], "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_views_item_is_guarded_by_a_later_condition_on_itself() {
+    let session = with_ids(10).await;
+    let odd = Spy::new("odd", |id| id % 2 == 1).register(&session.ctx);
+    session.run("CREATE VIEW v AS SELECT id, CAST(odd(id) AS INT) AS n FROM t").await;
+    assert_eq!(session.rows("SELECT count(*) FROM v WHERE 6 / n > 1 AND n <> 0").await, ["5"]);
+    assert_eq!(odd.take_seen(), ids(10, |_| true));
+
+    // No row gets to the call that has failed before the first one.
+    let sql = "SELECT count(*) FROM v WHERE 6 / id > 0 AND 6 / n > 1 AND n <> 0";
+    assert!(session.try_rows(sql).await.is_err());
+    assert!(!odd.take_seen().contains(&0));
+}

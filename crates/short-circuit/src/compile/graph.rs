@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{HashMap, Result, ScalarValue};
+use datafusion::common::{HashMap, HashSet, Result, ScalarValue};
 use datafusion_expr::{ExpressionPlacement, Operator};
 use datafusion_physical_expr::expressions::{
     BinaryExpr, CaseExpr, Column, InListExpr, IsNotNullExpr, LambdaExpr, LambdaVariable, Literal,
@@ -148,6 +148,36 @@ impl<'a> Graph<'a> {
             Tree::Leaf(id) if let Form::Junction(inner) = &self[*id].form => self.written(inner),
             _ => tree.clone().map(&mut |leaf| Arc::clone(&self[leaf].expr)),
         }
+    }
+
+    /// Adds to `needed` the nodes that have no guard within `roots`.
+    pub(super) fn add_always_needed(&self, mut roots: Vec<Id>, needed: &mut HashSet<Id>) {
+        while let Some(id) = roots.pop() {
+            if needed.insert(id) {
+                match &self[id].form {
+                    Form::Call(children) => roots.extend(children),
+                    lazy => roots.extend(lazy.parts().first()),
+                }
+            }
+        }
+    }
+
+    /// Whether all of `tree` that leaves a trace is among the nodes that are `known`.
+    pub(super) fn has_no_trace_beyond(&self, tree: &Tree<Id>, known: &HashSet<Id>) -> bool {
+        let (mut waiting, mut seen) = (Vec::from_iter(tree.leaves().copied()), HashSet::new());
+        while let Some(id) = waiting.pop() {
+            let Node { expr, form, properties, .. } = &self[id];
+            if properties.is_traceless() || known.contains(&id) || !seen.insert(id) {
+                continue;
+            }
+            let alone = || self.compiler.classifier().physical_node(expr, self.compiler.schema);
+            match form {
+                Form::Input | Form::Opaque(_) => return false,
+                Form::Call(_) if alone().leaves_a_trace() => return false,
+                _ => waiting.extend(form.parts()),
+            }
+        }
+        true
     }
 
     /// The dictionary that is all that `tree` reads.

@@ -6,7 +6,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{HashSet, Result};
 use datafusion_physical_expr::PhysicalExprRef;
 
-use super::graph::{Form, Graph, Id, Node, Reads};
+use super::graph::{Form, Graph, Node, Reads};
 use super::{Compiler, Root};
 use crate::rewrite::physical::{bodies, is_try};
 use crate::tree::{Context, Kind, Tree};
@@ -36,7 +36,8 @@ impl Compiler<'_> {
             }
             _ => vec![filter],
         };
-        let certain = always_needed(&graph, [conjuncts, items.clone()].concat());
+        let mut certain = HashSet::new();
+        graph.add_always_needed([conjuncts, items.clone()].concat(), &mut certain);
 
         // Once a row has been parsed, its other fields are nearly free.
         let parsers: HashSet<_> = graph.nodes[..in_filter]
@@ -85,18 +86,4 @@ fn parts_of_tries(items: &[Root]) -> Result<HashSet<PhysicalExprRef>> {
         })?;
     }
     Ok(parts)
-}
-
-/// The nodes that have no guard within `roots`.
-fn always_needed(graph: &Graph, mut roots: Vec<Id>) -> HashSet<Id> {
-    let mut needed = HashSet::new();
-    while let Some(id) = roots.pop() {
-        if needed.insert(id) {
-            match &graph[id].form {
-                Form::Call(children) => roots.extend(children),
-                lazy => roots.extend(lazy.parts().first()),
-            }
-        }
-    }
-    needed
 }

@@ -1,6 +1,6 @@
 //! Chooses how each argument of a junction is computed.
 
-use datafusion::common::Result;
+use datafusion::common::{HashSet, Result};
 use recursive::recursive;
 
 use super::builder::Builder;
@@ -72,6 +72,7 @@ impl Builder<'_> {
             method,
             properties: self.graph.properties(tree),
             written: self.graph.written(tree),
+            only_repeats_calls: false,
             tally: Default::default(),
         }
     }
@@ -99,8 +100,9 @@ impl Builder<'_> {
             None => by_subject(&written[position], kind, self.survey),
         };
         let (mut arguments, mut profiles, mut shares) = (Vec::new(), Vec::new(), Vec::new());
+        let mut called = HashSet::new();
         for (likeness, members) in groups(written, graph, likeness) {
-            let (argument, share, price) = if let [only] = members[..] {
+            let (mut argument, share, price) = if let [only] = members[..] {
                 (self.argument(only, context)?, share_true(only, graph), price(only, graph))
             } else {
                 let all = Tree::Junction(kind, members.iter().copied().cloned().collect());
@@ -112,6 +114,10 @@ impl Builder<'_> {
                 };
                 (self.described(method, &all), None, price(&all, graph))
             };
+            if let ([only], Barrier::Pinned) = (&members[..], argument.properties.barrier) {
+                argument.only_repeats_calls = graph.has_no_trace_beyond(only, &called);
+                graph.add_always_needed(only.leaves().take(1).copied().collect(), &mut called);
+            }
             shares.push(share);
             profiles.push(Profile {
                 properties: argument.properties

@@ -15,7 +15,7 @@ use datafusion::common::{DataFusionError, Result};
 use super::answer::Progress;
 use super::fold;
 use crate::eval::frame::Frame;
-use crate::eval::{Answer, Failures, Junction};
+use crate::eval::{Answer, Argument, Failures, Junction};
 use crate::learn::{Barrier, Observation};
 
 pub(super) struct Recovery<'a> {
@@ -109,16 +109,22 @@ impl<'a> Recovery<'a> {
     fn by_rows(mut self, frame: &mut Frame, progress: &mut Progress) -> Result<()> {
         self.pending.sort_by_key(|argument| argument.index);
         let arguments = &self.junction.arguments;
-        let is_a_barrier =
-            |other: &Pending| arguments[other.index].properties.barrier != Barrier::None;
-        let is_hopeless = !self.is_by_rows && self.pending.iter().skip(1).all(is_a_barrier);
+        let is_a_barrier = |argument: &Argument| {
+            argument.properties.barrier != Barrier::None && !argument.only_repeats_calls
+        };
+        let mut later = self.pending.iter().skip(1).map(|later| &arguments[later.index]);
+        let is_hopeless = !self.is_by_rows && later.all(is_a_barrier);
         let mut out_of_reach = progress.undecided().none();
+        let mut not_called_for = out_of_reach.clone();
         for Pending { index, failure, .. } in self.pending {
             let (argument, barrier) = (&arguments[index], arguments[index].properties.barrier);
             if barrier == Barrier::Volatile {
                 out_of_reach = progress.failed();
             }
-            let hidden = if barrier == Barrier::None { &out_of_reach } else { &progress.failed() };
+            if is_a_barrier(argument) {
+                not_called_for = progress.failed();
+            }
+            let hidden = if barrier == Barrier::None { &out_of_reach } else { &not_called_for };
             let rows = progress.undecided().without(hidden);
             let (answer, failures) = match failure {
                 Some((error, _)) if is_hopeless => return Err(argument.blame(error)),
@@ -133,6 +139,7 @@ impl<'a> Recovery<'a> {
             progress.fold_by_rows(answer, failures.blaming(|| argument.label()), &rows);
             if barrier == Barrier::Volatile {
                 out_of_reach = progress.failed();
+                not_called_for = progress.failed();
             }
         }
         Ok(())

@@ -336,7 +336,12 @@ impl Writer {
         let position = self.rng.usize(..scope.len());
         let Column { name, is_string, is_guarded } = &mut scope[position];
         *is_guarded = true;
+        // A user's function guards only what is written after it.
+        let is_a_call = !self.is_shuffling && self.rng.u8(..5) == 0;
         match (*is_string, self.rng.u8(..if with_subqueries { 7 } else { 5 })) {
+            (true, _) if is_a_call => format!("quotient(strpos({name}, 'x'), 1) = 0"),
+            (false, 0 | 1) if is_a_call => format!("quotient({name} * {other}, 1) > 0"),
+            (false, _) if is_a_call => format!("quotient({name}, 1) <> 0"),
             (true, 0 | 1) => format!("{name} NOT LIKE 'x%'"),
             (true, 2) => format!("({name} NOT LIKE 'x%' OR {other} < -100)"),
             (true, _) => format!("{name} ~ '^[0-9]+$'"),

@@ -81,7 +81,12 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
                 ) || matches!(part, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
             };
             let is_constant = !has(conjunct, reads_rows);
-            is_constant || has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
+            // `a = a` is simplified to `a IS NOT NULL OR NULL`.
+            let has_a_null = |part: &Expr| match part {
+                Expr::BinaryExpr(e) => e.op == Operator::Eq && e.left == e.right,
+                other => other.as_literal().is_some_and(ScalarValue::is_null),
+            };
+            is_constant || has(conjunct, has_a_null)
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),

@@ -103,9 +103,13 @@ impl<'a> Operands<'a> {
 
     /// DataFusion cannot always tell that rows are in the order of such a `key`, unless it is a column.
     fn is_unsortable(&self, key: &Expr) -> bool {
-        matches!(key, Expr::ScalarFunction(call) if call.args.iter().any(|argument| {
+        let can_fail = |argument: &Expr| {
             argument.any_column_refs() && self.classifier.logical(argument, &self.schema).can_fail
-        }))
+        };
+        contains(
+            key,
+            |part| matches!(part, Expr::ScalarFunction(call) if call.args.iter().any(can_fail)),
+        )
     }
 
     /// Records that only the truth of `filter` matters, which a projection cannot know. A NULL in it

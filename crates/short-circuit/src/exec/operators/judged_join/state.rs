@@ -10,8 +10,8 @@ use datafusion::common::utils::memory::{RecordBatchMemoryCounter, get_record_bat
 use datafusion::common::{DataFusionError, JoinSide, JoinType, NullEquality, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
+use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_physical_expr::expressions::Column;
 use futures::future::{ready, try_join_all};
@@ -328,7 +328,7 @@ impl JoinState {
         if let Some(join) = pattern.downcast_ref::<HashJoinExec>() {
             // A dynamic filter would prune the rows that a key in doubt might match.
             let builder =
-                if self.is_left_in_doubt { join.builder().reset_state() } else { join.builder() };
+                if self.is_left_in_doubt { without_dynamic_filter(join) } else { join.builder() };
             pattern = builder.with_fetch(None).build_exec()?;
         }
         let parts = JoinParts { join_type: self.kind, ..parts_of(&pattern)? };
@@ -381,6 +381,19 @@ impl JoinState {
         );
         Ok((parts.over(inputs, Some(filter), Some(&output))?, Some(lenient)))
     }
+}
+
+/// On DataFusion 56, `reset_state` would keep it.
+fn without_dynamic_filter(join: &HashJoinExec) -> HashJoinExecBuilder {
+    let [left, right] = [join.left(), join.right()].map(Arc::clone);
+    let builder = HashJoinExecBuilder::new(left, right, join.on().to_vec(), *join.join_type())
+        .with_filter(join.filter().cloned())
+        .with_partition_mode(*join.partition_mode())
+        .with_null_equality(join.null_equality())
+        .with_null_aware(join.null_aware);
+    #[cfg(feature = "datafusion-56")]
+    let builder = builder.with_null_aware_value_keys(join.null_aware_value_keys);
+    builder
 }
 
 /// The error of a `pair` in doubt. That of its row on `side` comes first.

@@ -20,8 +20,10 @@ use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Operator, lit};
 
 use super::keep_order::is_marked;
 use crate::classify::Classifier;
-use crate::functions::{Carrier, Marker};
-use crate::rewrite::logical::{contains, is_async_call, is_junction, is_match, is_pattern_call};
+use crate::functions::Marker;
+use crate::rewrite::logical::{
+    contains, is_async_call, is_junction, is_match, is_pattern_call, is_try,
+};
 use crate::rewrite::plan::{any_expression, input_schema, where_needed};
 use crate::tree::MAX_CHAIN;
 
@@ -94,7 +96,7 @@ fn needs_its_context(plan: &LogicalPlan, classifier: Classifier) -> bool {
             Expr::Case(case) => case.when_then_expr.iter().map(|(when, _)| when.as_ref()).collect(),
             Expr::AggregateFunction(call) => call.params.filter.as_deref().into_iter().collect(),
             Expr::WindowFunction(call) => call.params.filter.as_deref().into_iter().collect(),
-            _ => return matches!(Carrier::of(node), Some(Carrier::Try | Carrier::Attempt)),
+            _ => return is_try(node),
         };
         let mut conditions = conditions.into_iter().filter(|condition| contains(condition, is_and));
         conditions.any(|condition| classifier.logical(condition, &input_schema(plan)).can_fail)

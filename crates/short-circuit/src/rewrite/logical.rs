@@ -111,6 +111,10 @@ pub(crate) fn is_coalesce(node: &Expr) -> bool {
     matches!(node, Expr::ScalarFunction(call) if matches!(call.name(), "coalesce" | "nvl") && is_built_in(&call.func))
 }
 
+pub(crate) fn is_try(node: &Expr) -> bool {
+    Carrier::of(node).is_some_and(Carrier::is_try)
+}
+
 /// Whether `node` is a call that asks to be evaluated next to the scan.
 pub(crate) fn is_leaf_call(node: &Expr) -> bool {
     matches!(node, Expr::ScalarFunction(_))

@@ -93,9 +93,8 @@ pub(crate) fn is_junction(mut expr: &PhysicalExprRef) -> bool {
     }
 }
 
-/// Whether `node` is a `try` or a `try_error`. Those cover what is written inside them, and not the columns that they read.
 pub(crate) fn is_try(node: &PhysicalExprRef) -> bool {
-    matches!(Carrier::of_physical(node), Some(Carrier::Try | Carrier::Attempt))
+    Carrier::of_physical(node).is_some_and(Carrier::is_try)
 }
 
 pub(crate) fn is_async_call(node: &PhysicalExprRef) -> bool {

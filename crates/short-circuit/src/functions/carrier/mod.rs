@@ -72,6 +72,12 @@ impl Carrier {
         Self::of_function(expr.downcast_ref::<HigherOrderFunctionExpr>()?.fun())
     }
 
+    /// Whether it stands for a `try` or a `try_error`. Those cover what is written inside them, and not the
+    /// columns that they read, so nothing that can fail may be moved out of one.
+    pub(crate) fn is_try(self) -> bool {
+        matches!(self, Self::Try | Self::Attempt)
+    }
+
     fn of_function(function: &HigherOrderUDF) -> Option<Self> {
         Self::ALL.into_iter().find(|carrier| carrier.name() == function.name())
     }

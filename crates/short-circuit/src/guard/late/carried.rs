@@ -1,10 +1,12 @@
 //! The columns that are added below a cut.
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result};
 use datafusion_expr::{Expr, when};
 
+use super::AfterLimit;
 use crate::rewrite::added::AddedColumns;
+use crate::rewrite::logical::{contains, is_try};
 
 /// How a part of an item is computed below the cut.
 #[derive(Clone)]
@@ -12,6 +14,14 @@ pub(super) enum Ahead {
     Always,
     /// Only on the rows that need it.
     Where(Expr),
+}
+
+impl AfterLimit<'_> {
+    /// Whether `part` can fail inside a `try` of `item`, which would not cover it as a column.
+    pub(super) fn is_tried(self, part: &Expr, item: &Expr, schema: &DFSchema) -> bool {
+        contains(item, |node| is_try(node) && contains(node, |inner| inner == part))
+            && self.classifier.logical(part, schema).can_fail
+    }
 }
 
 impl AddedColumns<'_> {

@@ -131,9 +131,10 @@ impl AfterLimit<'_> {
                         true => self.narrow_parts(item, input.schema(), cut),
                         false => HashMap::new(),
                     };
-                    carried.reading(item, &|part| match computed.contains(part) {
-                        true => Some(Ahead::Always),
-                        false => narrow.get(part).cloned(),
+                    carried.reading(item, &|part| {
+                        let way = computed.contains(part).then_some(Ahead::Always);
+                        let way = way.or_else(|| narrow.get(part).cloned());
+                        way.filter(|_| !self.is_tried(part, item, input.schema()))
                     })?
                 }
             };
@@ -186,7 +187,9 @@ impl AfterLimit<'_> {
                 let narrow = self.narrow_parts(item, input.schema(), &cut);
                 carried.reading(item, &|part| {
                     let is_carried = matches!(part, Expr::Column(_)) || keys.contains(part);
-                    if is_carried { Some(Ahead::Always) } else { narrow.get(part).cloned() }
+                    let way =
+                        is_carried.then_some(Ahead::Always).or_else(|| narrow.get(part).cloned());
+                    way.filter(|_| !self.is_tried(part, item, input.schema()))
                 })?
             } else {
                 carried.in_place_of(item)?

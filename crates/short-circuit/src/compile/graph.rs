@@ -20,7 +20,7 @@ use super::Compiler;
 use super::parsing::Field;
 use super::spellings::{PatternMatch, built_in_call};
 use crate::eval::{Catch, ShortCircuitExpr, is_strict};
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Marker};
 use crate::learn::Properties;
 use crate::parse::Cut;
 use crate::pattern::Pattern;
@@ -162,12 +162,13 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// Whether all of `tree` that leaves a trace is among the nodes that are `known`.
-    pub(super) fn has_no_trace_beyond(&self, tree: &Tree<Id>, known: &HashSet<Id>) -> bool {
+    /// Whether each call in `tree` that leaves a trace is a view's item, or among those that are `called` already.
+    pub(super) fn has_no_call_of_its_own(&self, tree: &Tree<Id>, called: &HashSet<Id>) -> bool {
         let (mut waiting, mut seen) = (Vec::from_iter(tree.leaves().copied()), HashSet::new());
         while let Some(id) = waiting.pop() {
             let Node { expr, form, properties, .. } = &self[id];
-            if properties.is_traceless() || known.contains(&id) || !seen.insert(id) {
+            let is_called = called.contains(&id) || Marker::of_physical(expr) == Some(Marker::Item);
+            if properties.is_traceless() || is_called || !seen.insert(id) {
                 continue;
             }
             let alone = || self.compiler.classifier().physical_node(expr, self.compiler.schema);

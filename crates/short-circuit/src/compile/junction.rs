@@ -72,7 +72,7 @@ impl Builder<'_> {
             method,
             properties: self.graph.properties(tree),
             written: self.graph.written(tree),
-            only_repeats_calls: false,
+            may_see_failed_rows: false,
             tally: Default::default(),
         }
     }
@@ -115,7 +115,7 @@ impl Builder<'_> {
                 (self.described(method, &all), None, price(&all, graph))
             };
             if let ([only], Barrier::Pinned) = (&members[..], argument.properties.barrier) {
-                argument.only_repeats_calls = graph.has_no_trace_beyond(only, &called);
+                argument.may_see_failed_rows = graph.has_no_call_of_its_own(only, &called);
                 graph.add_always_needed(only.leaves().take(1).copied().collect(), &mut called);
             }
             shares.push(share);

@@ -48,10 +48,12 @@ pub(crate) enum Marker {
     Checked,
     /// Its argument is a struct of a value and an error. It is that value, or fails with that error.
     Unwrap,
+    /// A view's item in a condition. Its calls may see rows on which an earlier argument has failed.
+    Item,
 }
 
 impl Marker {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::ValuesInUse,
         Self::NotNull,
         Self::After,
@@ -64,6 +66,7 @@ impl Marker {
         Self::InCalendar,
         Self::Checked,
         Self::Unwrap,
+        Self::Item,
     ];
 
     pub(crate) fn of(function: &ScalarUDF) -> Option<Self> {
@@ -133,6 +136,7 @@ impl ScalarUDFImpl for MarkerFunction {
             Marker::InCalendar => "short_circuit_in_calendar",
             Marker::Checked => CHECKED_MARKER,
             Marker::Unwrap => UNWRAP_MARKER,
+            Marker::Item => "short_circuit_item",
         }
     }
 

@@ -15,6 +15,7 @@
 //! ```
 
 mod growth;
+mod items;
 mod join;
 mod scan;
 
@@ -29,6 +30,7 @@ use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_o
 use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
 
 use self::growth::would_multiply;
+use self::items::with_pinned_items_marked;
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
@@ -75,6 +77,7 @@ impl<'a> PushDown<'a> {
                 Arc::clone(input),
             ))));
         }
+        let plan = with_pinned_items_marked(plan, self.classifier)?;
         if self.can_leave_to_stock(&plan) {
             return self.stock.rewrite(plan, self.config);
         }

@@ -35,9 +35,9 @@ pub(crate) struct Argument {
     pub properties: Properties,
     /// What it was compiled from, for EXPLAIN and errors.
     pub written: Tree<PhysicalExprRef>,
-    /// Whether it is pinned only by calls that an earlier argument has made, as the second in
-    /// `10 / f(x) > 1 AND f(x) <> 0`. A view's item `f(x)` becomes that.
-    pub only_repeats_calls: bool,
+    /// Whether it is pinned only by calls that, as written, are made before it: by a view, or as in
+    /// `10 / f(x) > 1 AND f(x) <> 0`.
+    pub may_see_failed_rows: bool,
     /// What it has done as an argument or a WHEN.
     pub tally: Tally,
 }

@@ -110,7 +110,7 @@ impl<'a> Recovery<'a> {
         self.pending.sort_by_key(|argument| argument.index);
         let arguments = &self.junction.arguments;
         let is_a_barrier = |argument: &Argument| {
-            argument.properties.barrier != Barrier::None && !argument.only_repeats_calls
+            argument.properties.barrier != Barrier::None && !argument.may_see_failed_rows
         };
         let mut later = self.pending.iter().skip(1).map(|later| &arguments[later.index]);
         let is_hopeless = !self.is_by_rows && later.all(is_a_barrier);

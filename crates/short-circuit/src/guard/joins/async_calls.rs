@@ -24,7 +24,7 @@ use datafusion_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder};
 use super::gather::take_pinned_keys;
 use super::inputs::extracted_keys;
 use crate::classify::Classifier;
-use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
+use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, guards_of};
 use crate::guard::seal::masks::{only_when, passing_where_it_fails};
 use crate::guard::subqueries::restrict::can_be_read_twice;
 use crate::rewrite::added::AddedColumns;
@@ -51,8 +51,7 @@ pub(crate) fn move_async_calls_below(
     for position in 0..conjuncts.len() {
         let conjunct = &conjuncts[position];
         if conjunct.is_async() && !conjunct.properties.is_volatile() {
-            let later = later_guards(&conjuncts, position);
-            let guards: Vec<&Conjunct> = later.chain(&conjuncts[..position]).collect();
+            let guards: Vec<&Conjunct> = guards_of(&conjuncts, position).collect();
             conjuncts[position] = mover.without_calls(conjunct.expr.clone(), &guards)?;
         }
     }

@@ -18,8 +18,9 @@ use datafusion_expr::{Expr, Join, JoinType, LogicalPlan};
 use super::async_calls::move_async_calls_below;
 use super::inputs::JoinInputs;
 use crate::classify::Classifier;
-use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, later_guards};
-use crate::guard::seal::masks::{is_tether, only_when, passing_where_it_fails};
+use crate::functions::Marker;
+use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, guards_of};
+use crate::guard::seal::masks::{only_when, passing_where_it_fails, untethered};
 use crate::guard::seal::normal_form;
 use crate::guard::simplify::unused_values;
 use crate::rewrite::logical::is_junction;
@@ -99,7 +100,7 @@ impl JoinInputs {
                     && !guard.properties.is_volatile()
                     && self.read_by(&guard.expr).iter().all(|input| inputs.contains(input))
             };
-            let guards = later_guards(conjuncts, position).chain(&conjuncts[..position]);
+            let guards = guards_of(conjuncts, position);
             let condition = passing_where_it_fails(guards.filter(is_local), filters);
             **operand = only_when(condition, std::mem::take(operand.as_mut()));
         }
@@ -127,8 +128,15 @@ pub(crate) fn extract_keys(
             join.filter = if classifier.logical(&on, &schema).is_traceless() {
                 Some(on)
             } else {
-                let mut conjuncts = filters.open(on);
-                conjuncts.retain(|conjunct| !is_tether(&conjunct.expr));
+                let conjuncts = filters.open(on).into_iter().filter_map(|conjunct| {
+                    match Marker::of_call(&conjunct.expr) {
+                        Some(Marker::Tether) => {
+                            untethered(conjunct.expr).map(|e| filters.conjunct(e))
+                        }
+                        _ => Some(conjunct),
+                    }
+                });
+                let mut conjuncts = Vec::from_iter(conjuncts);
                 if join.join_type != JoinType::Inner {
                     free_keys(join, &mut conjuncts, filters);
                 }

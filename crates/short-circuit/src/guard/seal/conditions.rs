@@ -67,8 +67,14 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
         };
         let mut branches: Vec<Vec<_>> =
             branches.iter().cloned().map(Tree::into_conjuncts).collect();
+        // What can fail stays behind a pinned call, which may be its guard.
+        let may_lead = |part: &Tree<Expr>, branch: &[Tree<Expr>]| {
+            !part.leaves().any(|leaf| sealer.properties(leaf).can_fail)
+                || branch.iter().take_while(|&other| other != part).all(is_traceless)
+        };
         let is_common = |part: &&Tree<Expr>| {
-            branches.iter().all(|branch| branch.contains(part)) && is_traceless(part)
+            is_traceless(part)
+                && branches.iter().all(|branch| branch.contains(part) && may_lead(part, branch))
         };
         let common: Vec<_> = branches[0].iter().filter(is_common).cloned().collect();
         branches.iter_mut().for_each(|branch| branch.retain(|part| !common.contains(part)));

@@ -196,16 +196,23 @@ impl Conjuncts<'_> {
         };
         let (keys, safe) = (0, 1);
         let mut levels = vec![Vec::new(); 3];
-        let mut may_overtake = true;
+        let (mut may_overtake, mut last_pinned) = (true, None::<usize>);
         for conjunct in conjuncts {
             may_overtake &= !conjunct.properties.is_volatile();
             let top = levels.len() - 1;
-            match conjunct.role {
-                Role::Free if may_overtake => levels[keys].push(conjunct),
+            match (conjunct.role, last_pinned) {
+                (Role::Free, _) if may_overtake => levels[keys].push(conjunct),
+                // A pinned one guards only what stays behind it, should the two meet again further down.
+                (Role::Guard, Some(level)) if may_overtake && conjunct.properties.can_fail => {
+                    levels[level].push(conjunct)
+                }
                 _ if may_overtake && may_hide_a_key(&conjunct) => levels[keys].push(conjunct),
                 _ if may_overtake && !conjunct.is_pinned() => levels[safe].push(conjunct),
-                Role::Alone => levels.extend([vec![conjunct], Vec::new()]),
-                _ => levels[top].push(conjunct),
+                (Role::Alone, _) => levels.extend([vec![conjunct], Vec::new()]),
+                (role, _) => {
+                    last_pinned = if role == Role::Pinned { Some(top) } else { last_pinned };
+                    levels[top].push(conjunct);
+                }
             }
         }
         let last_join =
@@ -231,20 +238,21 @@ impl Conjuncts<'_> {
     }
 }
 
-/// The guards ahead of all that they guard, for a reader that goes strictly from left to right.
+/// The guards that cannot fail ahead of all that they guard, for a reader that goes strictly from left to right.
 pub(crate) fn guards_first(mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
     let end = conjuncts.iter().position(|c| c.properties.is_volatile()).unwrap_or(conjuncts.len());
-    conjuncts[..end].sort_by_key(Conjunct::is_pinned);
+    conjuncts[..end]
+        .sort_by_key(|c| c.is_pinned() || (c.role == Role::Guard && c.properties.can_fail));
     conjuncts
 }
 
-/// The conjuncts after `position` that guard the one there.
-pub(crate) fn later_guards(
+/// The conjuncts that guard the one at `position`, in their order.
+pub(crate) fn guards_of(
     conjuncts: &[Conjunct],
     position: usize,
 ) -> impl Iterator<Item = &Conjunct> {
     let later = conjuncts[position..].iter().take_while(|c| !c.properties.is_volatile());
-    later.skip(1).filter(|conjunct| conjunct.properties.is_traceless())
+    conjuncts[..position].iter().chain(later.skip(1).filter(|c| c.properties.is_traceless()))
 }
 
 pub(crate) fn is_prefilter(expr: &Expr) -> bool {

@@ -44,3 +44,19 @@ pub(crate) fn is_tether(conjunct: &Expr) -> bool {
     matches!(conjunct, Expr::ScalarFunction(call) if Marker::of(&call.func) == Some(Marker::Tether)
         && matches!(&call.args[..], [Expr::OuterReferenceColumn(..) | Expr::Column(_), last] if *last == lit(true)))
 }
+
+/// `conjunct` in a form that reads the outer row, as `tether` does.
+pub(crate) fn tethered(conjunct: Expr, tether: &Expr) -> Expr {
+    Marker::Tether.function().call(vec![tether.clone(), conjunct])
+}
+
+/// A conjunct that has got to the join without its tether. `None` for one that is nothing else.
+pub(crate) fn untethered(conjunct: Expr) -> Option<Expr> {
+    match conjunct {
+        _ if is_tether(&conjunct) => None,
+        Expr::ScalarFunction(mut call) if call.args.first().is_some_and(is_tether) => {
+            call.args.pop()
+        }
+        other => Some(other),
+    }
+}

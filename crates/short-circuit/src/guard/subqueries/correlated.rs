@@ -25,8 +25,8 @@ use recursive::recursive;
 use super::restrict::{OuterRows, is_restricted};
 use crate::classify::Classifier;
 use crate::guard::seal::Sealer;
-use crate::guard::seal::conjuncts::{Conjunct, is_correlated_key, is_subquery, later_guards};
-use crate::guard::seal::masks::{is_tether, only_when, tether_for};
+use crate::guard::seal::conjuncts::{Conjunct, guards_of, is_correlated_key, is_subquery};
+use crate::guard::seal::masks::{is_tether, only_when, tether_for, tethered};
 use crate::rewrite::logical::{contains, is_async_call, subquery_of};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
 use crate::rewrite::reach::paths_to;
@@ -77,8 +77,7 @@ pub(crate) fn guard_subqueries(
     let written = sealer.filters().open(predicate.clone());
     let guarded = split_conjunction_owned(predicate).into_iter().map(|conjunct| {
         let position = written.iter().position(|other| other.expr == conjunct);
-        let others =
-            position.into_iter().flat_map(|i| later_guards(&written, i).chain(&written[..i]));
+        let others = position.into_iter().flat_map(|i| guards_of(&written, i));
         let others: Vec<&Conjunct> = others.collect();
         let conjunct = sealer
             .with_exists(Tree::open(conjunct.clone(), Context::Truth), Context::Truth)
@@ -293,6 +292,15 @@ impl Sealer<'_> {
             }
         } else if has_pinned_outer_part || (has_pinned_inner_part && can_go_to_the_join) {
             let tether = conjuncts.iter().find_map(tether_for).filter(|_| can_go_to_the_join);
+            // What can fail goes along with the call, to stay behind it.
+            let later = conjuncts.iter_mut().skip_while(|conjunct| is_traceless(conjunct));
+            for conjunct in later.filter(|c| !c.contains_outer() && is_traceless(c)) {
+                if let Some(tether) = &tether
+                    && self.classifier.logical(conjunct, &schema).can_fail
+                {
+                    *conjunct = tethered(std::mem::take(conjunct), tether);
+                }
+            }
             conjuncts.splice(0..0, tether.into_iter().chain(copies));
         }
         Ok(LogicalPlan::Filter(Filter::new(conjunction(conjuncts).unwrap_or(lit(true)), input)))

@@ -149,9 +149,13 @@ impl Writer {
                 let keys = format!("{}, 1, 2, 3, 4", self.term(&scope));
                 format!("SELECT {id} id, {columns} FROM {from}{filter} ORDER BY {keys} LIMIT 6")
             }
+            // It keeps every row, and the items that it is not sorted by wait for it.
+            4 if self.scans < MAX_SCANS => {
+                format!("SELECT {id} id, {columns} FROM {from}{filter} ORDER BY 2 LIMIT 9000")
+            }
             _ => format!("SELECT {id} id, {columns} FROM {from}{filter}"),
         };
-        self.has_limit |= sql.ends_with("LIMIT 6");
+        self.has_limit |= sql.ends_with("LIMIT 6") || sql.ends_with("LIMIT 9000");
         Relation { sql, is_guarded }
     }
 

@@ -4,8 +4,8 @@ use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
 
-use super::Subject;
 use super::fill::filling;
+use super::{Subject, unread};
 use crate::plans::limits;
 use crate::{Excuse, Excuses, Session};
 
@@ -124,8 +124,13 @@ impl Trial<'_> {
                 return tally.excuses.note(Excuse::FaultOfStock);
             }
             if other.is_ok() != actual.is_ok() {
-                if self.may_leave_an_input_unread().await {
+                if unread::has_a_failing_window(&self.session.ctx, self.sql).await.unwrap_or(false)
+                {
                     return tally.excuses.note(Excuse::InputUnread);
+                }
+                let plan = self.session.ctx.state().create_logical_plan(self.sql).await;
+                if let Some(excuse) = plan.ok().as_ref().and_then(limits::on_guards) {
+                    return tally.excuses.note(excuse);
                 }
                 let layout = format!("batches of {rows} in {partitions} partitions");
                 return tally.report(
@@ -134,21 +139,6 @@ impl Trial<'_> {
                 );
             }
         }
-    }
-
-    /// Whether a join has an input that fails by itself, below a window or a sort.
-    async fn may_leave_an_input_unread(&self) -> bool {
-        let Ok(plan) = self.session.ctx.state().create_logical_plan(self.sql).await else {
-            return false;
-        };
-        for input in limits::inputs_that_raise(&plan) {
-            let rows =
-                async { self.session.ctx.execute_logical_plan(input).await?.collect().await };
-            if rows.await.is_err_and(|error| is_data_error(&error.to_string())) {
-                return true;
-            }
-        }
-        false
     }
 
     async fn excuse(&self, actual: &Outcome, expected: &Expected) -> Option<Excuse> {
@@ -174,7 +164,7 @@ impl Trial<'_> {
         self.session.run("SET short_circuit.mode = 'disable'").await;
         let is_answered = outcome(self.session, self.sql).await.is_ok();
         is_answered
-            && limits::skips_a_failing_input(&self.session.ctx, self.sql).await.unwrap_or(false)
+            && unread::skips_one_for_null_keys(&self.session.ctx, self.sql).await.unwrap_or(false)
     }
 
     async fn is_alike_on_stock(&self, actual: &Outcome) -> bool {

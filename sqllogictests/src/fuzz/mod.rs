@@ -10,6 +10,7 @@ mod generate;
 mod judge;
 mod query;
 mod setup;
+mod unread;
 mod wide;
 
 use fastrand::Rng;

@@ -81,12 +81,7 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
                 ) || matches!(part, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
             };
             let is_constant = !has(conjunct, reads_rows);
-            // `a = a` is simplified to `a IS NOT NULL OR NULL`.
-            let has_a_null = |part: &Expr| match part {
-                Expr::BinaryExpr(e) => e.op == Operator::Eq && e.left == e.right,
-                other => other.as_literal().is_some_and(ScalarValue::is_null),
-            };
-            is_constant || has(conjunct, has_a_null)
+            is_constant || has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
@@ -290,6 +285,9 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
             matches!(loss, Loss::MoreScans | Loss::MoreFiles | Loss::JoinWithoutKeys)
         }
         Excuse::Unsound => is_pushdown || *loss == Loss::MoreScans,
+        Excuse::Conditional => {
+            is_pushdown || matches!(loss, Loss::MoreScans | Loss::JoinWithoutKeys)
+        }
         Excuse::PaidCall => is_pushdown || *loss == Loss::FewerKeys,
         Excuse::KeyHeld => matches!(loss, Loss::FewerKeys | Loss::JoinWithoutKeys),
         Excuse::WrittenOrder => *loss == Loss::MoreRowGroups,

@@ -1,18 +1,11 @@
 //! The queries in which the docs' limits let a guard fail.
 
-use std::sync::Arc;
-
-use datafusion::arrow::compute::concat_batches;
-use datafusion::common::{Column, Result};
+use datafusion::common::Column;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, Operator};
-use datafusion::physical_plan::collect;
-use datafusion::physical_plan::execution_plan::reset_plan_states;
-use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::prelude::SessionContext;
 
 use super::shapes::{
-    any_node, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call, nodes,
+    any_node, can_fail, cannot_be_read_twice, compares_two_tables, has, is_async_call,
     reads_two_tables,
 };
 use crate::Excuse;
@@ -65,31 +58,6 @@ pub(crate) fn has_async_call_on_both_sides(plan: &LogicalPlan) -> bool {
         // A correlated subquery becomes one.
         conjuncts(node).iter().any(|c| needs_both(c) && (is_such_a_join || c.contains_outer()))
     })
-}
-
-/// The windows and sorts below the joins of `plan`, past which no error can wait.
-pub(crate) fn inputs_that_raise(plan: &LogicalPlan) -> Vec<LogicalPlan> {
-    let joins = nodes(plan).into_iter().filter(|node| matches!(node, LogicalPlan::Join(_)));
-    let below = joins.flat_map(|join| nodes(&join));
-    below.filter(|node| matches!(node, LogicalPlan::Window(_) | LogicalPlan::Sort(_))).collect()
-}
-
-/// Whether a hash join of `sql` builds on rows whose first key is always NULL, and its other input fails.
-pub(crate) async fn skips_a_failing_input(ctx: &SessionContext, sql: &str) -> Result<bool> {
-    let mut waiting = vec![ctx.sql(sql).await?.create_physical_plan().await?];
-    while let Some(plan) = waiting.pop() {
-        waiting.extend(plan.children().into_iter().cloned());
-        let Some(join) = plan.downcast_ref::<HashJoinExec>() else { continue };
-        let rows =
-            async |input| collect(reset_plan_states(Arc::clone(input))?, ctx.task_ctx()).await;
-        let built = concat_batches(&join.left().schema(), &rows(join.left()).await?)?;
-        let keys = join.on()[0].0.evaluate(&built)?.into_array(built.num_rows())?;
-        let has_only_nulls = !keys.is_empty() && keys.logical_null_count() == keys.len();
-        if has_only_nulls && rows(join.right()).await.is_err() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 fn conjuncts(node: &LogicalPlan) -> Vec<Expr> {

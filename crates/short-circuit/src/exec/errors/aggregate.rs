@@ -147,8 +147,9 @@ impl Pass<'_> {
             for operand in operands_of(call, filter) {
                 let is_filtered =
                     filter.as_ref().is_some_and(|filter| !Arc::ptr_eq(filter, &operand));
-                below
-                    .add(&operand, Use { is_certain: !may_wait && !is_filtered, ..Use::default() });
+                let is_key = call.order_bys().iter().any(|key| key.expr.eq(&operand));
+                let is_certain = !may_wait && !is_filtered;
+                below.add(&operand, Use { is_certain, is_key, ..Use::default() });
                 operands.push((operand, may_wait));
             }
         }

@@ -26,7 +26,7 @@ pub(super) struct Use {
     pub is_certain: bool,
     /// The value has a say in whether a marked row is dropped.
     pub is_tested: bool,
-    /// It is the key of a join, which judges its errors itself.
+    /// It is the key of a join, or of an aggregate's ORDER BY. Those judge its errors themselves.
     pub is_key: bool,
 }
 

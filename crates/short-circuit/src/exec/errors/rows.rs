@@ -3,7 +3,7 @@
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_plan::buffer::BufferExec;
@@ -17,7 +17,7 @@ use datafusion::physical_plan::sorts::partial_sort::PartialSortExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_physical_expr::expressions::{CaseExpr, Column, is_not_null, lit};
 use datafusion_physical_expr::utils::collect_columns;
@@ -86,7 +86,7 @@ fn expressions(plan: &Plan) -> Result<Vec<PhysicalExprRef>> {
 
 impl Pass<'_> {
     /// A row whose sort key has failed has no place, and is marked. Not so if it is sorted for a merge
-    /// join, which judges the key itself.
+    /// join or an aggregate, which judges the key itself.
     pub(super) fn moving_rows(self, plan: &Plan, demand: &Demand) -> Result<Tracked> {
         let plan = &sorting_by_columns(plan).unwrap_or_else(|| Arc::clone(plan));
         let (exprs, mut below) = (expressions(plan)?, demand.clone());
@@ -115,10 +115,13 @@ impl Pass<'_> {
             Some(window) => window.window_expr(),
             None => plan.downcast_ref().map_or(&[][..], BoundedWindowAggExec::window_expr),
         };
-        let (exprs, mut below) = (expressions(plan)?, Demand::nothing(plan.children()[0], false));
-        // A call shows its FILTER nowhere else.
-        let has_filter = calls.iter().any(|call| format!("{call:?}").contains("filter: Some("));
-        if has_filter || exprs.iter().any(has_lambda_variables) {
+        let (mut exprs, mut below) =
+            (expressions(plan)?, Demand::nothing(plan.children()[0], false));
+        let Some(filters) = filters_of(calls, &plan.children()[0].schema()) else {
+            return self.raising_below(plan);
+        };
+        exprs.extend(filters);
+        if exprs.iter().any(has_lambda_variables) {
             return self.raising_below(plan);
         }
         let width = below.columns.len();
@@ -192,6 +195,16 @@ impl Pass<'_> {
         let values = sources.iter().map(|&source| rows.values[source].clone()).collect();
         Ok(Tracked { values, unique: None, ..rows }.renumbered(Arc::new(new), &errors))
     }
+}
+
+/// The FILTERs of a window's `calls`, if all are columns. A call shows its FILTER only in its debug text.
+fn filters_of(calls: &[Arc<dyn WindowExpr>], input: &Schema) -> Option<Vec<PhysicalExprRef>> {
+    let texts = calls.iter().map(|call| format!("{call:?}"));
+    let filter_in = |text: String| {
+        let mut columns = (0..input.fields().len()).map(|i| column(input, i));
+        columns.find(|column| text.contains(&format!("filter: Some({column:?})")))
+    };
+    texts.filter(|text| text.contains("filter: Some(")).map(filter_in).collect()
 }
 
 /// A list that gives one row when it is unnested to `depth`.

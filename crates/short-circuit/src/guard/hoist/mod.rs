@@ -9,8 +9,10 @@
 //!                                                      TableScan: t
 //! ```
 
+mod errors;
 mod in_common;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -41,6 +43,7 @@ struct Operands<'a> {
     /// If so, they all belong in one projection, and so in one program.
     have_work_in_common: bool,
     is_aggregate: bool,
+    may_read_errors: OnceCell<bool>,
 }
 
 impl<'a> Operands<'a> {
@@ -52,6 +55,7 @@ impl<'a> Operands<'a> {
                 schema: input_schema(plan),
                 input: plan.inputs()[0].clone(),
                 is_aggregate: matches!(plan, LogicalPlan::Aggregate(_)),
+                may_read_errors: OnceCell::new(),
                 have_work_in_common: has_work_in_common(plan, classifier),
             })
     }
@@ -141,7 +145,9 @@ impl<'a> Operands<'a> {
             let properties = self.classifier.logical(argument, &self.schema);
             // Some aggregates insist on a constant, such as a percentile.
             (argument.any_column_refs() || properties.is_volatile())
-                && (!properties.is_infallible() || self.is_worth_hoisting(argument))
+                && (!properties.is_infallible()
+                    || self.is_worth_hoisting(argument)
+                    || (!self.is_aggregate && self.may_read_errors()))
                 && !is_masked_by(&filter, argument)
         });
         guarded
@@ -164,8 +170,11 @@ fn has_masked_keys(call: &AggregateFunctionParams) -> bool {
 }
 
 pub(crate) fn has_junctions_to_hoist(plan: &LogicalPlan, classifier: Classifier) -> bool {
-    Operands::of(plan, classifier)
-        .is_some_and(|operands| any_expression(plan, |expr| operands.is_worth_hoisting(expr)))
+    Operands::of(plan, classifier).is_some_and(|operands| {
+        any_expression(plan, |expr| {
+            operands.is_worth_hoisting(expr) || !operands.needed_as_columns(expr).is_empty()
+        })
+    })
 }
 
 pub(crate) fn hoist_junctions(
@@ -185,15 +194,17 @@ pub(crate) fn hoist_junctions(
             }
         }
         let is_in_a_window = matches!(expr, Expr::WindowFunction(_));
+        if let Some((filter, _)) = filtered_arguments(&mut expr) {
+            *filter = operands.as_condition(std::mem::take(filter));
+        }
+        let needed = Vec::from_iter(operands.needed_as_columns(&expr).into_iter().cloned());
         let mut operand = |operand: Expr| match operands.is_worth_hoisting(&operand)
+            || needed.contains(&operand)
             || (is_in_a_window && operands.is_unsortable(&operand))
         {
             true => below.column_for(operand),
             false => operand,
         };
-        if let Some((filter, _)) = filtered_arguments(&mut expr) {
-            *filter = operands.as_condition(std::mem::take(filter));
-        }
         match expr {
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
                 Ok(expr.map_children(|child| Ok(Transformed::yes(operand(child))))?.data)

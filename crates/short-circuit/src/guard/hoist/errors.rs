@@ -1,0 +1,53 @@
+//! The operands that have to be columns for their errors' sake.
+//!
+//! A sort or a window cannot leave an error for later, and raises that of every column that it reads. So for
+//! `sum(CASE WHEN ok THEN n END) OVER ()` it must read the CASE's value, and not `n`.
+
+use datafusion_expr::{Expr, LogicalPlan};
+
+use super::Operands;
+use crate::rewrite::logical::{contains, is_junction};
+use crate::rewrite::plan::{any_expression, any_node, input_schema};
+
+impl Operands<'_> {
+    /// Those of `expr`, which is an expression of the operator.
+    pub(super) fn needed_as_columns<'e>(&self, expr: &'e Expr) -> Vec<&'e Expr> {
+        let guards_a_column = |operand: &&Expr| {
+            contains(operand, |part| is_junction(part) || part.short_circuits())
+                && self.may_read_errors()
+        };
+        let mut operands: Vec<&Expr> = match expr {
+            Expr::Alias(alias) => return self.needed_as_columns(&alias.expr),
+            // Its rows are sorted below it, where a CASE around it would be no guard.
+            Expr::AggregateFunction(call) => {
+                let can_fail = |key: &Expr| self.classifier.logical(key, &self.schema).can_fail;
+                let keys = call.params.order_by.iter().map(|key| &key.expr);
+                keys.filter(|key| can_fail(key) || guards_a_column(key)).collect()
+            }
+            Expr::WindowFunction(call) => {
+                let keys = call.params.order_by.iter().map(|key| &key.expr);
+                let others = call.params.args.iter().chain(&call.params.partition_by).chain(keys);
+                // The physical rule can tell what a FILTER reads only if it is a column.
+                let filter = call.params.filter.as_deref().filter(|_| self.may_read_errors());
+                others.filter(guards_a_column).chain(filter).collect()
+            }
+            _ if self.is_aggregate => Vec::new(),
+            key => Some(key).into_iter().filter(guards_a_column).collect(),
+        };
+        operands.retain(|operand| operand.try_as_col().is_none() && operand.any_column_refs());
+        operands
+    }
+
+    /// Whether a column of the input may have errors beside it.
+    pub(super) fn may_read_errors(&self) -> bool {
+        let computes_one = |node: &LogicalPlan| {
+            !node.inputs().is_empty() && {
+                let schema = input_schema(node);
+                any_expression(node, |expr| {
+                    contains(expr, |part| self.classifier.logical_node(part, &schema).can_fail)
+                })
+            }
+        };
+        *self.may_read_errors.get_or_init(|| any_node(&self.input, computes_one))
+    }
+}

@@ -258,7 +258,8 @@ impl<'g> Builder<'g> {
             || self.survey.test(id).is_some()
             || self.survey.field(id).is_some()
             || self.survey.company(id).is_some())
-            && self.survey.needs_program(id)
+            // A formula computes all its inputs first.
+            && (self.survey.needs_program(id) || (is_lazy && self.graph.compiler.may_inline_errors))
     }
 
     /// DataFusion's evaluation of `tree`, with a column for each part that is ours.

@@ -21,11 +21,18 @@ pub(crate) struct Compiler<'a> {
     /// Of the schema's columns, where they are known.
     pub statistics: Option<&'a Statistics>,
     pub options: &'a ShortCircuitOptions,
+    /// Whether DataFusion may yet put something that can fail in the place of a column.
+    pub may_inline_errors: bool,
 }
 
 impl<'a> Compiler<'a> {
     pub(crate) fn new(config: &'a ConfigOptions, schema: &'a Schema) -> Self {
-        Self { schema, statistics: None, options: ShortCircuitOptions::of(config) }
+        Self {
+            schema,
+            statistics: None,
+            options: ShortCircuitOptions::of(config),
+            may_inline_errors: false,
+        }
     }
 
     pub(crate) fn classifier(self) -> Classifier<'a> {
@@ -85,6 +92,6 @@ impl<'a> Compiler<'a> {
 
     /// Stock DataFusion is as fast on a chain of comparisons, and has no bookkeeping.
     pub(crate) fn is_worth_a_junction(self, properties: Properties) -> bool {
-        self.options.mode == Mode::ForceEnable || !properties.is_trivial()
+        self.options.mode == Mode::ForceEnable || self.may_inline_errors || !properties.is_trivial()
     }
 }

@@ -14,10 +14,11 @@ use datafusion_physical_expr::expressions::{CaseExpr, Column};
 use log::debug;
 
 use crate::classify::Classifier;
+use crate::compile::Compiler;
 use crate::compile::spellings::PatternMatch;
-use crate::compile::{Compiler, Root};
 use crate::config::ShortCircuitOptions;
 use crate::eval::ShortCircuitExpr;
+use crate::exec::parquet::{converted_columns, file_scan};
 use crate::rewrite::physical::{contains, has_lambda_variables, is_junction, replace_columns};
 use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::tree::{Context, Tree};
@@ -34,7 +35,10 @@ pub(super) const MAX_GROWTH: usize = 32;
 pub(crate) fn compile(projection: &ProjectionExec, config: &ConfigOptions) -> Result<Option<Plan>> {
     let written: Vec<&PhysicalExprRef> = projection.expr().iter().map(|item| &item.expr).collect();
     let schema = projection.input().schema();
-    let compiler = Compiler::new(config, &schema);
+    // DataFusion may yet merge it with a projection below, whose items then need their guards here.
+    let may_inline_errors = written.iter().any(|item| contains(item, masks_rows))
+        && projection.input().exists(|below| Ok(has_items_that_can_fail(below, config)))?;
+    let compiler = Compiler { may_inline_errors, ..Compiler::new(config, &schema) };
     let mut compiled = compiler.compile_all(&written, Context::Value)?;
     // On the few rows that a limit leaves, a call needs our help to keep its declared type.
     if projection.input().exists(|below| Ok(is_limit(below)))? {
@@ -44,31 +48,18 @@ pub(crate) fn compile(projection: &ProjectionExec, config: &ConfigOptions) -> Re
             }
         }
     }
-    // DataFusion may yet put the items of a projection below into these, where they need their guards.
-    let mut lower = successors(projection.input().downcast_ref(), |above: &&ProjectionExec| {
-        above.input().downcast_ref()
-    });
-    if lower.any(|lower| can_fail(lower, config)) {
-        for (item, written) in
-            compiled.iter_mut().zip(&written).filter(|(item, _)| is_junction(item))
-        {
-            if !item.is::<ShortCircuitExpr>() {
-                *item = compiler.node(Root::of(written, Context::Value)?.tree)?;
-            }
-        }
-    }
     if compiled.iter().zip(written).all(|(compiled, written)| Arc::ptr_eq(compiled, written)) {
         return Ok(None);
     }
     with_items(projection, compiled, Arc::clone(projection.input())).map(Some)
 }
 
-fn can_fail(projection: &ProjectionExec, config: &ConfigOptions) -> bool {
-    let schema = projection.input().schema();
-    projection
-        .expr()
-        .iter()
-        .any(|item| Classifier::of(config).physical(&item.expr, &schema).can_fail)
+fn has_items_that_can_fail(plan: &Plan, config: &ConfigOptions) -> bool {
+    let Some(projection) = plan.downcast_ref::<ProjectionExec>() else {
+        return file_scan(plan.as_ref()).is_some_and(|scan| !converted_columns(scan).is_empty());
+    };
+    let (mut items, schema) = (projection.expr().iter(), projection.input().schema());
+    items.any(|item| Classifier::of(config).physical(&item.expr, &schema).can_fail)
 }
 
 /// Whether its expressions belong to several programs, as they do after decoding.

@@ -155,7 +155,7 @@ impl<'a> Reading<'a> {
     }
 
     pub(super) fn compiler<'s>(&'s self, schema: &'s Schema) -> Compiler<'s> {
-        Compiler { schema, statistics: None, options: self.options }
+        Compiler { schema, statistics: None, options: self.options, may_inline_errors: false }
     }
 
     pub(super) fn properties(&self, expr: &PhysicalExprRef) -> Properties {

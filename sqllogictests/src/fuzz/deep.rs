@@ -64,6 +64,14 @@ struct Column {
     name: String,
     is_string: bool,
     is_guarded: bool,
+    /// An item beside it that a view computes with no guard, and that fails where this one would.
+    item: Option<String>,
+}
+
+impl Column {
+    fn computed(name: String) -> Self {
+        Self { name, is_string: false, is_guarded: false, item: None }
+    }
 }
 
 /// The columns in sight: `a`, `b` and `s` of each table.
@@ -111,7 +119,7 @@ impl Writer {
 
     /// An item of FROM, whose columns it adds to `scope`.
     fn table(&mut self, depth: u8, scope: &mut Scope) -> String {
-        let (source, is_guarded) = if depth > 1 && self.rng.u8(..4) > 0 {
+        let (mut source, is_guarded) = if depth > 1 && self.rng.u8(..4) > 0 {
             let Relation { sql, is_guarded } = self.query(depth - 1);
             (format!("({sql})"), is_guarded)
         } else {
@@ -120,8 +128,20 @@ impl Writer {
         };
         self.aliases += 1;
         let alias = format!("r{}", self.aliases);
+        let is_staged = self.rng.u8(..3) == 0;
+        if is_staged {
+            let [a, b] = ["a", "b"].map(|name| self.division("12", name));
+            let cast = if self.is_total { "TRY_CAST" } else { "CAST" };
+            let items = format!("{a} of_a, {b} of_b, {cast}(s AS BIGINT) of_s");
+            source = format!("(SELECT id, a, b, s, {items} FROM {source})");
+        }
         scope.extend(["a", "b", "s"].into_iter().zip(is_guarded).map(|(name, is_guarded)| {
-            Column { name: format!("{alias}.{name}"), is_string: name == "s", is_guarded }
+            Column {
+                name: format!("{alias}.{name}"),
+                is_string: name == "s",
+                is_guarded,
+                item: is_staged.then(|| format!("{alias}.of_{name}")),
+            }
         }));
         format!("{source} {alias}")
     }
@@ -233,7 +253,8 @@ impl Writer {
             "" => format!("{a}, {b}, {s}"),
             _ => format!("{grouping} ({a}, {b}, {s})"),
         };
-        scope.push(Column { name: format!("min({a})"), is_string: false, is_guarded: false });
+        scope.iter_mut().for_each(|key| key.item = None);
+        scope.push(Column::computed(format!("min({a})")));
         let having = format!(" HAVING {}", self.conjuncts(&mut scope, 1, false));
         Relation {
             sql: format!(
@@ -252,7 +273,7 @@ impl Writer {
         let (columns, is_guarded) = self.columns(&scope);
         let name = format!("min({}) {over}", self.number(&scope).name);
         let first = format!("{name} {}", self.pick(&[">= 0", "> 1"]));
-        scope.push(Column { name, is_string: false, is_guarded: false });
+        scope.push(Column::computed(name));
         let qualify = format!("{first} AND {}", self.conjuncts(&mut scope, 1, false));
         let sql =
             format!("SELECT {sum} {over} id, {columns} FROM {from}{filter} QUALIFY {qualify}");
@@ -338,7 +359,7 @@ impl Writer {
     fn guard(&mut self, scope: &mut Scope, with_subqueries: bool) -> String {
         let other = self.number(scope).name;
         let position = self.rng.usize(..scope.len());
-        let Column { name, is_string, is_guarded } = &mut scope[position];
+        let Column { name, is_string, is_guarded, .. } = &mut scope[position];
         *is_guarded = true;
         // A user's function guards only what is written after it.
         let is_a_call = !self.is_shuffling && self.rng.u8(..5) == 0;
@@ -394,7 +415,10 @@ impl Writer {
         if guarded.is_empty() || self.rng.u8(..5) == 0 {
             return self.number(scope).name;
         }
-        let Column { name, is_string, .. } = self.pick(&guarded);
+        let Column { name, is_string, item, .. } = self.pick(&guarded);
+        if let Some(item) = item.as_ref().filter(|_| self.rng.u8(..4) > 0) {
+            return item.clone();
+        }
         let dividend = if self.rng.bool() { "12".to_owned() } else { self.number(scope).name };
         let divisor = if self.is_total { format!("nullif({name}, 0)") } else { name.clone() };
         match (is_string, self.rng.u8(..4)) {

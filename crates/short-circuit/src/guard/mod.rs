@@ -4,6 +4,7 @@
 pub(crate) mod dml;
 pub(crate) mod hoist;
 pub(crate) mod joins;
+mod lambdas;
 mod late;
 pub(crate) mod migrate;
 mod need;

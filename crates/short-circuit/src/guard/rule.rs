@@ -25,7 +25,7 @@ use super::seal::Sealer;
 use super::seal::conjuncts::Role;
 use super::seal::expression::sealed_conjuncts;
 use super::subqueries::correlated;
-use super::{dml, migrate, simplify, tries};
+use super::{dml, lambdas, migrate, simplify, tries};
 use crate::classify::Classifier;
 use crate::compat::exists_totals::with_totals_kept;
 use crate::rewrite::plan::{
@@ -87,6 +87,7 @@ fn guard(
 ) -> Result<LogicalPlan> {
     let output = Arc::clone(plan.schema());
     move_async_calls_below(&mut plan, classifier, config)?;
+    let plan = lambdas::with_items_checked(plan, classifier)?;
     let context = simplify::context(input_schema(&plan), config);
     let is_stored = |node: &LogicalPlan| {
         Ok(matches!(node, LogicalPlan::TableScan(scan) if !is_in_memory(&scan.source)))

@@ -1,0 +1,48 @@
+//! Shows that a column in a lambda can fail, so that the AND or OR around it is sealed.
+//!
+//! No physical rule reaches into a lambda, where a view's item may end up.
+//!
+//! ```text
+//! e -> x > 0 AND ratio > e    ->    e -> x > 0 AND checked(ratio) > e
+//! ```
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion_expr::{Expr, LogicalPlan};
+
+use crate::classify::Classifier;
+use crate::functions::Marker;
+use crate::rewrite::descent::can_fail_below;
+use crate::rewrite::logical::{contains, is_junction};
+use crate::rewrite::plan::{any_expression, map_keeping_names, reads_only};
+
+pub(super) fn with_items_checked(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
+    if !any_expression(&plan, |expr| contains(expr, has_a_junction_of_its_own)) {
+        return Ok(plan);
+    }
+    let inputs = Vec::from_iter(plan.inputs().into_iter().cloned());
+    let can_fail = |column: &Expr| {
+        let mut inputs = inputs.iter().filter(|input| reads_only(column, input.schema()));
+        inputs.any(|input| can_fail_below(column, input, classifier))
+    };
+    let check = |part: Expr| {
+        let checked = match part {
+            Expr::Column(_) if can_fail(&part) => Marker::Checked.call(part),
+            _ if Marker::of_call(&part) == Some(Marker::Checked) => part,
+            _ => return Ok(Transformed::no(part)),
+        };
+        Ok(Transformed::new(checked, true, TreeNodeRecursion::Jump))
+    };
+    map_keeping_names(plan, |expr| {
+        let checked = expr.transform_up(|part| match has_a_junction_of_its_own(&part) {
+            true => part.transform_down(check).data().map(Transformed::yes),
+            false => Ok(Transformed::no(part)),
+        });
+        checked.data()
+    })
+}
+
+/// Those without parameters are the arguments of our carriers.
+fn has_a_junction_of_its_own(node: &Expr) -> bool {
+    matches!(node, Expr::Lambda(lambda) if !lambda.params.is_empty() && contains(&lambda.body, is_junction))
+}

@@ -164,21 +164,38 @@ impl<'a> Graph<'a> {
 
     /// Whether each call in `tree` that leaves a trace is a view's item, or among those that are `called` already.
     pub(super) fn has_no_call_of_its_own(&self, tree: &Tree<Id>, called: &HashSet<Id>) -> bool {
+        !self.has_a_cause(tree, Properties::leaves_a_trace, |id| {
+            called.contains(&id) || Marker::of_physical(&self[id].expr) == Some(Marker::Item)
+        })
+    }
+
+    /// Whether `tree` can fail only by reading an error column.
+    pub(super) fn has_no_error_of_its_own(&self, tree: &Tree<Id>) -> bool {
+        let is_a_check = |id: Id| Marker::of_physical(&self[id].expr) == Some(Marker::Checked);
+        !self.has_a_cause(tree, |properties| properties.can_fail, is_a_check)
+    }
+
+    /// Whether a node of `tree` has a `property` by itself, outside those that are exempt.
+    fn has_a_cause(
+        &self,
+        tree: &Tree<Id>,
+        property: fn(Properties) -> bool,
+        is_exempt: impl Fn(Id) -> bool,
+    ) -> bool {
         let (mut waiting, mut seen) = (Vec::from_iter(tree.leaves().copied()), HashSet::new());
         while let Some(id) = waiting.pop() {
             let Node { expr, form, properties, .. } = &self[id];
-            let is_called = called.contains(&id) || Marker::of_physical(expr) == Some(Marker::Item);
-            if properties.is_traceless() || is_called || !seen.insert(id) {
+            if !property(*properties) || is_exempt(id) || !seen.insert(id) {
                 continue;
             }
             let alone = || self.compiler.classifier().physical_node(expr, self.compiler.schema);
             match form {
-                Form::Input | Form::Opaque(_) => return false,
-                Form::Call(_) if alone().leaves_a_trace() => return false,
+                Form::Input | Form::Opaque(_) => return true,
+                Form::Call(_) if property(alone()) => return true,
                 _ => waiting.extend(form.parts()),
             }
         }
-        true
+        false
     }
 
     /// The dictionary that is all that `tree` reads.

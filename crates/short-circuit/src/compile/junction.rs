@@ -73,6 +73,7 @@ impl Builder<'_> {
             properties: self.graph.properties(tree),
             written: self.graph.written(tree),
             may_see_failed_rows: false,
+            fails_only_by_reading: false,
             tally: Default::default(),
         }
     }
@@ -101,6 +102,7 @@ impl Builder<'_> {
         };
         let (mut arguments, mut profiles, mut shares) = (Vec::new(), Vec::new(), Vec::new());
         let mut called = HashSet::new();
+        let has_a_barrier = written.iter().any(|tree| graph.properties(tree).leaves_a_trace());
         for (likeness, members) in groups(written, graph, likeness) {
             let (mut argument, share, price) = if let [only] = members[..] {
                 (self.argument(only, context)?, share_true(only, graph), price(only, graph))
@@ -118,6 +120,8 @@ impl Builder<'_> {
                 argument.may_see_failed_rows = graph.has_no_call_of_its_own(only, &called);
                 graph.add_always_needed(only.leaves().take(1).copied().collect(), &mut called);
             }
+            argument.fails_only_by_reading =
+                has_a_barrier && members.iter().all(|member| graph.has_no_error_of_its_own(member));
             shares.push(share);
             profiles.push(Profile {
                 properties: argument.properties

@@ -10,24 +10,18 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion_expr::{Expr, LogicalPlan};
 
-use crate::classify::Classifier;
+use super::seal::Sealer;
 use crate::functions::Marker;
-use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, is_junction};
-use crate::rewrite::plan::{any_expression, map_keeping_names, reads_only};
+use crate::rewrite::plan::{any_expression, map_keeping_names};
 
-pub(super) fn with_items_checked(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
+pub(super) fn with_items_checked(plan: LogicalPlan, sealer: &Sealer) -> Result<LogicalPlan> {
     if !any_expression(&plan, |expr| contains(expr, has_a_junction_of_its_own)) {
         return Ok(plan);
     }
-    let inputs = Vec::from_iter(plan.inputs().into_iter().cloned());
-    let can_fail = |column: &Expr| {
-        let mut inputs = inputs.iter().filter(|input| reads_only(column, input.schema()));
-        inputs.any(|input| can_fail_below(column, input, classifier))
-    };
     let check = |part: Expr| {
         let checked = match part {
-            Expr::Column(_) if can_fail(&part) => Marker::Checked.call(part),
+            Expr::Column(ref column) if sealer.can_fail_below(column) => Marker::Checked.call(part),
             _ if Marker::of_call(&part) == Some(Marker::Checked) => part,
             _ => return Ok(Transformed::no(part)),
         };

@@ -87,12 +87,14 @@ fn guard(
 ) -> Result<LogicalPlan> {
     let output = Arc::clone(plan.schema());
     move_async_calls_below(&mut plan, classifier, config)?;
-    let plan = lambdas::with_items_checked(plan, classifier)?;
     let context = simplify::context(input_schema(&plan), config);
     let is_stored = |node: &LogicalPlan| {
         Ok(matches!(node, LogicalPlan::TableScan(scan) if !is_in_memory(&scan.source)))
     };
-    let sealer = Sealer { classifier, context: &context, is_in_memory: !plan.exists(is_stored)? };
+    let inputs = Vec::from_iter(plan.inputs().into_iter().cloned());
+    let is_in_memory = !plan.exists(is_stored)?;
+    let sealer = Sealer { classifier, context: &context, inputs: &inputs, is_in_memory };
+    let plan = lambdas::with_items_checked(plan, &sealer)?;
     let plan = correlated::guard_subqueries(plan, &sealer, config)?;
     let has_an_order = has_pinned_conditions_below(&plan, classifier)
         || any_expression(&plan, |expr| sealer.properties(expr).leaves_a_trace());

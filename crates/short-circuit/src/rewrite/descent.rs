@@ -1,7 +1,7 @@
 //! Follows a condition down a plan, as far as filter pushdown could take it.
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, Result};
 use datafusion_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan};
 use recursive::recursive;
 
@@ -77,4 +77,14 @@ pub(crate) fn can_fail_below(value: &Expr, plan: &LogicalPlan, classifier: Class
                 || can_fail_below(&lower, input, classifier)
         })
     })
+}
+
+/// Whether `column` is one of `inputs` that [can fail below](can_fail_below).
+pub(crate) fn is_a_fallible_item(
+    column: &Column,
+    inputs: &[LogicalPlan],
+    classifier: Classifier,
+) -> bool {
+    let mut inputs = inputs.iter().filter(|input| input.schema().has_column(column));
+    inputs.any(|input| can_fail_below(&column.clone().into(), input, classifier))
 }

@@ -95,7 +95,7 @@ impl<'a> PushDown<'a> {
 
         // The optimizer descends, so the lowest of several filters comes by here again.
         let mut levels =
-            filters.levels(tightened(filters.deduplicated(conjuncts.collect()), filters)?);
+            filters.levels(tightened(filters.deduplicated(conjuncts.collect()), filters)?, &input);
         let plan = if levels.len() > 1 {
             if input.exists(gains_from_a_prefilter)? {
                 let ahead = ahead_of_async_calls(&levels, filters);

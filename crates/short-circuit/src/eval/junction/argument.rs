@@ -38,6 +38,9 @@ pub(crate) struct Argument {
     /// Whether it is pinned only by calls that, as written, are made before it: by a view, or as in
     /// `10 / f(x) > 1 AND f(x) <> 0`.
     pub may_see_failed_rows: bool,
+    /// Whether its errors are all those of a view's items. It may have passed a pinned guard of those, since
+    /// as written it cannot fail.
+    pub fails_only_by_reading: bool,
     /// What it has done as an argument or a WHEN.
     pub tally: Tally,
 }

@@ -112,17 +112,19 @@ impl<'a> Recovery<'a> {
         let is_a_barrier = |argument: &Argument| {
             argument.properties.barrier != Barrier::None && !argument.may_see_failed_rows
         };
-        let mut later = self.pending.iter().skip(1).map(|later| &arguments[later.index]);
-        let is_hopeless = !self.is_by_rows && later.all(is_a_barrier);
+        let mut pending = self.pending.iter().map(|pending| &arguments[pending.index]);
+        let is_hopeless = !self.is_by_rows
+            && pending.next().is_some_and(|first| !first.fails_only_by_reading)
+            && pending.all(is_a_barrier);
         let mut out_of_reach = progress.undecided().none();
-        let mut not_called_for = out_of_reach.clone();
+        let (mut failed, mut not_called_for) = (out_of_reach.clone(), out_of_reach.clone());
         for Pending { index, failure, .. } in self.pending {
             let (argument, barrier) = (&arguments[index], arguments[index].properties.barrier);
             if barrier == Barrier::Volatile {
                 out_of_reach = progress.failed();
             }
             if is_a_barrier(argument) {
-                not_called_for = progress.failed();
+                not_called_for = failed.or(&out_of_reach);
             }
             let hidden = if barrier == Barrier::None { &out_of_reach } else { &not_called_for };
             let rows = progress.undecided().without(hidden);
@@ -136,6 +138,9 @@ impl<'a> Recovery<'a> {
                 _ if rows.is_empty() => continue,
                 _ => frame.scope(true, |frame| argument.answer(frame, &rows))?,
             };
+            if !argument.fails_only_by_reading {
+                failed = failed.or(&failures.among(&rows));
+            }
             progress.fold_by_rows(answer, failures.blaming(|| argument.label()), &rows);
             if barrier == Barrier::Volatile {
                 out_of_reach = progress.failed();

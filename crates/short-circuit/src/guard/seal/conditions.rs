@@ -69,8 +69,12 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
             branches.iter().cloned().map(Tree::into_conjuncts).collect();
         // What can fail stays behind a pinned call, which may be its guard.
         let may_lead = |part: &Tree<Expr>, branch: &[Tree<Expr>]| {
-            !part.leaves().any(|leaf| sealer.properties(leaf).can_fail)
-                || branch.iter().take_while(|&other| other != part).all(is_traceless)
+            let can_fail = |leaf: &Expr| {
+                sealer.properties(leaf).can_fail
+                    || leaf.column_refs().into_iter().any(|column| sealer.can_fail_below(column))
+            };
+            branch.iter().take_while(|&other| other != part).all(is_traceless)
+                || !part.leaves().any(can_fail)
         };
         let is_common = |part: &&Tree<Expr>| {
             is_traceless(part)

@@ -13,6 +13,7 @@ use datafusion_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use crate::classify::Classifier;
 use crate::functions::Carrier;
 use crate::learn::Properties;
+use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, equates_columns, is_async_call, is_junction, subquery_of};
 use crate::rewrite::plan::filter;
 use crate::tree::{Context, Kind, Tree};
@@ -171,7 +172,11 @@ impl Conjuncts<'_> {
     /// Sorts the conjuncts into filters, bottom first. One is enough, unless something is pinned
     /// and something must stand alone. Then all that is safe comes first. It also stands beside the
     /// last subquery, so that DataFusion can copy a condition into each subquery's side of its join.
-    pub(crate) fn levels(self, conjuncts: Vec<Conjunct>) -> Vec<Vec<Conjunct>> {
+    pub(crate) fn levels(
+        self,
+        conjuncts: Vec<Conjunct>,
+        input: &LogicalPlan,
+    ) -> Vec<Vec<Conjunct>> {
         let is_guarded_key = |c: &Conjunct| {
             c.properties.leaves_a_trace()
                 && (c.properties.can_fail || !is_prefilter(&c.expr))
@@ -185,7 +190,7 @@ impl Conjuncts<'_> {
         // DataFusion decorrelates only one of a stack of filters, and takes that one up to the join.
         if conjuncts.iter().any(|c| c.expr.contains_outer()) {
             let (correlated, own) = conjuncts.into_iter().partition(|c| c.expr.contains_outer());
-            let mut levels = self.levels(own);
+            let mut levels = self.levels(own, input);
             levels.retain(|level| !level.is_empty());
             levels.push(correlated);
             return levels;
@@ -194,6 +199,8 @@ impl Conjuncts<'_> {
         let may_hide_a_key = |c: &Conjunct| {
             c.role == Role::Guard && is_junction(&c.expr) && contains(&c.expr, equates_columns)
         };
+        let can_fail =
+            |c: &Conjunct| c.properties.can_fail || can_fail_below(&c.expr, input, self.classifier);
         let (keys, safe) = (0, 1);
         let mut levels = vec![Vec::new(); 3];
         let (mut may_overtake, mut last_pinned) = (true, None::<usize>);
@@ -203,7 +210,7 @@ impl Conjuncts<'_> {
             match (conjunct.role, last_pinned) {
                 (Role::Free, _) if may_overtake => levels[keys].push(conjunct),
                 // A pinned one guards only what stays behind it, should the two meet again further down.
-                (Role::Guard, Some(level)) if may_overtake && conjunct.properties.can_fail => {
+                (Role::Guard, Some(level)) if may_overtake && can_fail(&conjunct) => {
                     levels[level].push(conjunct)
                 }
                 _ if may_overtake && may_hide_a_key(&conjunct) => levels[keys].push(conjunct),
@@ -232,7 +239,7 @@ impl Conjuncts<'_> {
         conjuncts: Vec<Conjunct>,
         input: Arc<LogicalPlan>,
     ) -> Arc<LogicalPlan> {
-        self.levels(conjuncts)
+        self.levels(conjuncts, &input)
             .into_iter()
             .fold(input, |input, level| filter(self.close(level), input))
     }

@@ -42,8 +42,13 @@ pub(crate) fn sealed_value(
         return Ok(expr);
     }
     let context = simplify::context(Arc::new(schema.clone()), config);
-    Sealer { classifier: classifier.pinning_errors(), context: &context, is_in_memory: false }
-        .seal(expr, Context::Value)
+    Sealer {
+        classifier: classifier.pinning_errors(),
+        context: &context,
+        inputs: &[],
+        is_in_memory: false,
+    }
+    .seal(expr, Context::Value)
 }
 
 fn is_sealed(node: &Expr) -> bool {
@@ -56,7 +61,7 @@ pub(crate) fn seal(
     config: &dyn OptimizerConfig,
 ) -> Result<LogicalPlan> {
     let context = simplify::context(input_schema(&plan), config);
-    let sealer = Sealer { classifier, context: &context, is_in_memory: false };
+    let sealer = Sealer { classifier, context: &context, inputs: &[], is_in_memory: false };
     let is_condition = matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
     map_keeping_names(plan, |expr| {
         if !is_condition || !is_junction(&expr) {

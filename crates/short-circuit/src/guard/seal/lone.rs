@@ -26,8 +26,12 @@ pub(crate) fn sealed(
     let plan = Projection::try_new(vec![expr.alias("value")], Arc::new(rows))?;
     let mut plan = tries::lower(LogicalPlan::Projection(plan), classifier)?.data;
     if !classifier.options.is_disabled() {
-        let sealer =
-            Sealer { classifier: classifier.pinning_errors(), context: &types, is_in_memory: true };
+        let sealer = Sealer {
+            classifier: classifier.pinning_errors(),
+            context: &types,
+            inputs: &[],
+            is_in_memory: true,
+        };
         plan = map_keeping_names(plan, |expr| sealer.seal(expr.unalias(), context))?;
     }
     match simplify::node(plan, classifier, &SimplifyExpressions::new(), config)?.data {

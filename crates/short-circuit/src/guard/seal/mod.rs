@@ -9,17 +9,20 @@ pub(crate) mod masks;
 pub(crate) mod normal_form;
 mod prefilter;
 
-use datafusion::common::DFSchema;
-use datafusion_expr::Expr;
+use datafusion::common::{Column, DFSchema};
 use datafusion_expr::simplify::SimplifyContext;
+use datafusion_expr::{Expr, LogicalPlan};
 
 use self::conjuncts::Conjuncts;
 use crate::classify::Classifier;
 use crate::learn::Properties;
+use crate::rewrite::descent::is_a_fallible_item;
 
 pub(crate) struct Sealer<'a> {
     pub classifier: Classifier<'a>,
     pub context: &'a SimplifyContext,
+    /// Those of the operator, where errors may come from them.
+    pub inputs: &'a [LogicalPlan],
     /// Whether all the tables that it reads are in memory.
     pub is_in_memory: bool,
 }
@@ -35,5 +38,10 @@ impl Sealer<'_> {
 
     pub(crate) fn filters(&self) -> Conjuncts<'_> {
         Conjuncts { classifier: self.classifier, schema: self.schema() }
+    }
+
+    /// Whether `column` is a view's item that can fail.
+    pub(crate) fn can_fail_below(&self, column: &Column) -> bool {
+        is_a_fallible_item(column, self.inputs, self.classifier)
     }
 }

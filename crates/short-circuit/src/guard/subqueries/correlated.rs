@@ -27,6 +27,7 @@ use crate::classify::Classifier;
 use crate::guard::seal::Sealer;
 use crate::guard::seal::conjuncts::{Conjunct, guards_of, is_correlated_key, is_subquery};
 use crate::guard::seal::masks::{is_tether, only_when, tether_for, tethered};
+use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, is_async_call, subquery_of};
 use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names};
 use crate::rewrite::reach::paths_to;
@@ -296,7 +297,8 @@ impl Sealer<'_> {
             let later = conjuncts.iter_mut().skip_while(|conjunct| is_traceless(conjunct));
             for conjunct in later.filter(|c| !c.contains_outer() && is_traceless(c)) {
                 if let Some(tether) = &tether
-                    && self.classifier.logical(conjunct, &schema).can_fail
+                    && (self.classifier.logical(conjunct, &schema).can_fail
+                        || can_fail_below(conjunct, &input, self.classifier))
                 {
                     *conjunct = tethered(std::mem::take(conjunct), tether);
                 }

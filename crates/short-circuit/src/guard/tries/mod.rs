@@ -21,11 +21,9 @@ use self::calendar::without_panics_on_times;
 use super::seal::conjuncts::is_subquery;
 use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker, Try};
-use crate::rewrite::descent::can_fail_below;
+use crate::rewrite::descent::is_a_fallible_item;
 use crate::rewrite::logical::{contains, is_async_call};
-use crate::rewrite::plan::{
-    any_expression, input_schema, map_keeping_names, reads_only, where_needed,
-};
+use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, where_needed};
 use crate::tree::Leaf;
 
 pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transformed<LogicalPlan>> {
@@ -61,12 +59,8 @@ pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transfo
             };
             let mut columns: Vec<&Column> = argument.column_refs().into_iter().collect();
             columns.sort();
-            let inlined = columns.into_iter().cloned().map(Expr::from).filter(|column| {
-                inputs.iter().any(|input| {
-                    reads_only(column, input.schema()) && can_fail_below(column, input, classifier)
-                })
-            });
-            let mut operands: Vec<Expr> = inlined.collect();
+            columns.retain(|column| is_a_fallible_item(column, &inputs, classifier));
+            let mut operands = Vec::from_iter(columns.into_iter().cloned().map(Expr::from));
             if operands.is_empty() {
                 return Ok(Transformed::yes(value));
             }

@@ -9,8 +9,8 @@
 //!                                                      TableScan: t
 //! ```
 
-mod errors;
 mod in_common;
+mod needed;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -84,10 +84,6 @@ impl<'a> Operands<'a> {
             }
             // DataFusion cannot always tell that rows sorted by these are in their order.
             Expr::AggregateFunction(call) if has_masked_keys(&call.params) => true,
-            Expr::WindowFunction(call) => {
-                let keys = call.params.order_by.iter().map(|key| &key.expr);
-                keys.chain(&call.params.partition_by).any(|key| self.is_unsortable(key))
-            }
             _ if Carrier::of(node).is_some_and(|carrier| !carrier.is_junction()) => true,
             // Stock DataFusion would have made a column of it. Its planner refuses `ORDER BY abs(f(x))`.
             Expr::ScalarFunction(_) if Marker::of_call(node) == Some(Marker::ValuesInUse) => true,
@@ -103,17 +99,6 @@ impl<'a> Operands<'a> {
         };
         (self.have_work_in_common && has_work(expr, self.classifier, &self.schema))
             || contains(expr, gains_alone)
-    }
-
-    /// DataFusion cannot always tell that rows are in the order of such a `key`, unless it is a column.
-    fn is_unsortable(&self, key: &Expr) -> bool {
-        let can_fail = |argument: &Expr| {
-            argument.any_column_refs() && self.classifier.logical(argument, &self.schema).can_fail
-        };
-        contains(
-            key,
-            |part| matches!(part, Expr::ScalarFunction(call) if call.args.iter().any(can_fail)),
-        )
     }
 
     /// Records that only the truth of `filter` matters, which a projection cannot know. A NULL in it
@@ -193,14 +178,12 @@ pub(crate) fn hoist_junctions(
                 *key = below.column_for(std::mem::take(key));
             }
         }
-        let is_in_a_window = matches!(expr, Expr::WindowFunction(_));
         if let Some((filter, _)) = filtered_arguments(&mut expr) {
             *filter = operands.as_condition(std::mem::take(filter));
         }
         let needed = Vec::from_iter(operands.needed_as_columns(&expr).into_iter().cloned());
         let mut operand = |operand: Expr| match operands.is_worth_hoisting(&operand)
             || needed.contains(&operand)
-            || (is_in_a_window && operands.is_unsortable(&operand))
         {
             true => below.column_for(operand),
             false => operand,

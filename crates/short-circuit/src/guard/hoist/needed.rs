@@ -1,4 +1,4 @@
-//! The operands that have to be columns for their errors' sake.
+//! The operands that have to be columns for the query to run at all.
 //!
 //! A sort or a window cannot leave an error for later, and raises that of every column that it reads. So for
 //! `sum(CASE WHEN ok THEN n END) OVER ()` it must read the CASE's value, and not `n`.
@@ -16,6 +16,7 @@ impl Operands<'_> {
             contains(operand, |part| is_junction(part) || part.short_circuits())
                 && self.may_read_errors()
         };
+        let is_such_a_key = |key: &&Expr| guards_a_column(key) || self.is_unsortable(key);
         let mut operands: Vec<&Expr> = match expr {
             Expr::Alias(alias) => return self.needed_as_columns(&alias.expr),
             // Its rows are sorted below it, where a CASE around it would be no guard.
@@ -26,16 +27,27 @@ impl Operands<'_> {
             }
             Expr::WindowFunction(call) => {
                 let keys = call.params.order_by.iter().map(|key| &key.expr);
-                let others = call.params.args.iter().chain(&call.params.partition_by).chain(keys);
+                let keys = keys.chain(&call.params.partition_by).filter(is_such_a_key);
                 // The physical rule can tell what a FILTER reads only if it is a column.
                 let filter = call.params.filter.as_deref().filter(|_| self.may_read_errors());
-                others.filter(guards_a_column).chain(filter).collect()
+                call.params.args.iter().filter(guards_a_column).chain(keys).chain(filter).collect()
             }
             _ if self.is_aggregate => Vec::new(),
-            key => Some(key).into_iter().filter(guards_a_column).collect(),
+            key => Some(key).into_iter().filter(is_such_a_key).collect(),
         };
         operands.retain(|operand| operand.try_as_col().is_none() && operand.any_column_refs());
         operands
+    }
+
+    /// DataFusion cannot always tell that rows are in the order of such a `key`, unless it is a column.
+    fn is_unsortable(&self, key: &Expr) -> bool {
+        let can_fail = |argument: &Expr| {
+            argument.any_column_refs() && self.classifier.logical(argument, &self.schema).can_fail
+        };
+        contains(
+            key,
+            |part| matches!(part, Expr::ScalarFunction(call) if call.args.iter().any(can_fail)),
+        )
     }
 
     /// Whether a column of the input may have errors beside it.

@@ -94,7 +94,7 @@ fn guard(
     let inputs = Vec::from_iter(plan.inputs().into_iter().cloned());
     let is_in_memory = !plan.exists(is_stored)?;
     let sealer = Sealer { classifier, context: &context, inputs: &inputs, is_in_memory };
-    let plan = lambdas::with_items_checked(plan, &sealer)?;
+    let plan = lambdas::with_checks(plan, &sealer)?;
     let plan = correlated::guard_subqueries(plan, &sealer, config)?;
     let has_an_order = has_pinned_conditions_below(&plan, classifier)
         || any_expression(&plan, |expr| sealer.properties(expr).leaves_a_trace());

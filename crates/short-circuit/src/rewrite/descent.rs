@@ -1,12 +1,13 @@
 //! Follows a condition down a plan, as far as filter pushdown could take it.
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
 use datafusion_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan};
 use recursive::recursive;
 
 use super::plan::reads_only;
 use crate::classify::Classifier;
+use crate::functions::Marker;
 
 /// The sides of a join that a filter above it may be applied to instead.
 pub(crate) fn filterable_sides(join_type: JoinType) -> [bool; 2] {
@@ -87,4 +88,23 @@ pub(crate) fn is_a_fallible_item(
 ) -> bool {
     let mut inputs = inputs.iter().filter(|input| input.schema().has_column(column));
     inputs.any(|input| can_fail_below(&column.clone().into(), input, classifier))
+}
+
+/// `expr` with a check around each such column. It does nothing, but counts as something that can fail.
+pub(crate) fn with_items_checked(
+    expr: Expr,
+    inputs: &[LogicalPlan],
+    classifier: Classifier,
+) -> Result<Expr> {
+    let checked = expr.transform_down(|part| {
+        let checked = match &part {
+            Expr::Column(column) if is_a_fallible_item(column, inputs, classifier) => {
+                Marker::Checked.call(part)
+            }
+            _ if Marker::of_call(&part) == Some(Marker::Checked) => part,
+            _ => return Ok(Transformed::no(part)),
+        };
+        Ok(Transformed::new(checked, true, TreeNodeRecursion::Jump))
+    });
+    checked.data()
 }

@@ -17,6 +17,7 @@
 mod growth;
 mod items;
 mod join;
+mod partition_items;
 mod scan;
 
 use std::collections::HashSet;
@@ -31,6 +32,7 @@ use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
 
 use self::growth::would_multiply;
 use self::items::with_pinned_items_marked;
+use self::partition_items::with_partition_items_checked;
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
@@ -78,6 +80,7 @@ impl<'a> PushDown<'a> {
             ))));
         }
         let plan = with_pinned_items_marked(plan, self.classifier)?;
+        let plan = with_partition_items_checked(plan, self.classifier)?;
         if self.can_leave_to_stock(&plan) {
             return self.stock.rewrite(plan, self.config);
         }

@@ -46,11 +46,8 @@ impl PushDown<'_> {
         let has_bad_constant = |conjunct: &Conjunct| {
             contains(&conjunct.expr, |node| may_be_refused(node, self.classifier, filters.schema))
         };
-        let provider = source_as_provider(&scan.source).ok();
-        let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
-        let gets_all = self.classifier.options.providers == Providers::All && listing.is_none();
-        let is_partitioned =
-            listing.is_some_and(|table| !table.options().table_partition_cols.is_empty());
+        let gets_all = self.classifier.options.providers == Providers::All && !is_listing(&scan);
+        let is_partitioned = is_partitioned(&scan);
         let (mut conjuncts, mut pruning) = (conjuncts, Vec::new());
         if is_partitioned && !conjuncts.iter().any(has_bad_constant) {
             pruning = for_partitions(&mut conjuncts, &scan, filters);
@@ -131,6 +128,12 @@ fn for_partitions(
         pruning.extend(prefilters.filter(is_exact).map(|prefilter| prefilter.expr));
     }
     pruning
+}
+
+pub(super) fn is_partitioned(scan: &TableScan) -> bool {
+    let provider = source_as_provider(&scan.source).ok();
+    let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
+    listing.is_some_and(|table| !table.options().table_partition_cols.is_empty())
 }
 
 /// Whether a listing in `plan` would choose its files by `condition`.

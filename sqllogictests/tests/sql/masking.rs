@@ -251,15 +251,15 @@ async fn a_function_guards_a_later_condition_on_both_tables_of_a_join() {
 }
 
 #[tokio::test]
-async fn a_views_item_is_guarded_by_a_later_condition_on_itself() {
+async fn a_later_condition_guards_if_it_only_repeats_a_call() {
     let session = with_ids(10).await;
     let odd = Spy::new("odd", |id| id % 2 == 1).register(&session.ctx);
-    session.run("CREATE VIEW v AS SELECT id, CAST(odd(id) AS INT) AS n FROM t").await;
-    assert_eq!(session.rows("SELECT count(*) FROM v WHERE 6 / n > 1 AND n <> 0").await, ["5"]);
+    let condition = "6 / CAST(odd(id) AS INT) > 1 AND CAST(odd(id) AS INT) <> 0";
+    assert_eq!(session.rows(&format!("SELECT count(*) FROM t WHERE {condition}")).await, ["5"]);
     assert_eq!(odd.take_seen(), ids(10, |_| true));
 
-    // No row gets to the call that has failed before the first one.
-    let sql = "SELECT count(*) FROM v WHERE 6 / id > 0 AND 6 / n > 1 AND n <> 0";
-    assert!(session.try_rows(sql).await.is_err());
+    // A row that has failed before the first call gets to neither.
+    let sql = format!("SELECT count(*) FROM t WHERE 6 / id > 0 AND {condition}");
+    assert!(session.try_rows(&sql).await.is_err());
     assert!(!odd.take_seen().contains(&0));
 }

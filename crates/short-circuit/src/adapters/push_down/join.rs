@@ -17,6 +17,7 @@ use datafusion::common::{HashSet, JoinType, Result, internal_err};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{EmptyRelation, Expr, Join, LogicalPlan, Operator};
 
+use super::partition_items::checked_copy;
 use super::scan::{is_for_a_provider, prunes_partitions};
 use super::{PushDown, Pushed, hold};
 use crate::config::Providers;
@@ -214,7 +215,10 @@ fn with_copies_as_prefilters(
 ) -> Arc<LogicalPlan> {
     let LogicalPlan::Filter(pushed) = input.as_ref() else { return Arc::clone(input) };
     let conjuncts = split_conjunction(&pushed.predicate).into_iter().filter_map(|expr| {
-        let copy = (!offered.contains(expr)).then(|| filters.conjunct(expr.clone()));
+        let copy = (!offered.contains(expr)).then(|| {
+            let checked = checked_copy(expr, &pushed.input, filters.classifier);
+            filters.conjunct(checked.unwrap_or_else(|| expr.clone()))
+        });
         match copy.filter(|copy| copy.role == Role::Guard && copy.properties.can_fail) {
             Some(copy) => filters.prefilter(&copy),
             None => Some(expr.clone()),

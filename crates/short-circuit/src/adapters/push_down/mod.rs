@@ -32,7 +32,7 @@ use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
 
 use self::growth::would_multiply;
 use self::items::with_pinned_items_marked;
-use self::partition_items::with_partition_items_checked;
+use self::partition_items::{has_partitions, with_partition_items_checked};
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
@@ -124,7 +124,7 @@ impl<'a> PushDown<'a> {
         Conjuncts { classifier: self.classifier, schema }
     }
 
-    /// Whether no condition that this step touches has an order worth keeping.
+    /// Whether no condition that this step touches has an order worth keeping, or could raise where it chooses files.
     fn can_leave_to_stock(self, mut plan: &LogicalPlan) -> bool {
         let is_plain = |condition: &Expr, schema: &DFSchema, is_alone: bool| {
             let properties = self.classifier.logical(condition, schema);
@@ -144,6 +144,7 @@ impl<'a> PushDown<'a> {
         match plan {
             LogicalPlan::Join(join) => {
                 join.filter.as_ref().is_none_or(|on| is_plain(on, &input_schema(plan), true))
+                    && !has_partitions(plan)
             }
             _ => true,
         }

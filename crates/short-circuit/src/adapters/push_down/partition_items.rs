@@ -28,21 +28,12 @@ pub(super) fn with_partition_items_checked(
     while let LogicalPlan::Filter(filter) = join {
         join = &filter.input;
     }
-    let has_partitions = |node: &LogicalPlan| {
-        Ok(matches!(node, LogicalPlan::TableScan(scan) if is_partitioned(scan)))
-    };
-    if !matches!(join, LogicalPlan::Join(_)) || !join.exists(has_partitions)? {
+    if !matches!(join, LogicalPlan::Join(_)) || !has_partitions(join) {
         return Ok(plan);
     }
     let inputs = Vec::from_iter(join.inputs().into_iter().cloned());
-    let needs_checks = |conjunct: &Expr| {
-        inputs.iter().any(|input| {
-            reads_only(conjunct, input.schema())
-                && !classifier.logical(conjunct, input.schema()).can_fail
-                && can_fail_below(conjunct, input, classifier)
-                && prunes_partitions(conjunct, input)
-        })
-    };
+    let needs_checks =
+        |conjunct: &Expr| inputs.iter().any(|input| hides_an_error(conjunct, input, classifier));
     let mut next = Some(&mut plan);
     while let Some(node) = next {
         let condition;
@@ -63,4 +54,26 @@ pub(super) fn with_partition_items_checked(
         }
     }
     Ok(plan)
+}
+
+/// The same for a `copy` that DataFusion has made for a join's `input`.
+pub(super) fn checked_copy(
+    copy: &Expr,
+    input: &LogicalPlan,
+    classifier: Classifier,
+) -> Option<Expr> {
+    (has_partitions(input) && hides_an_error(copy, input, classifier))
+        .then(|| with_items_checked(copy.clone(), std::slice::from_ref(input), classifier).ok())?
+}
+
+pub(super) fn has_partitions(plan: &LogicalPlan) -> bool {
+    plan.exists(|node| Ok(matches!(node, LogicalPlan::TableScan(scan) if is_partitioned(scan))))
+        .unwrap_or(true)
+}
+
+fn hides_an_error(conjunct: &Expr, input: &LogicalPlan, classifier: Classifier) -> bool {
+    reads_only(conjunct, input.schema())
+        && !classifier.logical(conjunct, input.schema()).can_fail
+        && can_fail_below(conjunct, input, classifier)
+        && prunes_partitions(conjunct, input)
 }

@@ -5,9 +5,14 @@
 
 use datafusion_expr::{Expr, LogicalPlan};
 
+use crate::rewrite::logical::contains;
 use crate::rewrite::plan::is_extracted_field;
 
 pub(crate) fn pads_a_field(plan: &LogicalPlan) -> bool {
-    let is_padding = |item: &Expr| matches!(item, Expr::Alias(item) if is_extracted_field(&item.name) && !item.expr.any_column_refs());
+    let is_constant = |part: &Expr| matches!(part, Expr::Cast(_) | Expr::Literal(..));
+    let is_padding = |item: &Expr| {
+        matches!(item, Expr::Alias(item)
+            if is_extracted_field(&item.name) && !contains(&item.expr, |part| !is_constant(part)))
+    };
     matches!(plan, LogicalPlan::Projection(projection) if projection.expr.iter().any(is_padding))
 }

@@ -39,15 +39,14 @@ impl Operands<'_> {
         operands
     }
 
-    /// DataFusion cannot always tell that rows are in the order of such a `key`, unless it is a column.
+    /// DataFusion cannot always tell that rows are in the order of a `key` with a part that can fail, unless it is a column.
     fn is_unsortable(&self, key: &Expr) -> bool {
-        let can_fail = |argument: &Expr| {
-            argument.any_column_refs() && self.classifier.logical(argument, &self.schema).can_fail
-        };
-        contains(
-            key,
-            |part| matches!(part, Expr::ScalarFunction(call) if call.args.iter().any(can_fail)),
-        )
+        let key = if let Expr::Alias(alias) = key { &alias.expr } else { key };
+        contains(key, |part| {
+            !std::ptr::eq(part, key)
+                && self.classifier.logical_node(part, &self.schema).can_fail
+                && part.any_column_refs()
+        })
     }
 
     /// Whether a column of the input may have errors beside it.

@@ -111,17 +111,17 @@ struct WrittenOrder(Vec<Expr>);
 
 impl WrittenOrder {
     fn of(on: &[Conjunct], above: &[Conjunct]) -> Self {
-        let all = || on.iter().chain(above);
-        let from_the_first_pinned = all().skip_while(|conjunct| !conjunct.is_pinned());
+        let from_the_first_pinned = on.iter().chain(above).skip_while(|c| !c.is_pinned());
         Self(from_the_first_pinned.map(|conjunct| conjunct.expr.clone()).collect())
     }
 
     /// What cannot fail comes first, where it saves calls.
     fn restored(&self, mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
         conjuncts.sort_by_cached_key(|c| {
-            let has_a_place = c.is_pinned() || (c.role == Role::Guard && c.properties.can_fail);
-            let place =
-                self.0.iter().position(|written| *written == c.expr).filter(|_| has_a_place);
+            if !c.has_a_place() {
+                return None;
+            }
+            let place = self.0.iter().position(|written| *written == c.expr);
             place.or(c.is_pinned().then_some(usize::MAX))
         });
         conjuncts

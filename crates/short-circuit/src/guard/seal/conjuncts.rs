@@ -46,6 +46,11 @@ impl Conjunct {
         self.role == Role::Held || (self.role != Role::Free && self.properties.leaves_a_trace())
     }
 
+    /// Whether its place among the pinned ones matters: it is one, or can fail and may need one as its guard.
+    pub(crate) fn has_a_place(&self) -> bool {
+        self.is_pinned() || (self.role == Role::Guard && self.properties.can_fail)
+    }
+
     /// Keeps it where it is, unless it may run anywhere.
     pub(crate) fn hold(&mut self) {
         if matches!(self.role, Role::Guard | Role::Pinned) && !self.properties.is_infallible() {
@@ -248,8 +253,7 @@ impl Conjuncts<'_> {
 /// The guards that cannot fail ahead of all that they guard, for a reader that goes strictly from left to right.
 pub(crate) fn guards_first(mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
     let end = conjuncts.iter().position(|c| c.properties.is_volatile()).unwrap_or(conjuncts.len());
-    conjuncts[..end]
-        .sort_by_key(|c| c.is_pinned() || (c.role == Role::Guard && c.properties.can_fail));
+    conjuncts[..end].sort_by_key(Conjunct::has_a_place);
     conjuncts
 }
 

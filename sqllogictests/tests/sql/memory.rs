@@ -93,6 +93,44 @@ async fn what_does_not_fit_in_the_smallest_slice_is_the_pools_own_error() {
     assert!(matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)), "{error}");
 }
 
+/// Joins 16 MB of rows to a few, one of which has no number in its `s`.
+async fn merge_joined_under(limit: usize, condition: &str) -> Result<Vec<String>> {
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(limit, 1.0).build_arc().unwrap();
+    let config = SessionConfig::new()
+        .with_target_partitions(2)
+        .with_batch_size(512)
+        .with_sort_spill_reservation_bytes(64 << 10)
+        .set_bool("datafusion.optimizer.prefer_hash_join", false);
+    let session = Session::of(SessionContext::new_with_config_rt(config, runtime));
+    datafusion_short_circuit::register(&session.ctx).unwrap();
+    let sql = format!(
+        "SELECT count(*), min(length(a.wide)) FROM \
+         (SELECT value, CAST(value AS VARCHAR) AS s, lpad('', 400, CAST(value AS VARCHAR)) AS wide FROM range(40000)) a \
+         JOIN (SELECT value, CASE value WHEN 7 THEN 'n/a' ELSE CAST(value AS VARCHAR) END AS s FROM range(100)) b ON {condition}"
+    );
+    assert!(session.explain(&sql).await.contains("SortMergeJoinExec"));
+    session.try_rows(&sql).await
+}
+
+#[tokio::test]
+async fn a_merge_join_on_a_key_that_can_fail_spills_what_the_pool_has_no_room_for() {
+    let clean = merge_joined_under(8 << 20, "CAST(a.s AS BIGINT) = b.value").await;
+    assert_eq!(clean.unwrap(), ["100 400"]);
+}
+
+#[tokio::test]
+async fn a_key_that_has_failed_is_judged_against_the_rows_that_were_spilled() {
+    let key = "a.value = CAST(b.s AS BIGINT)";
+    let guarded =
+        merge_joined_under(32 << 20, &format!("{key} AND a.value + b.value * 40000 < 280000"))
+            .await;
+    assert_eq!(guarded.unwrap(), ["7 400"]);
+    let error = merge_joined_under(32 << 20, key).await.unwrap_err();
+    assert!(error.to_string().contains("Cannot cast string 'n/a'"), "{error}");
+    let error = merge_joined_under(8 << 20, key).await.unwrap_err();
+    assert!(matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)), "{error}");
+}
+
 #[tokio::test]
 async fn compiled_patterns_are_kept_only_where_there_is_room() {
     let sql = any_of(30, "s ~ '^[0-9]#[0-9]$'");

@@ -44,18 +44,21 @@ impl Account {
     /// that have no other way.
     pub(crate) fn spare(&self, loan: &Loan, bytes: usize) -> bool {
         let Some((pool, _)) = self.0.get().filter(|_| bytes > loan.size()) else { return true };
-        let has_room = match pool.memory_limit() {
-            MemoryLimit::Finite(limit) => {
-                pool.reserved() + bytes.saturating_sub(loan.size()) <= limit / 2
-            }
-            _ => true,
-        };
-        has_room && self.cover(loan, bytes).is_ok()
+        leaves_room(pool.as_ref(), bytes.saturating_sub(loan.size()))
+            && self.cover(loan, bytes).is_ok()
     }
 
     /// A new loan of such memory.
     pub(crate) fn lend(&self, bytes: usize) -> Option<Loan> {
         Some(Loan::default()).filter(|loan| self.spare(loan, bytes))
+    }
+}
+
+/// Whether half of `pool` would still be free with `bytes` more.
+pub(crate) fn leaves_room(pool: &dyn MemoryPool, bytes: usize) -> bool {
+    match pool.memory_limit() {
+        MemoryLimit::Finite(limit) => pool.reserved() + bytes <= limit / 2,
+        _ => true,
     }
 }
 

@@ -13,6 +13,7 @@ mod classes;
 mod judge;
 mod run;
 mod state;
+mod stored;
 
 use std::fmt::{self, Formatter};
 use std::iter::successors;

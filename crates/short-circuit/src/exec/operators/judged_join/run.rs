@@ -14,7 +14,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DataFusionError, JoinType, Result};
 use datafusion::execution::TaskContext;
@@ -28,7 +27,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::parts_of;
-use super::state::{JoinState, is_mark, read_whole};
+use super::state::{JoinState, is_mark};
+use super::stored::Stored;
 use crate::eval::column;
 use crate::eval::{Answer, ShortCircuitExpr, by_rows};
 use crate::exec::columns::batch_of;
@@ -65,11 +65,11 @@ pub(super) fn start(operator: &JudgedJoinExec, context: Arc<TaskContext>) -> Sta
         .shared()
 }
 
-/// Gives the `partitions` that were read of `input`.
-fn replaying(input: &Plan, schema: SchemaRef, partitions: Vec<Vec<RecordBatch>>) -> Result<Plan> {
-    Source::over(input, schema, move |partition, _| {
-        Ok(iter(partitions[partition].clone()).map(Ok).boxed())
-    })
+/// `input`, which has been read to its end when this returns.
+async fn read_ahead(input: Plan, state: &JoinState, context: &Arc<TaskContext>) -> Result<Plan> {
+    let mut rows = Stored::new(input.schema(), false, state.reservation.new_empty(), context);
+    rows.read(&input, &Ok).await?;
+    Source::over(&input, input.schema(), move |partition, _| rows.replay(partition))
 }
 
 impl Run {
@@ -86,46 +86,28 @@ impl Run {
             options: Arc::clone(&options),
             schema: operator.schema(),
             kind: parts.join_type,
-            left: Vec::new(),
-            is_left_in_doubt: false,
+            left: None,
             filter_can_fail,
-            judge: Mutex::default(),
+            judge: futures::lock::Mutex::default(),
             doubts: Arc::default(),
             added: Mutex::default(),
             reservation: MemoryConsumer::new("JudgedJoin").register(context.memory_pool()),
         };
-        let left_schema = state.schema_for_the_join(0, &inputs[0].schema())?;
-        let mut collected = None;
         if can_doubt.contains(&true) {
-            collected = Some(state.read_left(&inputs[0], &left_schema, &context).await?);
+            state.left = Some(state.read_left(&inputs[0], &context).await?);
         }
-        let is_in_doubt = [state.is_left_in_doubt, can_doubt[1]];
+        let is_in_doubt = [state.is_left_in_doubt(), can_doubt[1]];
         state.kind = running_kind(
             &parts,
             filter_can_fail || (0..2).any(|s| is_in_doubt[s] && is_inner_side(parts.join_type, s)),
         );
         let state = Arc::new(state);
 
-        let left = match collected {
-            Some(partitions) => {
-                let sound = |batch: RecordBatch| {
-                    let in_doubt = state.failures(0, &batch).among(&Rows::all(batch.num_rows()));
-                    state.without_rows(0, batch, &in_doubt)
-                };
-                let partitions =
-                    partitions.into_iter().map(|batches| batches.into_iter().map(sound).collect());
-                replaying(&inputs[0], left_schema, partitions.collect::<Result<_>>()?)?
-            }
-            None => state.source(0, &inputs[0])?,
-        };
+        let left = state.source(0, &inputs[0])?;
         let mut right = state.source(1, &inputs[1])?;
         // The one row for each row of the first input has to come out with all its doubts.
         if can_doubt[1] && options.sources[1].is_unique {
-            right = replaying(
-                &right,
-                right.schema(),
-                read_whole(&right, &state.reservation, &context).await?,
-            )?;
+            right = read_ahead(right, &state, &context).await?;
         }
         let (right, unread) = lent(operator.arranged(right)?, &context)?;
         let (mut join, filter) = state.stock_join([left, right])?;
@@ -140,7 +122,7 @@ impl Run {
             };
         }
         let must_read_all =
-            is_in_doubt.contains(&true) && state.left.iter().any(|batch| batch.num_rows() > 0);
+            is_in_doubt.contains(&true) && state.left.as_ref().is_some_and(|left| left.has_rows);
         Ok(Self { state, join, filter, unread: if must_read_all { unread } else { Vec::new() } })
     }
 

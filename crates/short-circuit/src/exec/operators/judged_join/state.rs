@@ -1,25 +1,25 @@
 //! What happens to the rows of a [running](super::run) join on their way into the stock join.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
-use arrow::compute::{concat_batches, filter_record_batch, nullif};
+use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::utils::memory::{RecordBatchMemoryCounter, get_record_batch_memory_size};
-use datafusion::common::{DataFusionError, JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{HashJoinExec, HashJoinExecBuilder};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_physical_expr::expressions::Column;
-use futures::future::{ready, try_join_all};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::judge::{Findings, Input, Judge, columns_of_pairs, failures_in, rows_in_doubt};
 use super::parts_of;
+use super::stored::Stored;
 use crate::eval::Failures;
 use crate::eval::column::{self, Texts};
 use crate::exec::columns::{batch_of, column, extended};
@@ -42,15 +42,21 @@ pub(super) struct JoinState {
     pub schema: SchemaRef,
     /// The type that the stock join runs as.
     pub kind: JoinType,
-    /// The first input with its numbers, if rows can be in doubt.
-    pub left: Vec<RecordBatch>,
-    pub is_left_in_doubt: bool,
+    /// The first input, if rows can be in doubt.
+    pub left: Option<Left>,
     pub filter_can_fail: bool,
-    pub judge: Mutex<Option<Judge>>,
+    pub judge: futures::lock::Mutex<Option<Judge>>,
     pub doubts: Arc<Doubts>,
     /// Rows of the output that the stock join will not give.
     pub added: Mutex<Vec<RecordBatch>>,
     pub reservation: MemoryReservation,
+}
+
+/// The first input, with its [`Note`]s.
+pub(super) struct Left {
+    rows: Stored,
+    pub has_rows: bool,
+    is_in_doubt: bool,
 }
 
 /// A column that is added to an outer side, and by which its rows find their errors on the way out.
@@ -77,33 +83,6 @@ pub(super) fn is_mark(kind: JoinType) -> bool {
     matches!(kind, JoinType::LeftMark | JoinType::RightMark)
 }
 
-/// Each partition of `rows`, read in parallel.
-pub(super) async fn read_whole(
-    rows: &Plan,
-    reservation: &MemoryReservation,
-    context: &Arc<TaskContext>,
-) -> Result<Vec<Vec<RecordBatch>>> {
-    let reservation = Arc::new(reservation.new_empty());
-    let partitions = (0..rows.output_partitioning().partition_count()).map(|partition| {
-        let (batches, reservation) =
-            (rows.execute(partition, Arc::clone(context)), Arc::clone(&reservation));
-        let mut counter = RecordBatchMemoryCounter::new();
-        let reserve = move |batch: RecordBatch| {
-            ready(reservation.try_grow(counter.count_batch(&batch)).map(|()| batch))
-        };
-        let task =
-            SpawnedTask::spawn(
-                async move { batches?.and_then(reserve).try_collect::<Vec<_>>().await },
-            );
-        async move {
-            task.join_unwind()
-                .await
-                .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
-        }
-    });
-    try_join_all(partitions).await
-}
-
 impl JoinState {
     /// The columns that are added to the input on `side`.
     pub(super) fn notes(&self, side: usize) -> Vec<Note> {
@@ -124,7 +103,7 @@ impl JoinState {
         }))
     }
 
-    pub(super) fn schema_for_the_join(&self, side: usize, schema: &Schema) -> Result<SchemaRef> {
+    fn schema_for_the_join(&self, side: usize, schema: &Schema) -> Result<SchemaRef> {
         let mut fields = schema.fields().to_vec();
         if let Some(key) = self.key_to_blank(side)? {
             fields[key] = Arc::new(schema.field(key).clone().with_nullable(true));
@@ -149,29 +128,24 @@ impl JoinState {
         batch_of(schema, batch.columns().iter().cloned().chain(notes).collect(), len)
     }
 
-    pub(super) async fn read_left(
-        &mut self,
-        input: &Plan,
-        schema: &SchemaRef,
-        context: &Arc<TaskContext>,
-    ) -> Result<Vec<Vec<RecordBatch>>> {
-        let mut partitions = read_whole(input, &self.reservation, context).await?;
-        for batches in &mut partitions {
-            // A hash join would make this copy itself, and reserves it. So the rows are held only once.
-            if self.join.is::<HashJoinExec>() && batches.len() > 1 {
-                *batches = vec![concat_batches(&input.schema(), &*batches)?];
-            } else if !self.join.is::<HashJoinExec>() {
-                self.reservation
-                    .try_grow(batches.iter().map(get_record_batch_memory_size).sum())?;
-            }
-            *batches = batches
-                .drain(..)
-                .map(|batch| self.with_notes(0, &batch, &Failures::default(), schema))
-                .collect::<Result<_>>()?;
-        }
-        self.left = partitions.concat();
-        self.is_left_in_doubt = self.left.iter().any(|batch| !self.failures(0, batch).is_empty());
-        Ok(partitions)
+    /// Reads the first input whole.
+    pub(super) async fn read_left(&self, input: &Plan, context: &Arc<TaskContext>) -> Result<Left> {
+        let schema = self.schema_for_the_join(0, &input.schema())?;
+        let (is_hashed, reservation) =
+            (self.join.is::<HashJoinExec>(), self.reservation.new_empty());
+        let mut rows = Stored::new(Arc::clone(&schema), is_hashed, reservation, context);
+        let (has_rows, is_in_doubt) = (AtomicBool::new(false), AtomicBool::new(false));
+        let prepare = |batch: RecordBatch| {
+            has_rows.fetch_or(batch.num_rows() > 0, Relaxed);
+            is_in_doubt.fetch_or(!self.failures(0, &batch).is_empty(), Relaxed);
+            self.with_notes(0, &batch, &Failures::default(), &schema)
+        };
+        rows.read(input, &prepare).await?;
+        Ok(Left { rows, has_rows: has_rows.into_inner(), is_in_doubt: is_in_doubt.into_inner() })
+    }
+
+    pub(super) fn is_left_in_doubt(&self) -> bool {
+        self.left.as_ref().is_some_and(|left| left.is_in_doubt)
     }
 
     /// The input on `side` as the stock join reads it, batch by batch.
@@ -180,18 +154,29 @@ impl JoinState {
         let schema = self.schema_for_the_join(side, &input.schema())?;
         Source::over(input, Arc::clone(&schema), move |partition, context| {
             let (state, schema) = (Arc::clone(&state), Arc::clone(&schema));
-            let batches = rows.execute(partition, context)?.map(move |batch| {
-                let batch = batch?;
-                let (in_doubt, judged) =
-                    if side == 1 { state.judge_batch(&batch)? } else { Default::default() };
-                state.without_rows(
-                    side,
-                    state.with_notes(side, &batch, &judged, &schema)?,
-                    &in_doubt,
-                )
+            if let (0, Some(left)) = (side, &state.left) {
+                let batches = left.rows.replay(partition)?;
+                return Ok(batches.map(move |batch| state.without_failed_rows(batch?)).boxed());
+            }
+            let batches = rows.execute(partition, context)?.and_then(move |batch| {
+                let (state, schema) = (Arc::clone(&state), Arc::clone(&schema));
+                async move {
+                    let (in_doubt, judged) = match side {
+                        0 => Default::default(),
+                        _ => state.judge_batch(&batch).await?,
+                    };
+                    let batch = state.with_notes(side, &batch, &judged, &schema)?;
+                    state.without_rows(side, batch, &in_doubt)
+                }
             });
             Ok(batches.boxed())
         })
+    }
+
+    /// A `batch` of the first input as the stock join may see it.
+    fn without_failed_rows(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let in_doubt = self.failures(0, &batch).among(&Rows::all(batch.num_rows()));
+        self.without_rows(0, batch, &in_doubt)
     }
 
     /// Whether the stock join gives each row on `side` whether it has a partner or not.
@@ -217,7 +202,7 @@ impl JoinState {
     }
 
     /// `batch` with its rows `in_doubt` kept from the stock join, unless they have to come out in their place.
-    pub(super) fn without_rows(
+    fn without_rows(
         &self,
         side: usize,
         batch: RecordBatch,
@@ -235,31 +220,28 @@ impl JoinState {
         batch_of(&schema, columns, len)
     }
 
-    pub(super) fn failures(&self, side: usize, batch: &RecordBatch) -> Failures {
+    fn failures(&self, side: usize, batch: &RecordBatch) -> Failures {
         failures_in(batch, self.options.sources[side].errors())
     }
 
     /// Judges a batch of the second input against all of the first. Gives its rows in doubt, and the errors of
     /// those that come out in their place.
-    fn judge_batch(&self, batch: &RecordBatch) -> Result<(Rows, Failures)> {
+    async fn judge_batch(&self, batch: &RecordBatch) -> Result<(Rows, Failures)> {
         let (parts, sources) = (parts_of(&self.join)?, &self.options.sources[1]);
-        if self.left.is_empty() && !sources.can_be_in_doubt() {
-            return Ok(Default::default());
-        }
+        let Some(left) = &self.left else { return Ok(Default::default()) };
         let failures = self.failures(1, batch);
         let in_doubt = rows_in_doubt(batch, 1, &parts, &failures)?;
-        let is_clean = !self.is_left_in_doubt && in_doubt.is_empty();
-        let Some(first) = self.left.first().filter(|_| !is_clean) else {
+        if !left.has_rows || (!left.is_in_doubt && in_doubt.is_empty()) {
             return Ok((in_doubt, Failures::default()));
-        };
+        }
         let right = Input::new(batch.clone(), 1, &parts, sources, failures, in_doubt.clone())?;
-        let mut judge = self.judge.lock();
+        let mut judge = self.judge.lock().await;
         let judge = match &mut *judge {
             Some(judge) => judge,
             none => none.insert(Judge::new(
                 &parts,
                 Arc::clone(&self.options),
-                concat_batches(first.schema_ref(), &self.left)?,
+                left.rows.as_one_batch().await?,
             )?),
         };
         let Findings { pairs, failed, outer_rows: [mut of_left, of_right] } =
@@ -328,7 +310,7 @@ impl JoinState {
         if let Some(join) = pattern.downcast_ref::<HashJoinExec>() {
             // A dynamic filter would prune the rows that a key in doubt might match.
             let builder =
-                if self.is_left_in_doubt { without_dynamic_filter(join) } else { join.builder() };
+                if self.is_left_in_doubt() { without_dynamic_filter(join) } else { join.builder() };
             pattern = builder.with_fetch(None).build_exec()?;
         }
         let parts = JoinParts { join_type: self.kind, ..parts_of(&pattern)? };

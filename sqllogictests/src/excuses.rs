@@ -47,7 +47,6 @@ excuses! {
     AsyncKey: "so for a join's only key",
     AsyncInOuterJoin: "in the ON of an outer join if it reads a side whose rows are all kept",
     AsyncOnBothSides: "or on both tables of an outer, semi or anti join at once",
-    InputUnread: "A join may leave one input unread when the other has no rows",
     NullKeysOnly: "A failure is never taken for a row that does not match",
     ProviderOrder: "evaluates them in its own order and ahead of any join",
     FaultOfStock: "**DataFusion's own faults**",

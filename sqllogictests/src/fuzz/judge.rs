@@ -124,10 +124,6 @@ impl Trial<'_> {
                 return tally.excuses.note(Excuse::FaultOfStock);
             }
             if other.is_ok() != actual.is_ok() {
-                if unread::has_a_failing_window(&self.session.ctx, self.sql).await.unwrap_or(false)
-                {
-                    return tally.excuses.note(Excuse::InputUnread);
-                }
                 let plan = self.session.ctx.state().create_logical_plan(self.sql).await;
                 if let Some(excuse) = plan.ok().as_ref().and_then(limits::on_guards) {
                     return tally.excuses.note(excuse);

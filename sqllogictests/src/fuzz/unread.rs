@@ -14,19 +14,6 @@ use super::judge::is_data_error;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Whether `sql` has such a window below a join. No error can wait past a window.
-pub async fn has_a_failing_window(ctx: &SessionContext, sql: &str) -> Result<bool> {
-    let operators = operators(&ctx.sql(sql).await?.create_physical_plan().await?);
-    let joins = operators.iter().filter(|operator| operator.name().contains("Join"));
-    let below = Vec::from_iter(joins.flat_map(self::operators));
-    for window in below.iter().filter(|operator| operator.name().contains("Window")) {
-        if fails(window, ctx).await {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
 /// Whether a hash join of `sql` has such an input, and builds on rows whose first key is always NULL.
 pub async fn skips_one_for_null_keys(ctx: &SessionContext, sql: &str) -> Result<bool> {
     for operator in operators(&ctx.sql(sql).await?.create_physical_plan().await?) {

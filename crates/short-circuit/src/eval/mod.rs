@@ -40,7 +40,7 @@ pub(crate) use columns::pieces::Gather;
 pub(crate) use expr::ShortCircuitExpr;
 pub(crate) use failure::{
     Catch, Failures, Outcome, Routine, RoutineExpr, by_halving, by_rows, column, cut_to, is_strict,
-    try_cast_is_exact, with_their_errors,
+    of_a_row, try_cast_is_exact, with_their_errors,
 };
 pub(crate) use formula::Formula;
 pub(crate) use junction::Junction;

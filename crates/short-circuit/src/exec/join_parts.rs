@@ -232,3 +232,8 @@ pub(crate) fn is_inner_side(kind: JoinType, side: usize) -> bool {
 pub(crate) fn is_outer_side(kind: JoinType, side: usize) -> bool {
     is_padded(kind, 1 - side) || is_inner_side(kind, 1 - side)
 }
+
+/// Whether a row on `side` comes out even if it has no partner.
+pub(crate) fn keeps_unmatched_rows(kind: JoinType, side: usize) -> bool {
+    is_outer_side(kind, side) && !matches!(kind, JoinType::LeftSemi | JoinType::RightSemi)
+}

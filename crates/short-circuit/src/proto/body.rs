@@ -59,6 +59,8 @@ pub(super) struct JudgedInput {
     pub tested: Positions,
     #[prost(bool, tag = "4")]
     pub is_unique: bool,
+    #[prost(bool, tag = "5")]
+    pub can_fail_whole: bool,
 }
 
 #[derive(Message)]

@@ -38,6 +38,7 @@ pub(super) fn judged_join(JudgedJoinExec { join, options, .. }: &JudgedJoinExec)
         marks: positions(&input.marks),
         tested: positions(&input.tested),
         is_unique: input.is_unique,
+        can_fail_whole: input.can_fail_whole,
     });
     let all = JoinParts::of(join).map(|parts| parts.output()).unwrap_or_default();
     let output =
@@ -63,6 +64,7 @@ pub(super) fn read_judged_join(
             marks: columns(&input.marks)?,
             tested: columns(&input.tested)?,
             is_unique: input.is_unique,
+            can_fail_whole: input.can_fail_whole,
         })
     };
     let (sources, all) =

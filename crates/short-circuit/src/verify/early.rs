@@ -9,7 +9,6 @@ use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion_physical_expr::expressions::{BinaryExpr, LambdaExpr, Literal};
 use datafusion_physical_expr::{PhysicalExprRef, split_conjunction};
@@ -18,7 +17,7 @@ use crate::classify::Classifier;
 use crate::compile::{Compiler, Root};
 use crate::exec::join_parts::JoinParts;
 use crate::exec::parquet::{file_scan, filters_rows};
-use crate::exec::rules::projection::is_limit;
+use crate::exec::rules::projection::mixes_rows;
 use crate::exec::{JudgedJoinExec, is_handed_over, running_predicate};
 use crate::functions::Marker;
 use crate::rewrite::physical::{contains, is_junction};
@@ -32,11 +31,7 @@ pub(super) fn errors(plan: &Plan, config: &ConfigOptions) -> Result<Vec<String>>
         let is_a_guard = operator.is::<FilterExec>()
             || JoinParts::of(operator).is_some()
             || operator.is::<JudgedJoinExec>();
-        // The rows that these read have a say in others, so no guard above reaches below them.
-        let mixes_rows = is_limit(operator)
-            || operator.name().contains("Window")
-            || operator.is::<RecursiveQueryExec>();
-        guard = guard.filter(|_| !mixes_rows);
+        guard = guard.filter(|_| !mixes_rows(operator));
         for (expr, schema) in raising(operator, config) {
             let classifier = Classifier::of(config);
             let is_plain_junction = |node: &PhysicalExprRef| {

@@ -275,7 +275,9 @@ impl Audit {
                     .owes,
             );
         }
-        let own = options.map(|_| self.new_debt(format_args!("the condition of a {kind} join")));
+        let own = options
+            .filter(|options| options.gives_errors(join))
+            .map(|_| self.new_debt(format_args!("the condition of a {kind} join")));
         let is_unique =
             |side: usize| options.is_some_and(|options| options.sources[side].is_unique);
         let mut flow = Flow { columns: Vec::new(), rows: condition };
@@ -303,7 +305,8 @@ impl Audit {
             || is_unique(1)
             || matches!(kind, JoinType::LeftMark | JoinType::RightMark);
         flow.rows.extend(own.filter(|_| !is_a_value));
-        flow.columns.extend(own.map(|own| Account { owes: Debts::new(), pays: [own].into() }));
+        flow.columns
+            .extend(options.map(|_| Account { owes: Debts::new(), pays: Debts::from_iter(own) }));
         Ok(flow)
     }
 

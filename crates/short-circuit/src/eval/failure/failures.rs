@@ -214,7 +214,7 @@ impl Failures {
 }
 
 /// `error`, if the values of a row can cause it. Any other is passed on, so that nothing hides it.
-pub(super) fn of_a_row(error: DataFusionError) -> Result<DataFusionError> {
+pub(crate) fn of_a_row(error: DataFusionError) -> Result<DataFusionError> {
     let is_the_engines = match error.find_root() {
         DataFusionError::ArrowError(error, _) => matches!(**error, ArrowError::MemoryError(_)),
         DataFusionError::ResourcesExhausted(_) | DataFusionError::ExecutionJoin(_) => true,

@@ -15,7 +15,7 @@ mod search;
 pub(crate) use blame::cut_to;
 pub(super) use blame::{argument_label, blame, blame_rule, blamed, branch_label};
 pub(crate) use catch::Catch;
-pub(crate) use failures::{Failures, Outcome};
+pub(crate) use failures::{Failures, Outcome, of_a_row};
 pub(crate) use routine::{Routine, RoutineExpr};
 pub(super) use search::{Search, locate};
 pub(crate) use search::{by_halving, by_rows, is_strict, try_cast_is_exact, with_their_errors};

@@ -7,7 +7,8 @@
 //! | On the inner side of a semi, anti or mark join | The outer row or its mark, unless a sound match decides it |
 //!
 //! A stock join does all that by passing error columns on, apart from the last line and the failures of
-//! its own keys and filter. For those it runs inside a [`JudgedJoinExec`].
+//! its own keys and filter. For those it runs inside a [`JudgedJoinExec`], as it does above an error that
+//! could not wait.
 
 use std::sync::Arc;
 
@@ -21,10 +22,11 @@ use datafusion_physical_expr::utils::collect_columns;
 
 use super::demand::{Demand, Use};
 use super::tracked::{Errors, Tracked, with_checks};
-use super::{Pass, Stage};
+use super::{Pass, Stage, raising};
+use crate::classify::Classifier;
 use crate::compile::Compiler;
 use crate::exec::columns::picking;
-use crate::exec::join_parts::{JoinParts, SIDES, is_inner_side, is_padded};
+use crate::exec::join_parts::{JoinParts, SIDES, is_inner_side, is_padded, keeps_unmatched_rows};
 use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
 use crate::tree::Context;
 
@@ -68,18 +70,21 @@ impl Pass<'_> {
                 .collect(),
             tested: tested_above(join, demand, side, &inputs[side]),
             is_unique: is_unique[side],
+            can_fail_whole: can_judge && self.may_go_unread(join, side),
         });
         let raises = !demand.may_drop_rows && !becomes_a_value;
         // Which pairs a semi join looks at depends on their order, so it must not raise for one.
         let judges_filter = can_judge
             && filter_can_wait
             && (!raises || (0..2).any(|side| is_inner_side(kind, side)));
-        let is_judged = judges_filter || sources.iter().any(ErrorSources::can_be_in_doubt);
+        let is_judged = judges_filter
+            || sources.iter().any(|input| input.can_be_in_doubt() || input.can_fail_whole);
+        let mut options = JudgeOptions { sources, output: Vec::new(), raises };
 
         // Columns are numbered here as in a cross join, followed by a mark and the join's own errors.
         let widths = [0, 1].map(|side| inputs[side].plan.schema().fields().len());
         let (mark, doubt) = (widths[0] + widths[1], widths[0] + widths[1] + 1);
-        let doubts = Errors::from_iter(is_judged.then_some(doubt));
+        let doubts = Errors::from_iter((is_judged && options.gives_errors(join)).then_some(doubt));
         let mut all = Tracked { values: Vec::new(), ..Tracked::clean(Arc::clone(plan)) };
         for (side, input) in inputs.iter().enumerate() {
             let moved =
@@ -116,11 +121,8 @@ impl Pass<'_> {
                 } else {
                     join.over(plans, filter, None)?
                 };
-                let judged = JudgedJoinExec::try_new(
-                    stock,
-                    JudgeOptions { sources, output, raises },
-                    self.config,
-                )?;
+                options.output = output;
+                let judged = JudgedJoinExec::try_new(stock, options, self.config)?;
                 return picking(Arc::new(judged), &Vec::from_iter(0..kept.len()));
             }
             match inputs.iter().any(Tracked::has_error_columns) {
@@ -128,6 +130,17 @@ impl Pass<'_> {
                 false => replace_children_if_necessary(Arc::clone(plan), plans.into()),
             }
         })
+    }
+
+    /// Whether the input on `side` raises errors, and the partitions have a say in whether `join` reads it. They
+    /// choose the algorithm and the side to build on, if it has keys. A cluster reads both inputs in any case.
+    fn may_go_unread(self, join: &JoinParts, side: usize) -> bool {
+        let input = join.plan.children()[side];
+        self.stage == Stage::Last
+            && !join.on.is_empty()
+            && !input.boundedness().is_unbounded()
+            && !keeps_unmatched_rows(join.join_type, side)
+            && raising::ends_in_errors(input, Classifier::of(self.config))
     }
 
     /// `filter` with a check on each failed value that it reads, and whether its errors can wait.

@@ -9,6 +9,8 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion_physical_expr::PhysicalExprRef;
 use datafusion_physical_expr::expressions::{CaseExpr, Column};
 use log::debug;
@@ -207,6 +209,14 @@ pub(crate) fn has_projection_to_keep_above(
 
 pub(crate) fn is_limit(plan: &Plan) -> bool {
     plan.fetch().is_some() || plan.is::<GlobalLimitExec>()
+}
+
+/// Whether the rows that `plan` reads have a say in others, so that no guard above it reaches below.
+pub(crate) fn mixes_rows(plan: &Plan) -> bool {
+    is_limit(plan)
+        || plan.is::<WindowAggExec>()
+        || plan.is::<BoundedWindowAggExec>()
+        || plan.is::<RecursiveQueryExec>()
 }
 
 /// Whether it must stay above a filter or limit: below, it could fail, or do its costly work on more rows.

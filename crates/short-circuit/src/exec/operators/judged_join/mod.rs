@@ -6,6 +6,10 @@
 //! that day. So such a row is *in doubt*: it bypasses the stock join, and is [compared](judge) with the
 //! other input by the rest of the condition. What that does not decide comes out with the error.
 //!
+//! An input may also fail as a whole, since no error waits past a window or a LIMIT. A stock join leaves
+//! one input unread if the other has no key, and which one depends on the partitions. Here such an error
+//! counts if, and only if, the other input has a key.
+//!
 //! On clean data this costs a look at each batch's error columns. The stock join keeps its speed, its
 //! dynamic filter and its order, and neither input is read twice.
 
@@ -70,6 +74,15 @@ pub(crate) struct ErrorSources {
     pub tested: Vec<usize>,
     /// Whether it is a padded side with one row for a key, so that no row of the join is in doubt.
     pub is_unique: bool,
+    /// Whether it may end in an error, and the join has no use for its rows unless they find a partner.
+    pub can_fail_whole: bool,
+}
+
+impl JudgeOptions {
+    /// Whether the last column of a judged `join` can have an error in it.
+    pub(crate) fn gives_errors(&self, join: &JoinParts) -> bool {
+        join.filter.is_some() || self.sources.iter().any(ErrorSources::can_be_in_doubt)
+    }
 }
 
 impl ErrorSources {

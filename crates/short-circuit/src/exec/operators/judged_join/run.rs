@@ -22,12 +22,12 @@ use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{BoxFuture, Shared};
-use futures::stream::{iter, once, poll_fn, try_unfold};
+use futures::stream::{empty, iter, once, poll_fn, try_unfold};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::parts_of;
-use super::state::{JoinState, is_mark};
+use super::state::{JoinState, Left, is_mark};
 use super::stored::Stored;
 use crate::eval::column;
 use crate::eval::{Answer, ShortCircuitExpr, by_rows};
@@ -93,7 +93,8 @@ impl Run {
             added: Mutex::default(),
             reservation: MemoryConsumer::new("JudgedJoin").register(context.memory_pool()),
         };
-        if can_doubt.contains(&true) {
+        let can_fail_whole = options.sources.each_ref().map(|input| input.can_fail_whole);
+        if can_doubt.contains(&true) || can_fail_whole.contains(&true) {
             state.left = Some(state.read_left(&inputs[0], &context).await?);
         }
         let is_in_doubt = [state.is_left_in_doubt(), can_doubt[1]];
@@ -105,6 +106,11 @@ impl Run {
 
         let left = state.source(0, &inputs[0])?;
         let mut right = state.source(1, &inputs[1])?;
+        let has_left = |test: fn(&Left) -> bool| state.left.as_ref().is_some_and(test);
+        let has_failed = has_left(|left| left.error.is_some());
+        if can_fail_whole[1] && !has_failed && !has_left(|left| left.has_a_key) {
+            right = Source::over(&right, right.schema(), |_, _| Ok(empty().boxed()))?;
+        }
         // The one row for each row of the first input has to come out with all its doubts.
         if can_doubt[1] && options.sources[1].is_unique {
             right = read_ahead(right, &state, &context).await?;
@@ -121,8 +127,9 @@ impl Run {
                 false => indexed(join)?,
             };
         }
-        let must_read_all =
-            is_in_doubt.contains(&true) && state.left.as_ref().is_some_and(|left| left.has_rows);
+        let must_read_all = has_failed
+            || can_fail_whole[1]
+            || (is_in_doubt.contains(&true) && has_left(|left| left.has_rows));
         Ok(Self { state, join, filter, unread: if must_read_all { unread } else { Vec::new() } })
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{DataFusionError, JoinSide, JoinType, NullEquality, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::ExecutionPlan;
@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 use super::judge::{Findings, Input, Judge, columns_of_pairs, failures_in, rows_in_doubt};
 use super::parts_of;
 use super::stored::Stored;
-use crate::eval::Failures;
 use crate::eval::column::{self, Texts};
+use crate::eval::{Failures, of_a_row};
 use crate::exec::columns::{batch_of, column, extended};
 use crate::exec::join_parts::{
     JoinParts, SIDES, is_inner_side, is_outer_side, is_padded, with_left_columns_first,
@@ -42,7 +42,7 @@ pub(super) struct JoinState {
     pub schema: SchemaRef,
     /// The type that the stock join runs as.
     pub kind: JoinType,
-    /// The first input, if rows can be in doubt.
+    /// The first input, if rows can be in doubt or an input can fail whole.
     pub left: Option<Left>,
     pub filter_can_fail: bool,
     pub judge: futures::lock::Mutex<Option<Judge>>,
@@ -56,7 +56,11 @@ pub(super) struct JoinState {
 pub(super) struct Left {
     rows: Stored,
     pub has_rows: bool,
+    /// Whether any row [might have a partner](JoinState::has_a_key). It is found out only if that matters.
+    pub has_a_key: bool,
     is_in_doubt: bool,
+    /// What it has ended in. It then counts as empty, until the second input shows a key.
+    pub error: Option<Arc<DataFusionError>>,
 }
 
 /// A column that is added to an outer side, and by which its rows find their errors on the way out.
@@ -134,14 +138,35 @@ impl JoinState {
         let (is_hashed, reservation) =
             (self.join.is::<HashJoinExec>(), self.reservation.new_empty());
         let mut rows = Stored::new(Arc::clone(&schema), is_hashed, reservation, context);
-        let (has_rows, is_in_doubt) = (AtomicBool::new(false), AtomicBool::new(false));
+        let [has_rows, has_a_key, is_in_doubt] = [false; 3].map(AtomicBool::new);
         let prepare = |batch: RecordBatch| {
             has_rows.fetch_or(batch.num_rows() > 0, Relaxed);
+            if self.options.sources[1].can_fail_whole && !has_a_key.load(Relaxed) {
+                has_a_key.fetch_or(self.has_a_key(0, &batch)?, Relaxed);
+            }
             is_in_doubt.fetch_or(!self.failures(0, &batch).is_empty(), Relaxed);
             self.with_notes(0, &batch, &Failures::default(), &schema)
         };
-        rows.read(input, &prepare).await?;
-        Ok(Left { rows, has_rows: has_rows.into_inner(), is_in_doubt: is_in_doubt.into_inner() })
+        let error = match rows.read(input, &prepare).await {
+            Err(error) if self.options.sources[0].can_fail_whole => {
+                Some(Arc::new(of_a_row(error)?))
+            }
+            read => read.map(|()| None)?,
+        };
+        let [has_rows, has_a_key, is_in_doubt] =
+            [has_rows, has_a_key, is_in_doubt].map(|flag| flag.into_inner() && error.is_none());
+        Ok(Left { rows, has_rows, has_a_key, is_in_doubt, error })
+    }
+
+    /// Whether a row of `batch`, from the input on `side`, has no NULL that keeps it from every partner.
+    fn has_a_key(&self, side: usize, batch: &RecordBatch) -> Result<bool> {
+        let parts = parts_of(&self.join)?;
+        let strict_keys = (parts.keys(side).skip(parts.null_aware_keys))
+            .filter(|_| parts.null_equality == NullEquality::NullEqualsNothing)
+            .filter_map(|key| key.downcast_ref().map(Column::index));
+        let all = Rows::all(batch.num_rows());
+        let with_keys = strict_keys.fold(all, |rows, key| rows.not_null(batch.column(key)));
+        Ok(!with_keys.is_empty() || !self.failures(side, batch).is_empty())
     }
 
     pub(super) fn is_left_in_doubt(&self) -> bool {
@@ -229,6 +254,14 @@ impl JoinState {
     async fn judge_batch(&self, batch: &RecordBatch) -> Result<(Rows, Failures)> {
         let (parts, sources) = (parts_of(&self.join)?, &self.options.sources[1]);
         let Some(left) = &self.left else { return Ok(Default::default()) };
+        if let Some(error) = &left.error
+            && self.has_a_key(1, batch)?
+        {
+            return Err(DataFusionError::Shared(Arc::clone(error)));
+        }
+        if !self.options.sources.iter().any(ErrorSources::can_be_in_doubt) {
+            return Ok(Default::default());
+        }
         let failures = self.failures(1, batch);
         let in_doubt = rows_in_doubt(batch, 1, &parts, &failures)?;
         if !left.has_rows || (!left.is_in_doubt && in_doubt.is_empty()) {
@@ -309,8 +342,10 @@ impl JoinState {
         let mut pattern = Arc::clone(&self.join);
         if let Some(join) = pattern.downcast_ref::<HashJoinExec>() {
             // A dynamic filter would prune the rows that a key in doubt might match.
+            let needs_all_rows =
+                self.left.as_ref().is_some_and(|left| left.is_in_doubt || left.error.is_some());
             let builder =
-                if self.is_left_in_doubt() { without_dynamic_filter(join) } else { join.builder() };
+                if needs_all_rows { without_dynamic_filter(join) } else { join.builder() };
             pattern = builder.with_fetch(None).build_exec()?;
         }
         let parts = JoinParts { join_type: self.kind, ..parts_of(&pattern)? };

@@ -7,5 +7,6 @@ pub(crate) mod physical;
 pub(crate) mod plan;
 pub(crate) mod reach;
 pub(crate) mod repeatable;
+pub(crate) mod tables;
 pub(crate) mod unseal;
 pub(crate) mod wrappers;

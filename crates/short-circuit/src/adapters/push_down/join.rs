@@ -18,7 +18,6 @@ use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_o
 use datafusion_expr::{EmptyRelation, Expr, Join, LogicalPlan, Operator};
 
 use super::partition_items::checked_copy;
-use super::scan::{is_for_a_provider, prunes_partitions};
 use super::{PushDown, Pushed, hold};
 use crate::config::Providers;
 use crate::guard::joins::keys::free_keys;
@@ -27,6 +26,7 @@ use crate::learn::Properties;
 use crate::rewrite::descent::filterable_sides;
 use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::{filter, join_scope, reads_only};
+use crate::rewrite::tables::{is_for_a_provider, prunes_partitions};
 
 impl PushDown<'_> {
     pub(super) fn through_join(

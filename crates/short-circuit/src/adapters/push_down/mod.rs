@@ -41,6 +41,7 @@ use crate::config::Reorder;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::rewrite::logical::{contains, is_junction, is_ours};
 use crate::rewrite::plan::{has_guard, input_schema, is_extracted_field, is_in_memory};
+use crate::rewrite::tables::prunes_partitions;
 
 #[derive(Clone, Copy)]
 pub(super) struct PushDown<'a> {
@@ -233,8 +234,7 @@ fn tightened(mut conjuncts: Vec<Conjunct>, filters: Conjuncts) -> Result<Vec<Con
 
 /// Whether the errors of `conjunct` could not come back up from where `plan` would take it.
 fn needs_prefilter(conjunct: &Conjunct, plan: &LogicalPlan) -> bool {
-    conjunct.role == Role::Guard
-        && (mixes_rows(plan) || scan::prunes_partitions(&conjunct.expr, plan))
+    conjunct.role == Role::Guard && (mixes_rows(plan) || prunes_partitions(&conjunct.expr, plan))
 }
 
 fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {

@@ -14,10 +14,10 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{Expr, LogicalPlan};
 
-use super::scan::{is_partitioned, prunes_partitions};
 use crate::classify::Classifier;
 use crate::rewrite::descent::{can_fail_below, with_items_checked};
 use crate::rewrite::plan::reads_only;
+use crate::rewrite::tables::{is_partitioned, prunes_partitions};
 
 /// Anything but a join, and the filters right above one, stays as it is.
 pub(super) fn with_partition_items_checked(

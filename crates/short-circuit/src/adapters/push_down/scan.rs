@@ -11,8 +11,6 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::source_as_provider;
 use datafusion_expr::TableProviderFilterPushDown::{self as Support, Exact, Inexact, Unsupported};
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{Expr, LogicalPlan, TableScan};
@@ -25,9 +23,9 @@ use crate::guard::seal::conjuncts::{
     Conjunct, Conjuncts, Role, guards_first, is_prefilter, is_subquery,
 };
 use crate::guard::simplify::constants::may_be_refused;
-use crate::rewrite::descent::reaches_table;
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::is_listing;
+use crate::rewrite::tables::is_partitioned;
 use crate::rewrite::unseal::{unseal, with_originals};
 
 impl PushDown<'_> {
@@ -128,32 +126,6 @@ fn for_partitions(
         pruning.extend(prefilters.filter(is_exact).map(|prefilter| prefilter.expr));
     }
     pruning
-}
-
-pub(super) fn is_partitioned(scan: &TableScan) -> bool {
-    let provider = source_as_provider(&scan.source).ok();
-    let listing = provider.as_ref().and_then(|table| table.downcast_ref::<ListingTable>());
-    listing.is_some_and(|table| !table.options().table_partition_cols.is_empty())
-}
-
-/// Whether a listing in `plan` would choose its files by `condition`.
-pub(super) fn prunes_partitions(condition: &Expr, plan: &LogicalPlan) -> bool {
-    reaches_table(condition, plan, &|scan, condition| {
-        is_listing(scan) && support_for(scan, condition) == Exact
-    })
-}
-
-/// Whether a table in `plan` that knows no prefilter accepts `condition`.
-pub(super) fn is_for_a_provider(condition: &Expr, plan: &LogicalPlan) -> bool {
-    reaches_table(condition, plan, &|scan, condition| {
-        !is_listing(scan) && support_for(scan, condition) != Unsupported
-    })
-}
-
-fn support_for(scan: &TableScan, condition: &Expr) -> Support {
-    let answers =
-        unseal(condition.clone()).and_then(|c| scan.source.supports_filters_pushdown(&[&c]));
-    answers.ok().and_then(|mut answers| answers.pop()).unwrap_or(Unsupported)
 }
 
 /// The conjunct as stock DataFusion would offer it to a table, if it would. A prefilter is offered

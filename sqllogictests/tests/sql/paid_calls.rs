@@ -8,7 +8,7 @@ use short_circuit_sqllogictests::{Session, Spy};
 use crate::datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use crate::datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use crate::datafusion::prelude::{SessionConfig, SessionContext};
-use crate::{assert_has, ids, with_ids};
+use crate::{assert_has, assert_lacks, ids, with_ids};
 
 /// Two ways in which `paid`, which passes the even numbers, can be paid.
 async fn either_kind(rows: i64) -> [(Session, Spy); 2] {
@@ -299,6 +299,19 @@ async fn a_key_in_an_or_is_found_as_early_as_on_stock() {
                AND b.id <> 0 AND paid(b.id) AND a.id = c.id + 1",
         ] {
             assert_eq!(session.plan_faults(sql).await, [""; 0], "{sql}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_or_that_its_neighbour_implies_makes_no_call_and_no_join() {
+    for (session, paid) in either_kind(100).await {
+        let or = "(id < 3 OR paid(id) IN (SELECT id > 5 FROM t))";
+        for condition in [format!("{or} AND id < 3"), format!("id < 3 AND {or}")] {
+            let sql = format!("SELECT count(*) FROM t WHERE {condition}");
+            assert_lacks(&session.explain(&sql).await, "Join");
+            assert_eq!(session.rows(&sql).await, ["3"]);
+            assert_eq!(paid.take_seen(), [0; 0]);
         }
     }
 }

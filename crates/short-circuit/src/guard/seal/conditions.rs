@@ -3,6 +3,7 @@
 //! ```text
 //! CASE WHEN g THEN f ELSE false END    ->   g AND f
 //! (a AND g) OR (b AND g)               ->   g AND (a OR b)
+//! (g OR f) AND g                       ->   g
 //! ```
 
 use datafusion::common::{Result, ScalarValue};
@@ -60,11 +61,18 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
     let is_traceless =
         |tree: &Tree<Expr>| tree.leaves().all(|leaf| sealer.properties(leaf).is_traceless());
     let mut conjuncts = Vec::new();
-    for conjunct in tree.into_conjuncts() {
+    let mut written = tree.into_conjuncts().into_iter().peekable();
+    while let Some(conjunct) = written.next() {
         let Tree::Junction(Kind::Or, branches) = &conjunct else {
             conjuncts.push(conjunct);
             continue;
         };
+        let mut neighbours = conjuncts.last().into_iter().chain(written.peek());
+        if neighbours.any(|other| branches.contains(other) && is_traceless(other))
+            && !conjunct.is_volatile()
+        {
+            continue;
+        }
         let mut branches: Vec<Vec<_>> =
             branches.iter().cloned().map(Tree::into_conjuncts).collect();
         // What can fail stays behind a pinned call, which may be its guard.

@@ -12,12 +12,12 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::expr::ScalarFunction;
 use datafusion_expr::{
-    ColumnarValue, Expr, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ColumnarValue, Expr, Join, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature,
 };
 
@@ -98,10 +98,12 @@ fn pads_a_field(_: &LogicalPlan) -> bool {
 fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<LogicalPlan> {
     let schema = input_schema(&plan);
     let is_filtered = plan.inputs().into_iter().any(|input| has_guard(input) || has_limit(input));
-    // A guard may keep a subquery's condition in its join. A column added to that subquery would
-    // cost the join's mark its qualifier.
+    // A guard may keep a subquery's condition in its join. The join's mark takes its qualifier from the
+    // subquery's columns, and an added one has none.
     let marked = match &plan {
-        LogicalPlan::Join(join) if join.join_type == JoinType::LeftMark => {
+        LogicalPlan::Join(join)
+            if join.join_type == JoinType::LeftMark && !has_a_plain_key(join) =>
+        {
             Some(Arc::clone(join.right.schema()))
         }
         _ => None,
@@ -136,6 +138,18 @@ fn disguise_guarded_calls(plan: LogicalPlan, classifier: Classifier) -> Result<L
         })
     });
     disguised.data()
+}
+
+/// Whether the second input of `join` keeps a column of its own for a key, whatever is extracted.
+fn has_a_plain_key(join: &Join) -> bool {
+    let look_at = |part: &Expr| {
+        Ok(match part {
+            Expr::Column(_) => TreeNodeRecursion::Stop,
+            _ if is_leaf_call(part) => TreeNodeRecursion::Jump,
+            _ => TreeNodeRecursion::Continue,
+        })
+    };
+    join.on.iter().any(|(_, key)| matches!(key.apply(look_at), Ok(TreeNodeRecursion::Stop)))
 }
 
 fn disguised_function(node: &Expr) -> Option<&Arc<ScalarUDF>> {

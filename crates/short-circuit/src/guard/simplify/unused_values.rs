@@ -45,7 +45,7 @@ pub(crate) fn compact_for(node: Expr, classifier: Classifier, schema: &DFSchema)
     compacted.data()
 }
 
-/// Hides the fields of a NULL struct from the root of `node`. DataFusion reads them regardless.
+/// Hides the fields of a NULL struct from the root of `node`. DataFusion 55 reads them regardless.
 ///
 /// A file has no values there, and all of a stored struct would have to be read. So a column is left
 /// alone unless it is `in_memory`.
@@ -57,7 +57,8 @@ pub(crate) fn without_hidden_fields(
 ) -> Result<Expr> {
     let is_field =
         |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.name() == "get_field");
-    if is_field(&node)
+    if cfg!(feature = "datafusion-56")
+        || is_field(&node)
         || !contains(&node, is_field)
         || !classifier.logical_node(&node, schema).can_fail
     {

@@ -5,7 +5,7 @@
 use std::iter::repeat;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{Field, Schema};
 use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
@@ -29,7 +29,7 @@ pub(super) struct Classes {
     pub partners: Vec<Option<u32>>,
     /// The rows that were met last.
     rows: Rows,
-    /// The class of each of those, or nothing if there can be only one.
+    /// The class of each of those, or only the first if all are in that.
     numbers: Vec<usize>,
 }
 
@@ -41,7 +41,14 @@ impl Classes {
             *self = Self::default();
         }
         let old = self.firsts.len();
-        let count = if traits.is_empty() { 1 } else { self.number(traits)? };
+        // Bad rows tend to agree in what guards them, and comparing is quicker than hashing.
+        let count = match traits {
+            [] => 1,
+            _ if traits.iter().all(is_uniform) => {
+                self.number(&Vec::from_iter(traits.iter().map(|column| column.slice(0, 1))))?
+            }
+            _ => self.number(traits)?,
+        };
         self.rows = rows.clone();
         if count > old {
             let mut firsts = vec![u32::MAX; count - old];
@@ -74,18 +81,27 @@ impl Classes {
 
     /// Each of the rows that were met last, with its class.
     pub(super) fn members(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.rows.iter().zip(self.numbers.iter().copied().chain(repeat(0)))
+        let first = self.numbers.first().copied().unwrap_or(0);
+        self.rows.iter().zip(self.numbers.iter().copied().chain(repeat(first)))
     }
 
     /// Those of them whose class is in doubt.
     pub(super) fn rows_with_a_partner(&self) -> Rows {
-        match self.partners[..] {
-            [Some(_)] => self.rows.clone(),
-            [None] => self.rows.none(),
-            _ => {
-                let in_doubt = self.members().filter(|&(_, class)| self.partners[class].is_some());
-                Rows::listed(self.rows.batch_len(), in_doubt.map(|(row, _)| row))
-            }
+        let is_in_doubt = |&(_, class): &(usize, usize)| self.partners[class].is_some();
+        if self.numbers.len() > 1 && self.partners.len() > 1 {
+            let in_doubt = self.members().filter(is_in_doubt);
+            return Rows::listed(self.rows.batch_len(), in_doubt.map(|(row, _)| row));
+        }
+        match self.members().next().filter(is_in_doubt) {
+            Some(_) => self.rows.clone(),
+            None => self.rows.none(),
         }
     }
+}
+
+/// Whether `column` has rows of a flat type, and each is like the next.
+fn is_uniform(column: &ArrayRef) -> bool {
+    let Some(pairs) = column.len().checked_sub(1) else { return false };
+    !column.data_type().is_nested()
+        && column.slice(0, pairs).to_data() == column.slice(1, pairs).to_data()
 }

@@ -30,7 +30,7 @@ excuses! {
     Unsound: "| A far year, the regex `.*`",
     TrySeen: "| A condition with `try`",
     Repeated: "| Conditions with a part in common that can fail",
-    Implied: "| An OR that another conjunct implies",
+    Implied: "| A conjunct that another implies",
     NeverTrue: "| A conjunct that is always NULL",
     KeyHeld: "| An equality that can fail, above a grouping",
     FilesChosen: "| A condition that can fail, on a table's partition columns",

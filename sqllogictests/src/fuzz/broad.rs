@@ -24,7 +24,8 @@ const PATTERNS: &[&str] = &[
     "@ LIKE '%?%'", "@ ILIKE '%? ?%'", "@ ILIKE '?%'", "@ NOT ILIKE '%?'", "@ LIKE '%?%?%'",
     "@ ILIKE '%?_?%'", "@ ~ '? +?'", "@ ~* '^(?|?)'", "@ !~ '\\b?\\b'", "regexp_like(@, '?.*?$', 'i')",
     "contains(@, '?')", "starts_with(@, '?')", "NOT ends_with(@, '?')", "strpos(@, '?') > 0",
-    "@ = '?'", "@ NOT IN ('?', '? ?', '?', '?')",
+    // DataFusion 55, which judges these, loses the NULL of two lists that have nothing in common.
+    "@ = '?'", "@ NOT IN ('?', '? ?', '?', 'k')",
 ];
 
 /// `#` is a digit.

@@ -7,11 +7,13 @@ use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
 use super::merits::{Loss, Merits};
@@ -69,19 +71,18 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         }
         Excuse::FilesChosen => {
             can_fail(conjunct)
-                && any_node(written, |node| node.inputs().len() > 1)
+                && (any_node(written, |node| node.inputs().len() > 1)
+                    || any_part(written, is_subquery))
                 && reads_only_partitions(conjunct, written)
         }
         Excuse::Implied => is_implied(conjunct, written),
         Excuse::NeverTrue => {
             let reads_rows = |part: &Expr| {
-                matches!(
-                    part,
-                    Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_)
-                ) || matches!(part, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
+                matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..))
+                    || is_subquery(part)
             };
-            let is_constant = !has(conjunct, reads_rows);
-            is_constant || has(conjunct, |part| part.as_literal().is_some_and(ScalarValue::is_null))
+            let is_constant = |part: &Expr| !has(part, reads_rows);
+            is_constant(conjunct) || has(conjunct, |part| is_constant(part) && folds_to_null(part))
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
@@ -97,14 +98,24 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         Excuse::FieldKept => has(conjunct, |part| {
             let is_a_field =
                 |e: &Expr| matches!(e, Expr::ScalarFunction(call) if call.name() == "get_field");
-            matches!(part, Expr::BinaryExpr(e) if matches!(e.op, Operator::Divide | Operator::Modulo))
-                && has(part, is_a_field)
+            // A comparison with a dictionary casts to its type, and the keys may overflow.
+            let can_fail = matches!(part, Expr::BinaryExpr(e) if matches!(e.op, Operator::Divide | Operator::Modulo)
+                || is_a_dictionary(&e.left, written) || is_a_dictionary(&e.right, written));
+            cfg!(feature = "datafusion-55") && can_fail && has(part, is_a_field)
         }),
         Excuse::TrySeen => {
             has(conjunct, |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "try"))
         }
         _ => false,
     }
+}
+
+/// A NULL need not be written as one: `nullif(1, 1)`.
+fn folds_to_null(constant: &Expr) -> bool {
+    let simplifier = ExprSimplifier::new(SimplifyContext::default());
+    let coerced = simplifier.coerce(constant.clone(), &DFSchema::empty());
+    let folded = coerced.and_then(|constant| simplifier.simplify(constant));
+    folded.is_ok_and(|folded| folded.as_literal().is_some_and(ScalarValue::is_null))
 }
 
 fn is_a_dictionary(value: &Expr, written: &LogicalPlan) -> bool {
@@ -130,7 +141,8 @@ fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
     })
 }
 
-/// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` or of another branch too.
+/// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` or of another branch too. Or
+/// whether it is a `<>`, and `written` equates its operand with a constant.
 fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
     // A view gives its columns another qualifier.
@@ -138,7 +150,16 @@ fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let branches = Vec::from_iter(split_binary(conjunct, Operator::Or).into_iter().map(bare));
     let longer = branches.iter().map(split_conjunction).filter(|parts| parts.len() > 1).flatten();
     let mut others = exprs.iter().flat_map(split_conjunction).chain(longer);
+    if let Some(operand) = compared_with_a_constant(conjunct, Operator::NotEq) {
+        return others
+            .any(|other| compared_with_a_constant(other, Operator::Eq).as_ref() == Some(&operand));
+    }
     branches.len() > 1 && others.any(|other| branches.contains(&bare(other)))
+}
+
+fn compared_with_a_constant(conjunct: &Expr, op: Operator) -> Option<Expr> {
+    let Expr::BinaryExpr(e) = conjunct else { return None };
+    (e.op == op && e.right.as_literal().is_some()).then(|| unnormalize_col(*e.left.clone()))
 }
 
 fn is_a_key_above_a_grouping(conjunct: &Expr, written: &LogicalPlan) -> bool {
@@ -230,9 +251,14 @@ impl Comparison<'_> {
         });
         let found: Vec<Excuse> = found.collect();
         // Two conditions on one column may each have an exception of its own.
-        for used in found.chunks(1).chain([&found[..]]) {
+        let choices = found.chunks(1).chain([&found[..]]);
+        // Without its subquery a query has fewer files to read, whatever the exception says.
+        for (used, keeps_subqueries) in choices.flat_map(|used| [(used, false), (used, true)]) {
             if !losses.is_empty() && !used.is_empty() {
-                let rest = without(self.written, |c| used.iter().any(|&e| self.names(e, c)))?;
+                let is_named = |c: &Expr| used.iter().any(|&e| self.names(e, c));
+                let rest = without_unless(self.written, is_named, |c| {
+                    keeps_subqueries && has(c, is_subquery)
+                })?;
                 // No plan is worse than none.
                 let stock = Merits::of(&rest, self.disabled).await.map(Merits::reading_every_table);
                 excuse(
@@ -297,6 +323,14 @@ fn covers(exception: Excuse, loss: &Loss) -> bool {
 
 /// `plan` with TRUE for these conjuncts of its filters and joins, and for those that read such a column of a view.
 fn without(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<LogicalPlan> {
+    without_unless(plan, is_wanted, |_| false)
+}
+
+fn without_unless(
+    plan: &LogicalPlan,
+    is_wanted: impl Fn(&Expr) -> bool,
+    stays: impl Fn(&Expr) -> bool,
+) -> Result<LogicalPlan> {
     let mut columns = HashSet::new();
     let reads = |expr: &Expr, columns: &HashSet<String>| {
         expr.column_refs().iter().any(|column| columns.contains(&column.name))
@@ -308,7 +342,7 @@ fn without(plan: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<Logi
             columns.insert(item.name);
         }
     }
-    let is_dropped = |conjunct: &Expr| is_wanted(conjunct) || reads(conjunct, &columns);
+    let is_dropped = |c: &Expr| (is_wanted(c) || reads(c, &columns)) && !stays(c);
     let rewritten = plan.clone().transform_up_with_subqueries(|mut node| {
         let condition = match &mut node {
             LogicalPlan::Filter(filter) => Some(&mut filter.predicate),
@@ -357,6 +391,13 @@ fn has_an_unsound_rewrite(conjunct: &Expr) -> bool {
             conjunct,
             |part| matches!(part, Expr::InList(list) if list.list.iter().any(may_be_zero)),
         )
+}
+
+fn is_subquery(part: &Expr) -> bool {
+    matches!(
+        part,
+        Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_)
+    )
 }
 
 fn is_conditional(expr: &Expr) -> bool {

@@ -9,11 +9,10 @@ mod shapes;
 
 use std::collections::BTreeSet;
 
-use datafusion::common::{DataFusionError, Result, ScalarValue};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_short_circuit::verify_guards;
 
@@ -101,20 +100,7 @@ async fn difference(
     if is_corrected(plan, [state, &disabled], excuses).await {
         return Ok(None);
     }
-    let has_no_rows = |node: &LogicalPlan| matches!(node, LogicalPlan::EmptyRelation(_));
-    if shapes::any_node(&disabled.optimize(plan)?, has_a_null_conjunct)
-        && shapes::any_node(&state.optimize(plan)?, has_no_rows)
-    {
-        excuses.note(Excuse::NeverTrue);
-        return Ok(None);
-    }
     Ok(Some(found))
-}
-
-/// The simplifier may make one of what has no NULL in it as written, such as `nullif(1, 1)`.
-fn has_a_null_conjunct(node: &LogicalPlan) -> bool {
-    let is_null = |conjunct: &Expr| conjunct.as_literal().is_some_and(ScalarValue::is_null);
-    matches!(node, LogicalPlan::Filter(filter) if split_conjunction(&filter.predicate).into_iter().any(is_null))
 }
 
 /// Whether the two sessions give other rows. Whoever runs the query judges which of them is right.

@@ -1,7 +1,11 @@
 //! DataFusion's own optimizations still happen beside a guarded conjunct.
 
+use std::sync::Arc;
+
 use short_circuit_sqllogictests::{Session, Spy};
 
+use crate::datafusion::physical_plan::collect;
+use crate::datafusion::prelude::SessionConfig;
 use crate::{assert_has, assert_lacks, ids, with_ids};
 
 const GUARDED: &str = "d <> 0 AND 10 / d > 1";
@@ -401,4 +405,28 @@ async fn a_try_cast_that_is_kept_still_prunes() {
     let session = with_parquet(false).await;
     let plan = session.analyze("SELECT id FROM p WHERE TRY_CAST(id AS INT) < 50").await;
     assert_has(&plan, "row_groups_pruned_statistics=10 total → 1 matched");
+}
+
+/// A nested loop that runs out of memory does that to its first input.
+#[tokio::test]
+async fn a_plan_that_is_executed_again_has_the_same_outcome() {
+    let session = Session::with_config(SessionConfig::new().with_target_partitions(1));
+    session
+        .run(
+            "CREATE TABLE t AS SELECT value AS id, CASE value WHEN 7 THEN 'n/a' ELSE CAST(value AS VARCHAR) END AS s FROM range(100);
+             CREATE TABLE k AS SELECT value AS id FROM range(10)",
+        )
+        .await;
+    let join = "SELECT t.id FROM k JOIN t ON k.id = CAST(s AS BIGINT)";
+    for (sql, expected) in [
+        (format!("{join} AND k.id + t.id < 7"), Some(4)),
+        (format!("{join} JOIN k b ON b.id = t.id"), None),
+    ] {
+        let plan = session.ctx.sql(&sql).await.unwrap().create_physical_plan().await.unwrap();
+        for _ in 0..2 {
+            let batches = collect(Arc::clone(&plan), session.ctx.task_ctx()).await.ok();
+            let rows = batches.map(|all| all.iter().map(|batch| batch.num_rows()).sum::<usize>());
+            assert_eq!(rows, expected, "{sql}");
+        }
+    }
 }

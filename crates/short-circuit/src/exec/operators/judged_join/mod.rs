@@ -15,6 +15,7 @@
 
 mod classes;
 mod judge;
+mod lent;
 mod run;
 mod state;
 mod stored;
@@ -299,7 +300,7 @@ impl ExecutionPlan for JudgedJoinExec {
     ) -> Result<SendableRecordBatchStream> {
         let started = self.run.get_or_init(|| run::start(self, Arc::clone(&context))).clone();
         let batches = once(async move {
-            started.await.map_err(DataFusionError::Shared)?.output(partition, context)
+            started.await.map_err(DataFusionError::Shared)?.output(partition, context).await
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))
     }

@@ -18,14 +18,15 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DataFusionError, JoinType, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{BoxFuture, Shared};
-use futures::stream::{empty, iter, once, poll_fn, try_unfold};
+use futures::stream::{empty, iter, try_unfold};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
+use super::lent::Lent;
 use super::parts_of;
 use super::state::{JoinState, Left, is_mark};
 use super::stored::Stored;
@@ -47,8 +48,9 @@ pub(super) struct Run {
     /// It has the output's columns, and then those that `finish` reads.
     join: Plan,
     filter: Option<Arc<LenientFilter>>,
-    /// The partitions of its second input. It may stop early, and all of them have to be judged.
-    unread: Vec<Arc<Mutex<Batches>>>,
+    right: Lent,
+    /// Whether all of the second input has to be seen, though the stock join may stop early.
+    must_read_all: bool,
 }
 
 impl fmt::Debug for Run {
@@ -115,8 +117,8 @@ impl Run {
         if can_doubt[1] && options.sources[1].is_unique {
             right = read_ahead(right, &state, &context).await?;
         }
-        let (right, unread) = lent(operator.arranged(right)?, &context)?;
-        let (mut join, filter) = state.stock_join([left, right])?;
+        let right = Lent::new(operator.arranged(right)?);
+        let (mut join, filter) = state.stock_join([left, right.for_the_reader()?])?;
         if let Some(options) = operator.planned_under() {
             let indexed = |join: Plan| {
                 Ok(RuleJoinExec::in_place_of(&join, options)?
@@ -130,7 +132,7 @@ impl Run {
         let must_read_all = has_failed
             || can_fail_whole[1]
             || (is_in_doubt.contains(&true) && has_left(|left| left.has_rows));
-        Ok(Self { state, join, filter, unread: if must_read_all { unread } else { Vec::new() } })
+        Ok(Self { state, join, filter, right, must_read_all })
     }
 
     pub(super) fn metrics(&self) -> Option<MetricsSet> {
@@ -139,16 +141,21 @@ impl Run {
         join.metrics()
     }
 
-    pub(super) fn output(
+    pub(super) async fn output(
         self: Arc<Self>,
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
         let (run, state, fetch) =
             (Arc::clone(&self), Arc::clone(&self.state), self.state.join.fetch());
+        // A plan may be executed again. The judge would take its rows for ones that it has dealt with.
+        if self.right.was_opened(partition) {
+            *self.state.judge.lock().await = None;
+        }
+        let right = self.right.open(partition, Arc::clone(&context));
         let joined =
             self.join.execute(partition, context)?.map(move |batch| run.finish(batch?).map(Some));
-        let unread = iter(self.unread.get(partition).cloned()).flat_map(borrowed).map_ok(|_| None);
+        let unread = iter(self.must_read_all.then_some(right)).flatten().map_ok(|_| None);
         let batches = joined.chain(unread).chain(iter([Ok(None)])).flat_map(move |batch| {
             let added = std::mem::take(&mut *state.added.lock());
             added.iter().for_each(|batch| state.reservation.shrink(batch.get_array_memory_size()));
@@ -223,24 +230,4 @@ fn running_kind(join: &JoinParts, can_doubt_sound_rows: bool) -> JoinType {
         RightSemi | RightAnti => RightMark,
         kind => kind,
     }
-}
-
-/// `input` for a reader that may drop a partition early, and each partition for whoever reads the rest.
-fn lent(input: Plan, context: &Arc<TaskContext>) -> Result<(Plan, Vec<Arc<Mutex<Batches>>>)> {
-    let partitions = (0..input.output_partitioning().partition_count()).map(|partition| {
-        let (input, context) = (Arc::clone(&input), Arc::clone(context));
-        Arc::new(Mutex::new(
-            once(async move { input.execute(partition, context) }).try_flatten().fuse().boxed(),
-        ))
-    });
-    let partitions = Vec::from_iter(partitions);
-    let for_the_reader = partitions.clone();
-    let source = Source::over(&input, input.schema(), move |partition, _| {
-        Ok(borrowed(Arc::clone(&for_the_reader[partition])))
-    });
-    Ok((source?, partitions))
-}
-
-fn borrowed(batches: Arc<Mutex<Batches>>) -> Batches {
-    poll_fn(move |task| batches.lock().poll_next_unpin(task)).boxed()
 }

@@ -33,7 +33,6 @@ excuses! {
     Implied: "| A conjunct that another implies",
     NeverTrue: "| A conjunct that is always NULL",
     KeyHeld: "| An equality that can fail, above a grouping",
-    FilesChosen: "| A condition that can fail, on a table's partition columns",
     PatternsCollected: "| A join on patterns |",
     SharedScan: "| Branches of a UNION ALL that read the same rows |",
     FieldKept: "| A struct's field in a key or condition that can fail |",

@@ -82,11 +82,7 @@ impl Run<'_> {
             let read = |reading| as_text(query.read(&t, &u, reading));
             let expected = match (read(Reading::Strict), read(Reading::Lenient)) {
                 (_, None) => Expected::Error,
-                (None, Some(rows))
-                    if query.may_meet_more_rows()
-                        || sql.contains("quotient")
-                        || chooses_files_below_a_join(sql) =>
-                {
+                (None, Some(rows)) if query.may_meet_more_rows() || sql.contains("quotient") => {
                     Expected::RowsOrError(rows)
                 }
                 (_, Some(rows)) => Expected::Rows(rows),
@@ -205,11 +201,6 @@ impl Run<'_> {
     fn shuffle_settings(&mut self) -> String {
         format!("seed {}, settings {:?}", self.seed, shuffle_settings(&self.session, &mut self.rng))
     }
-}
-
-/// No join is a guard of a subquery's WHERE. It mostly acts as one, but not where that prunes partitions.
-fn chooses_files_below_a_join(sql: &str) -> bool {
-    sql.contains("JOIN (SELECT * FROM u_hive u WHERE")
 }
 
 /// In a correlated NOT IN, DataFusion 55 lets a NULL drop even the rows that it is not correlated with.

@@ -17,7 +17,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
 use super::merits::{Loss, Merits};
-use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, listing_of, nodes};
+use super::shapes::{any_node, any_part, can_fail, has, is_async_call, is_own, nodes};
 use crate::{Excuse, Excuses};
 
 /// Those that are about one condition.
@@ -35,10 +35,9 @@ const OF_A_CONDITION: [Excuse; 10] = [
 ];
 
 /// Those under which a query of built-ins may have another plan than stock's.
-const OF_BUILT_INS: [Excuse; 11] = [
+const OF_BUILT_INS: [Excuse; 10] = [
     Excuse::FieldKept,
     Excuse::Unsound,
-    Excuse::FilesChosen,
     Excuse::Implied,
     Excuse::NeverTrue,
     Excuse::KeyHeld,
@@ -68,12 +67,6 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
         Excuse::Repeated => {
             has_a_repeated_part(conjunct, written)
                 && !has(conjunct, |part| matches!(part, Expr::InSubquery(_)))
-        }
-        Excuse::FilesChosen => {
-            can_fail(conjunct)
-                && (any_node(written, |node| node.inputs().len() > 1)
-                    || any_part(written, is_subquery))
-                && reads_only_partitions(conjunct, written)
         }
         Excuse::Implied => is_implied(conjunct, written),
         Excuse::NeverTrue => {
@@ -176,30 +169,6 @@ fn is_a_key_above_a_grouping(conjunct: &Expr, written: &LogicalPlan) -> bool {
     matches!(conjunct, Expr::BinaryExpr(e) if e.op == Operator::Eq && e.left.any_column_refs() && e.right.any_column_refs())
         && can_fail(conjunct)
         && any_node(written, is_its_filter)
-}
-
-/// Whether each column of `conjunct` has the name of one that a table is partitioned by, or that a view makes of those.
-fn reads_only_partitions(conjunct: &Expr, written: &LogicalPlan) -> bool {
-    let mut names = HashSet::new();
-    let reads_only = |expr: &Expr, names: &HashSet<String>| {
-        expr.any_column_refs()
-            && expr.column_refs().iter().all(|column| names.contains(&column.name))
-    };
-    for node in nodes(written).iter().rev() {
-        if let Some(listing) = listing_of(node) {
-            names.extend(
-                listing.options().table_partition_cols.iter().map(|(name, _)| name.clone()),
-            );
-        }
-        for item in node.expressions() {
-            if let Expr::Alias(item) = item
-                && reads_only(&item.expr, &names)
-            {
-                names.insert(item.name);
-            }
-        }
-    }
-    reads_only(conjunct, &names)
 }
 
 pub(super) struct Comparison<'a> {

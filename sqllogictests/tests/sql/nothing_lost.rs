@@ -6,7 +6,7 @@ use short_circuit_sqllogictests::{Session, Spy};
 
 use crate::datafusion::physical_plan::collect;
 use crate::datafusion::prelude::SessionConfig;
-use crate::{assert_has, assert_lacks, ids, with_ids};
+use crate::{assert_has, assert_lacks, both, ids, with_ids};
 
 const GUARDED: &str = "d <> 0 AND 10 / d > 1";
 
@@ -428,5 +428,23 @@ async fn a_plan_that_is_executed_again_has_the_same_outcome() {
             let rows = batches.map(|all| all.iter().map(|batch| batch.num_rows()).sum::<usize>());
             assert_eq!(rows, expected, "{sql}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_condition_that_holds_for_every_folder_leaves_the_plan() {
+    let sessions = both(
+        "COPY (SELECT value AS id, value % 10 AS day FROM range(100)) TO '{tmp}/days/' STORED AS PARQUET PARTITIONED BY (day);
+         CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{tmp}/days/'",
+    )
+    .await;
+    for sql in [
+        "SELECT id FROM t WHERE CAST(day AS INT) > 6",
+        "SELECT count(*) FROM t WHERE day <> '0' AND 10 / (CAST(day AS INT) + 1) > 2",
+        "SELECT id FROM t d WHERE CAST(day AS INT) > 6 LIMIT 5",
+    ] {
+        let [ours, stock] = [sessions[0].explain(sql).await, sessions[1].explain(sql).await];
+        assert_lacks(&ours, "FilterExec");
+        assert_eq!(ours.matches(".parquet").count(), stock.matches(".parquet").count(), "{ours}");
     }
 }

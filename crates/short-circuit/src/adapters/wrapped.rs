@@ -110,7 +110,9 @@ impl OptimizerRule for Wrapped {
                     plan.transform_down_with_subqueries(|node| stock.rewrite(node, config))?;
                 Ok(Transformed::new(result.data, result.transformed, TreeNodeRecursion::Stop))
             }
-            Concern::PushDown => PushDown { classifier, stock, config }.step(plan),
+            Concern::PushDown => {
+                PushDown { classifier, stock, config, is_limited: false }.step(plan)
+            }
             // The table is handed expressions over its own columns, and knows of no others.
             Concern::CommonSubexpressions if dml::changes_rows(&plan) => Ok(Transformed::no(plan)),
             Concern::CommonSubexpressions => {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion_expr::utils::{conjunction, split_conjunction};
-use datafusion_expr::{Expr, LogicalPlan, Operator, TableScan, TableScanBuilder};
+use datafusion_expr::{Expr, LogicalPlan, Operator, TableScanBuilder};
 use recursive::recursive;
 
 use crate::classify::Classifier;
@@ -16,6 +15,7 @@ use crate::rewrite::descent::in_input;
 use crate::rewrite::logical::{contains, is_match, subquery_of};
 use crate::rewrite::plan::{any_expression, any_node, input_schema, is_in_memory};
 use crate::rewrite::repeatable::{can_run_twice, depends_on_row_order};
+use crate::rewrite::tables::is_partitioned;
 
 pub(super) struct Branch {
     pub written: Arc<LogicalPlan>,
@@ -104,7 +104,7 @@ impl Branch {
         any_node(&self.base, |node| match node {
             LogicalPlan::TableScan(scan) => {
                 !is_in_memory(&scan.source)
-                    && (has_partitions(scan) || may_prune(condition, &self.base, classifier))
+                    && (is_partitioned(scan) || may_prune(condition, &self.base, classifier))
             }
             LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
                 false
@@ -152,16 +152,6 @@ fn tables(plan: &LogicalPlan) -> Vec<Option<*const ()>> {
         }
         _ => plan.inputs().into_iter().flat_map(tables).collect(),
     }
-}
-
-/// Any condition on a partition column chooses files.
-fn has_partitions(scan: &TableScan) -> bool {
-    let table = source_as_provider(&scan.source);
-    table.is_ok_and(|table| {
-        table
-            .downcast_ref::<ListingTable>()
-            .is_some_and(|t| !t.options().table_partition_cols.is_empty())
-    })
 }
 
 /// Whether the least and greatest values of columns could rule `condition` out.

@@ -17,7 +17,6 @@ use datafusion::common::{HashSet, JoinType, Result, internal_err};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion_expr::{EmptyRelation, Expr, Join, LogicalPlan, Operator};
 
-use super::partition_items::checked_copy;
 use super::{PushDown, Pushed, hold};
 use crate::config::Providers;
 use crate::guard::joins::keys::free_keys;
@@ -154,8 +153,9 @@ fn sink(
                 && conjunct.role != Role::Free
                 && (0..2).any(|i| is_local[i] && is_taken(i))
         };
-        // A table's errors cannot wait: it prunes partitions or runs a condition all by itself.
-        let prunes = goes_to(&|i| prunes_partitions(&conjunct.expr, inputs[i]));
+        // A table's errors cannot wait: it makes a user's call to choose files, or runs a condition all by itself.
+        let prunes =
+            conjunct.calls_the_user() && goes_to(&|i| prunes_partitions(&conjunct.expr, inputs[i]));
         let is_unguarded = filters.classifier.options.providers == Providers::Guarded
             && goes_to(&|i| !has_its_guards[i] && is_for_a_provider(&conjunct.expr, inputs[i]));
         if conjunct.role != Role::Free && !(is_local == [false; 2] && is_equality(&conjunct.expr)) {
@@ -215,10 +215,7 @@ fn with_copies_as_prefilters(
 ) -> Arc<LogicalPlan> {
     let LogicalPlan::Filter(pushed) = input.as_ref() else { return Arc::clone(input) };
     let conjuncts = split_conjunction(&pushed.predicate).into_iter().filter_map(|expr| {
-        let copy = (!offered.contains(expr)).then(|| {
-            let checked = checked_copy(expr, &pushed.input, filters.classifier);
-            filters.conjunct(checked.unwrap_or_else(|| expr.clone()))
-        });
+        let copy = (!offered.contains(expr)).then(|| filters.conjunct(expr.clone()));
         match copy.filter(|copy| copy.role == Role::Guard && copy.properties.can_fail) {
             Some(copy) => filters.prefilter(&copy),
             None => Some(expr.clone()),

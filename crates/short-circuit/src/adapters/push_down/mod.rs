@@ -17,7 +17,7 @@
 mod growth;
 mod items;
 mod join;
-mod partition_items;
+mod partitions;
 mod scan;
 
 use std::collections::HashSet;
@@ -32,7 +32,6 @@ use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
 
 use self::growth::would_multiply;
 use self::items::with_pinned_items_marked;
-use self::partition_items::{has_partitions, with_partition_items_checked};
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
@@ -41,13 +40,15 @@ use crate::config::Reorder;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::rewrite::logical::{contains, is_junction, is_ours};
 use crate::rewrite::plan::{has_guard, input_schema, is_extracted_field, is_in_memory};
-use crate::rewrite::tables::prunes_partitions;
+use crate::rewrite::tables::is_partitioned;
 
 #[derive(Clone, Copy)]
 pub(super) struct PushDown<'a> {
     pub classifier: Classifier<'a>,
     pub stock: &'a dyn OptimizerRule,
     pub config: &'a dyn OptimizerConfig,
+    /// Whether the filter stands right below a LIMIT, past which no error waits.
+    pub is_limited: bool,
 }
 
 /// The node that a filter was pushed through, and the conjuncts that stayed above it.
@@ -58,6 +59,9 @@ struct Pushed {
 
 impl<'a> PushDown<'a> {
     pub(super) fn step(self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        if limits_a_listing(&plan) {
+            return plan.map_children(|filter| Self { is_limited: true, ..self }.step(filter));
+        }
         let plan = with_like_constants(qualify_filter(plan)?)?;
         #[cfg(feature = "datafusion-55")]
         let plan = crate::compat::literal_first::with_columns_first(plan)?;
@@ -81,7 +85,6 @@ impl<'a> PushDown<'a> {
             ))));
         }
         let plan = with_pinned_items_marked(plan, self.classifier)?;
-        let plan = with_partition_items_checked(plan, self.classifier)?;
         if self.can_leave_to_stock(&plan) {
             return self.stock.rewrite(plan, self.config);
         }
@@ -125,7 +128,7 @@ impl<'a> PushDown<'a> {
         Conjuncts { classifier: self.classifier, schema }
     }
 
-    /// Whether no condition that this step touches has an order worth keeping, or could raise where it chooses files.
+    /// Whether no condition that this step touches has an order worth keeping.
     fn can_leave_to_stock(self, mut plan: &LogicalPlan) -> bool {
         let is_plain = |condition: &Expr, schema: &DFSchema, is_alone: bool| {
             let properties = self.classifier.logical(condition, schema);
@@ -145,7 +148,6 @@ impl<'a> PushDown<'a> {
         match plan {
             LogicalPlan::Join(join) => {
                 join.filter.as_ref().is_none_or(|on| is_plain(on, &input_schema(plan), true))
-                    && !has_partitions(plan)
             }
             _ => true,
         }
@@ -175,7 +177,9 @@ impl<'a> PushDown<'a> {
         let waits = |conjunct: &Conjunct| {
             is_a_guard
                 && (conjunct.is_pinned()
-                    || (conjunct.properties.can_fail && needs_prefilter(conjunct, &node)))
+                    || (conjunct.role == Role::Guard
+                        && conjunct.properties.can_fail
+                        && mixes_rows(&node)))
         };
         if !conjuncts.iter().any(|conjunct| conjunct.role == Role::Held || waits(conjunct)) {
             let has_carrier = conjuncts.iter().any(Conjunct::is_pinned);
@@ -232,9 +236,11 @@ fn tightened(mut conjuncts: Vec<Conjunct>, filters: Conjuncts) -> Result<Vec<Con
     Ok(conjuncts)
 }
 
-/// Whether the errors of `conjunct` could not come back up from where `plan` would take it.
-fn needs_prefilter(conjunct: &Conjunct, plan: &LogicalPlan) -> bool {
-    conjunct.role == Role::Guard && (mixes_rows(plan) || prunes_partitions(&conjunct.expr, plan))
+/// Whether `plan` is a LIMIT that could go into a listing, were it not for the filter between them.
+fn limits_a_listing(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Limit(limit) = plan else { return false };
+    let LogicalPlan::Filter(filter) = limit.input.as_ref() else { return false };
+    matches!(filter.input.as_ref(), LogicalPlan::TableScan(scan) if is_partitioned(scan))
 }
 
 fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {

@@ -12,16 +12,14 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion_expr::TableProviderFilterPushDown::{self as Support, Exact, Inexact, Unsupported};
-use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use log::debug;
 
 use super::PushDown;
+use super::partitions::for_partitions;
 use crate::config::Providers;
 use crate::functions::{Carrier, Marker};
-use crate::guard::seal::conjuncts::{
-    Conjunct, Conjuncts, Role, guards_first, is_prefilter, is_subquery,
-};
+use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, is_subquery};
 use crate::guard::simplify::constants::may_be_refused;
 use crate::rewrite::logical::{contains, is_async_call};
 use crate::rewrite::plan::is_listing;
@@ -48,7 +46,7 @@ impl PushDown<'_> {
         let is_partitioned = is_partitioned(&scan);
         let (mut conjuncts, mut pruning) = (conjuncts, Vec::new());
         if is_partitioned && !conjuncts.iter().any(has_bad_constant) {
-            pruning = for_partitions(&mut conjuncts, &scan, filters);
+            pruning = for_partitions(&mut conjuncts, &scan, self.is_limited, filters);
         }
         let offers = conjuncts.iter().map(|conjunct| match conjunct {
             _ if has_bad_constant(conjunct)
@@ -94,38 +92,6 @@ impl PushDown<'_> {
         scan.filters.extend(pruning);
         Ok(filters.filter(kept, Arc::new(LogicalPlan::TableScan(scan))))
     }
-}
-
-/// The conditions with our functions in them that a listing may prune its partitions by. It does that
-/// with DataFusion's own evaluator, ahead of all else, so what can fail goes either with all its guards
-/// or as a prefilter. Takes those out of `conjuncts` that need no second look.
-fn for_partitions(
-    conjuncts: &mut Vec<Conjunct>,
-    scan: &TableScan,
-    filters: Conjuncts,
-) -> Vec<Expr> {
-    let is_exact = |c: &Conjunct| {
-        !c.properties.is_volatile()
-            && c.role != Role::Alone
-            && !contains(&c.expr, is_subquery)
-            && matches!(scan.source.supports_filters_pushdown(&[&c.expr]).as_deref(), Ok([Exact]))
-    };
-    let mut pruning = Vec::from_iter(
-        conjuncts
-            .extract_if(.., |c| is_prefilter(&c.expr) && c.role == Role::Free && is_exact(c))
-            .map(|c| c.expr),
-    );
-    if conjuncts.iter().all(is_exact) {
-        let filters = Conjuncts { classifier: filters.classifier.pinning_errors(), ..filters };
-        let all = conjuncts.drain(..).flat_map(|conjunct| filters.open(conjunct.expr));
-        let all = filters.close(guards_first(all.collect()));
-        pruning.extend(all.into_iter().flat_map(split_conjunction_owned));
-    } else {
-        let prefilters = conjuncts.iter().filter_map(|c| filters.prefilter_of(c, |_| true));
-        let prefilters = prefilters.flat_map(split_conjunction_owned).map(|e| filters.conjunct(e));
-        pruning.extend(prefilters.filter(is_exact).map(|prefilter| prefilter.expr));
-    }
-    pruning
 }
 
 /// The conjunct as stock DataFusion would offer it to a table, if it would. A prefilter is offered

@@ -2,6 +2,7 @@
 
 pub(crate) mod estimates;
 mod filtered_aggregates;
+pub(crate) mod folders;
 pub(crate) mod hand_over;
 pub(crate) mod joins;
 mod late_items;
@@ -121,6 +122,10 @@ fn compile_operators(plan: Plan, stage: Stage, config: &ConfigOptions) -> Result
     if ShortCircuitOptions::of(config).is_disabled() {
         return Ok(plan);
     }
+    let plan = rewrite(plan, config, |plan| {
+        plan.downcast_ref()
+            .map_or(Ok(None), |filter| folders::without_settled_conditions(filter, config))
+    })?;
     #[cfg(feature = "datafusion-55")]
     let plan = rewrite(plan, config, |plan| {
         Ok(plan.downcast_ref().and_then(crate::compat::bounds::with_estimate))

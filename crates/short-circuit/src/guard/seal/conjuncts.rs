@@ -16,7 +16,6 @@ use crate::learn::Properties;
 use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, equates_columns, is_async_call, is_junction, subquery_of};
 use crate::rewrite::plan::filter;
-use crate::rewrite::tables::prunes_partitions;
 use crate::tree::{Context, Kind, Tree};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +44,11 @@ pub(crate) struct Conjunct {
 impl Conjunct {
     pub(crate) fn is_pinned(&self) -> bool {
         self.role == Role::Held || (self.role != Role::Free && self.properties.leaves_a_trace())
+    }
+
+    /// Whether it has a function of the user's that must not be called more often than written.
+    pub(crate) fn calls_the_user(&self) -> bool {
+        self.properties.user_defined && self.properties.leaves_a_trace()
     }
 
     /// Whether its place among the pinned ones matters: it is one, or can fail and may need one as its guard.
@@ -213,17 +217,8 @@ impl Conjuncts<'_> {
         for conjunct in conjuncts {
             may_overtake &= !conjunct.properties.is_volatile();
             let top = levels.len() - 1;
-            let has_passed_a_lone_one = top > safe + 1;
             match (conjunct.role, last_pinned) {
                 (Role::Free, _) if may_overtake => levels[keys].push(conjunct),
-                // A listing raises while it prunes, so a guard that has a filter of its own must run first.
-                (Role::Guard, _)
-                    if has_passed_a_lone_one
-                        && can_fail(&conjunct)
-                        && prunes_partitions(&conjunct.expr, input) =>
-                {
-                    levels[top].push(conjunct)
-                }
                 // A pinned one guards only what stays behind it, should the two meet again further down.
                 (Role::Guard, Some(level)) if may_overtake && can_fail(&conjunct) => {
                     levels[level].push(conjunct)

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::optimizer::decorrelate::UN_MATCHED_ROW_INDICATOR;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -17,14 +17,14 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, Physic
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion_physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion_physical_expr::expressions::{CastExpr, Column, DynamicFilterPhysicalExpr, Literal};
+use datafusion_physical_expr::expressions::{Column, DynamicFilterPhysicalExpr, Literal};
 use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, PhysicalSortExpr, split_conjunction};
 
 use super::Pass;
 use super::demand::{Demand, Use};
+use super::picks::{self, picks_one_row};
 use super::tracked::{Errors, Item, States, Tracked};
-use super::union::first_of;
 use crate::exec::columns::{column, error_name};
 use crate::exec::first_error;
 use crate::rewrite::physical::contains;
@@ -71,6 +71,17 @@ impl Pass<'_> {
                 .for_each(|(call, own)| *call = columns(&(own | &states.marks)));
             if !groups.is_true_no_grouping() {
                 tracked.marks = columns(&states.marks);
+            }
+            if !states.twins.is_empty() {
+                let (schema, first_call) = (tracked.plan.schema(), width - states.of_calls.len());
+                let fields = schema.fields().iter().enumerate();
+                let mut outputs =
+                    Vec::from_iter(fields.map(|(i, f)| (column(&schema, i), f.name().clone())));
+                for &(call, twin) in &states.twins {
+                    outputs[width + twin].0 =
+                        picks::error_of(first_call + call, width + twin, &schema)?;
+                }
+                tracked.plan = self.compiled(outputs, tracked.plan, Some(&plan.schema()))?;
             }
         }
         Ok(tracked)
@@ -134,7 +145,7 @@ impl Pass<'_> {
             false => demand.may_drop_rows,
         };
         let mut below = Demand::nothing(aggregate.input(), may_drop_rows);
-        let mut operands = Vec::new();
+        let (mut operands, mut picked) = (Vec::new(), Vec::new());
         for ((key, name), usage) in groups.expr().iter().zip(&demand.columns) {
             let may_wait = may_drop_rows || (name == DISTINCT_ARGUMENT && !usage.is_certain);
             below.add(key, Use { is_certain: !may_wait, ..Use::TESTED });
@@ -144,6 +155,7 @@ impl Pass<'_> {
             aggregate.aggr_expr().iter().zip(aggregate.filter_expr()).zip(uses)
         {
             let may_wait = !usage.is_certain || picks_one_row(call);
+            picked.extend(picks_one_row(call).then_some(operands.len()));
             for operand in operands_of(call, filter) {
                 let is_filtered =
                     filter.as_ref().is_some_and(|filter| !Arc::ptr_eq(filter, &operand));
@@ -154,12 +166,19 @@ impl Pass<'_> {
             }
         }
         let input = self.input(plan, 0, &below)?;
+        for position in picked {
+            let (value, schema) = (&mut operands[position].0, input.plan.schema());
+            if !input.errors_in(value).is_empty() || self.can_wait(value, &schema) {
+                *value = picks::nullable(Arc::clone(value), &schema)?;
+            }
+        }
         let (input, mut operands) = self.with_operands(input, operands)?;
         if !input.has_error_columns() && input.values.len() == below.columns.len() {
             return Ok((replace_children_if_necessary(Arc::clone(plan), vec![input.plan])?, None));
         }
 
-        let mut builder = Builder { input: &input, added: Vec::new(), filters: Vec::new() };
+        let mut builder =
+            Builder { input: &input, added: Vec::new(), filters: Vec::new(), twins: Vec::new() };
         let mut marks = builder.first_error(&input.marks, None)?;
         let (mut keys, mut of_keys) = (Vec::new(), Vec::new());
         for ((_, name), key) in groups.expr().iter().zip(operands.by_ref()) {
@@ -179,13 +198,13 @@ impl Pass<'_> {
                 true => Arc::clone(call),
                 false => with_operands(call, arguments, order, input.plan.schema())?,
             };
-            of_calls.push(builder.errors_of(&call, filter.as_ref())?);
+            of_calls.push(builder.errors_of(calls.len(), &call, filter.as_ref())?);
             calls.push(call);
             filters.push(filter);
         }
         let (nulls, sets) = (groups.null_expr().to_vec(), groups.groups().to_vec());
         let groups = PhysicalGroupBy::new(keys, nulls, sets, groups.has_grouping_set());
-        let (Builder { added, filters: more, .. }, schema) = (builder, input.plan.schema());
+        let (Builder { added, filters: more, twins, .. }, schema) = (builder, input.plan.schema());
         let (calls, filters) = ([&calls[..], &added].concat(), [filters, more].concat());
         let new = AggregateExec::try_new(
             *aggregate.mode(),
@@ -197,7 +216,7 @@ impl Pass<'_> {
         )?;
         Ok((
             Arc::new(new),
-            Some(Arc::new(States { added, input: schema, of_keys, of_calls, marks })),
+            Some(Arc::new(States { added, input: schema, of_keys, of_calls, marks, twins })),
         ))
     }
 
@@ -243,10 +262,17 @@ struct Builder<'a> {
     input: &'a Tracked,
     added: Vec<Call>,
     filters: Vec<Option<PhysicalExprRef>>,
+    twins: Vec<(usize, usize)>,
 }
 
 impl Builder<'_> {
-    fn errors_of(&mut self, call: &Call, filter: Option<&PhysicalExprRef>) -> Result<Errors> {
+    /// For the `call` that has this `number`.
+    fn errors_of(
+        &mut self,
+        number: usize,
+        call: &Call,
+        filter: Option<&PhysicalExprRef>,
+    ) -> Result<Errors> {
         let input = self.input;
         let mut errors =
             self.first_error(&filter.map(|f| input.errors_in(f)).unwrap_or_default(), None)?;
@@ -257,14 +283,10 @@ impl Builder<'_> {
         if !picks_one_row(call) {
             of_any_row.extend(of_arguments);
         } else if !of_arguments.is_empty() {
-            // The same function picks the same row's error. It is quick on strings, and not on dictionaries.
-            let texts = Arc::new(CastExpr::new(
-                first_of(&of_arguments, &input.plan.schema())?,
-                DataType::Utf8,
-                None,
-            ));
-            let twin = AggregateExprBuilder::new(Arc::new(call.fun().clone()), vec![texts]);
-            errors.insert(self.add(twin.order_by(call.order_bys().to_vec()), filter)?);
+            let (twin, filter) = picks::twin(call, filter, &of_arguments, &input.plan.schema())?;
+            let twin = self.add(twin, Some(&filter))?;
+            self.twins.push((number, twin));
+            errors.insert(twin);
         }
         Ok(&errors | &self.first_error(&of_any_row, filter)?)
     }
@@ -313,14 +335,6 @@ fn with_operands(
 fn operands_of(call: &Call, filter: &Option<PhysicalExprRef>) -> Vec<PhysicalExprRef> {
     let keys = call.order_bys().iter().map(|key| Arc::clone(&key.expr));
     call.expressions().into_iter().chain(keys).chain(filter.clone()).collect()
-}
-
-/// Whether the result is the argument on one row, which is chosen without a look at it. That is what
-/// DISTINCT ON becomes.
-fn picks_one_row(call: &Call) -> bool {
-    matches!(call.fun().name(), "first_value" | "last_value")
-        && !call.ignore_nulls()
-        && !call.is_distinct()
 }
 
 fn is_constant_key(aggregate: &AggregateExec, key: usize) -> bool {

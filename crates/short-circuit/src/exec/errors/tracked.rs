@@ -204,5 +204,7 @@ pub(super) struct States {
     pub input: SchemaRef,
     pub of_keys: Vec<Errors>,
     pub of_calls: Vec<Errors>,
+    /// Each call that has a [twin](super::picks) among `added`, and that twin.
+    pub twins: Vec<(usize, usize)>,
     pub marks: Errors,
 }

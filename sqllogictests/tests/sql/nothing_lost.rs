@@ -448,3 +448,14 @@ async fn a_condition_that_holds_for_every_folder_leaves_the_plan() {
         assert_eq!(ours.matches(".parquet").count(), stock.matches(".parquet").count(), "{ours}");
     }
 }
+
+#[tokio::test]
+async fn a_table_is_handed_an_or_once_and_as_tight_as_on_stock() {
+    let session = with_parquet(false).await;
+    let sql =
+        "SELECT id FROM p WHERE (md5(to_hex(id)) > 'a' AND d > 1 AND d > 0) OR scattered = 74";
+    assert_eq!(session.plan_faults(sql).await, [""; 0]);
+    let plan = session.ctx.sql(sql).await.unwrap().into_optimized_plan().unwrap().to_string();
+    let (_, handed) = plan.split_once("partial_filters=").unwrap();
+    assert_eq!(handed.matches("scattered").count(), 1, "{plan}");
+}

@@ -28,7 +28,7 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::optimizer::simplify_expressions::simplify_predicates;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
-use datafusion_expr::{Expr, Filter, LogicalPlan, lit};
+use datafusion_expr::{Expr, Filter, LogicalPlan, Operator, lit};
 
 use self::growth::would_multiply;
 use self::items::with_pinned_items_marked;
@@ -223,15 +223,27 @@ impl<'a> PushDown<'a> {
     }
 }
 
-/// Keeps the tightest of a column's bounds, as the stock rule does before it rearranges a filter.
-/// Beside a call that leaves a trace, a looser bound may be that call's guard.
+/// Keeps the tightest of a column's bounds, as the stock rule does before it rearranges a filter. On DataFusion 56
+/// that goes for the branches of an OR too. Beside a call that leaves a trace, a looser bound may be that call's guard.
 fn tightened(mut conjuncts: Vec<Conjunct>, filters: Conjuncts) -> Result<Vec<Conjunct>> {
-    let is_bound = |expr: &Expr| matches!(expr, Expr::BinaryExpr(e) if e.left.try_as_col().is_some() && e.right.as_literal().is_some());
-    let bounds = Vec::from_iter(conjuncts.iter().map(|c| &c.expr).filter(|e| is_bound(e)).cloned());
-    if bounds.len() > 1 && conjuncts.iter().all(|conjunct| conjunct.properties.is_traceless()) {
-        let tightest: HashSet<Expr> = simplify_predicates(bounds)?.into_iter().collect();
-        conjuncts.retain(|conjunct| !is_bound(&conjunct.expr) || tightest.contains(&conjunct.expr));
-        conjuncts.extend(tightest.get(&lit(false)).map(|never| filters.conjunct(never.clone())));
+    let has_bounds = |conjunct: &Conjunct| match &conjunct.expr {
+        Expr::BinaryExpr(e) if e.op == Operator::Or => {
+            cfg!(feature = "datafusion-56")
+                && conjunct.role == Role::Guard
+                && !conjunct.properties.user_defined
+        }
+        Expr::BinaryExpr(e) => e.left.try_as_col().is_some() && e.right.as_literal().is_some(),
+        _ => false,
+    };
+    let written =
+        Vec::from_iter(conjuncts.iter().filter(|c| has_bounds(c)).map(|c| c.expr.clone()));
+    let has_several = written.len() > 1 || written.iter().any(is_junction);
+    if has_several && conjuncts.iter().all(|conjunct| conjunct.properties.is_traceless()) {
+        let tightest = simplify_predicates(written)?;
+        let mut new: HashSet<&Expr> = tightest.iter().collect();
+        conjuncts.retain(|conjunct| !has_bounds(conjunct) || new.remove(&conjunct.expr));
+        let added = tightest.iter().filter(|expr| new.contains(expr));
+        conjuncts.extend(added.flat_map(|expr| filters.open(expr.clone())));
     }
     Ok(conjuncts)
 }

@@ -8,12 +8,15 @@
 //!   TableScan: [CAST(s AS INT) > 5, x > 1]        TableScan: [x > 1]
 //! ```
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion_expr::TableProviderFilterPushDown::{self as Support, Exact, Inexact, Unsupported};
+use datafusion_expr::utils::split_binary;
 use datafusion_expr::{Expr, LogicalPlan, TableScan};
 use log::debug;
+use recursive::recursive;
 
 use super::PushDown;
 use super::partitions::for_partitions;
@@ -21,7 +24,7 @@ use crate::config::Providers;
 use crate::functions::{Carrier, Marker};
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, is_subquery};
 use crate::guard::simplify::constants::may_be_refused;
-use crate::rewrite::logical::{contains, is_async_call};
+use crate::rewrite::logical::{contains, is_async_call, is_junction};
 use crate::rewrite::plan::is_listing;
 use crate::rewrite::tables::is_partitioned;
 use crate::rewrite::unseal::{unseal, with_originals};
@@ -79,9 +82,16 @@ impl PushDown<'_> {
             if conjunct.role != Role::Free && strength(&support) < strength(&weakest_guard) {
                 weakest_guard = support.clone();
             }
-            if let Some(offer) =
-                offer.filter(|offer| support != Unsupported && !scan.filters.contains(offer))
-            {
+            let is_new = |offer: &Expr| match support {
+                Unsupported => false,
+                // It has stayed above since an earlier pass, and may have been sorted cheap first.
+                Inexact if is_junction(offer) && !scan.filters.is_empty() => {
+                    let hash = hash_in_any_order(offer);
+                    !scan.filters.iter().any(|old| hash_in_any_order(old) == hash)
+                }
+                Inexact | Exact => !scan.filters.contains(offer),
+            };
+            if let Some(offer) = offer.filter(is_new) {
                 scan.filters.push(offer);
             }
             if support != Exact {
@@ -109,6 +119,20 @@ fn offer(conjunct: &Conjunct, gets_all: bool) -> Result<Option<Expr>> {
         return Ok(None);
     }
     unseal(expr).map(Some)
+}
+
+/// A hash that the order of the arguments of an AND or OR has no say in.
+#[recursive]
+fn hash_in_any_order(expr: &Expr) -> u64 {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    match expr {
+        Expr::BinaryExpr(e) if e.op.is_logic_operator() => {
+            let arguments = split_binary(expr, e.op).into_iter().map(hash_in_any_order);
+            hasher.hash_one((e.op, arguments.fold(0, u64::wrapping_add)))
+        }
+        Expr::Not(inner) => hasher.hash_one(hash_in_any_order(inner)),
+        other => hasher.hash_one(other),
+    }
 }
 
 fn strength(support: &Support) -> u8 {

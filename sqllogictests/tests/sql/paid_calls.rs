@@ -292,11 +292,14 @@ async fn a_paid_guard_of_a_key_judges_only_the_rows_on_which_that_fails() {
 #[tokio::test]
 async fn a_key_in_an_or_is_found_as_early_as_on_stock() {
     for (session, _) in either_kind(100).await {
+        session.run("CREATE TABLE pair AS SELECT id, id % 7 AS other FROM t").await;
         for sql in [
             "SELECT a.id FROM t a JOIN t b ON paid(a.id + b.id)
                AND (a.id <> 0 AND a.id = b.id OR a.id = b.id AND a.id <> 0) WHERE b.id NOT IN (SELECT id FROM t)",
             "SELECT a.id FROM t a, t b, t c WHERE (a.id = b.id AND b.id > 5 OR a.id = b.id AND a.id < 2)
                AND b.id <> 0 AND paid(b.id) AND a.id = c.id + 1",
+            "SELECT a.id FROM pair a JOIN t b ON (1 = 0 OR a.other = b.id) AND paid(b.id + a.id) AND b.id = a.id
+               WHERE b.id = 4",
         ] {
             assert_eq!(session.plan_faults(sql).await, [""; 0], "{sql}");
         }

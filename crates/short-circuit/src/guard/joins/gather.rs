@@ -92,8 +92,15 @@ fn take(
     // A pinned key has to stay, however it is written, and so have its guards.
     let all_stay = is_below_outer
         && conditions.iter().any(|part| !is_traceless(part) && contains(part, may_be_key));
-    let stays =
-        |part: &Expr| all_stay || (is_traceless(part) && (is_below_outer || inputs.is_key(part)));
+    // The simplifier may find a key in an OR. The keys' order decides which column gets the copy of a condition.
+    let may_hide_a_key = |part: &Expr| {
+        contains(part, may_be_key) && filters.conjunct(part.clone()).properties.is_infallible()
+    };
+    let stays = |part: &Expr| {
+        all_stay
+            || (is_traceless(part)
+                && (is_below_outer || inputs.is_key(part) || may_hide_a_key(part)))
+    };
     let (kept, others): (Vec<_>, Vec<_>) = conditions.into_iter().partition(stays);
     join.filter = conjunction(kept);
     taken.extend(others);

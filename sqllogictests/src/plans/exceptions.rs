@@ -4,12 +4,13 @@
 //! its cause: once the conditions that it names are taken out of the query, stock must lose the same.
 
 use std::collections::HashSet;
+use std::slice;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::expr_rewriter::{strip_outer_reference, unnormalize_col};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
@@ -115,44 +116,62 @@ fn is_a_dictionary(value: &Expr, written: &LogicalPlan) -> bool {
     any_node(written, |node| matches!(value.get_type(node.schema()), Ok(DataType::Dictionary(..))))
 }
 
-/// Whether `conjunct` has a part that can fail, and that `written` has more than once below its SELECT list.
+/// Whether `conjunct` has a part that can fail, and that `written` has more than once below its SELECT list. A
+/// column counts if it is a view's item that can fail.
 fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let is_select_list = |node: &LogicalPlan| {
         matches!(node, LogicalPlan::Projection(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_))
     };
-    let exprs = Vec::from_iter(
-        nodes(written).into_iter().skip_while(is_select_list).flat_map(|node| node.expressions()),
-    );
-    has(conjunct, |part| {
-        can_fail(part)
-            && exprs
-                .iter()
-                .flat_map(split_conjunction)
-                .filter(|other| has(other, |e| e == part))
-                .count()
-                > 1
+    let below = Vec::from_iter(nodes(written).into_iter().skip_while(is_select_list));
+    let exprs = Vec::from_iter(below.iter().flat_map(LogicalPlan::expressions).map(bare));
+    let is_an_item = |part: &Expr| {
+        let makes_it = |item: &Expr| {
+            matches!((item, part), (Expr::Alias(item), Expr::Column(column))
+            if item.name == column.name && can_fail(&item.expr))
+        };
+        exprs.iter().any(makes_it)
+    };
+    let conjunct = bare(conjunct.clone());
+    has(&conjunct, |part| match is_an_item(part) {
+        true => occurrences(part, slice::from_ref(&conjunct)) > 1,
+        false => can_fail(part) && occurrences(part, &exprs) > 1,
     })
+}
+
+fn occurrences(part: &Expr, exprs: &[Expr]) -> usize {
+    let mut count = 0;
+    for expr in exprs {
+        let _infallible = expr.apply(|other| {
+            count += usize::from(other == part);
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    count
+}
+
+/// `expr` as it reads wherever it is pushed. A view gives its columns another qualifier.
+fn bare(expr: Expr) -> Expr {
+    unnormalize_col(strip_outer_reference(expr))
 }
 
 /// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` or of another branch too. Or
 /// whether it is a `<>`, and `written` equates its operand with a constant.
 fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
-    // A view gives its columns another qualifier.
-    let bare = |expr: &Expr| unnormalize_col(expr.clone());
-    let branches = Vec::from_iter(split_binary(conjunct, Operator::Or).into_iter().map(bare));
+    let branches =
+        Vec::from_iter(split_binary(conjunct, Operator::Or).into_iter().cloned().map(bare));
     let longer = branches.iter().map(split_conjunction).filter(|parts| parts.len() > 1).flatten();
     let mut others = exprs.iter().flat_map(split_conjunction).chain(longer);
     if let Some(operand) = compared_with_a_constant(conjunct, Operator::NotEq) {
         return others
             .any(|other| compared_with_a_constant(other, Operator::Eq).as_ref() == Some(&operand));
     }
-    branches.len() > 1 && others.any(|other| branches.contains(&bare(other)))
+    branches.len() > 1 && others.any(|other| branches.contains(&bare(other.clone())))
 }
 
 fn compared_with_a_constant(conjunct: &Expr, op: Operator) -> Option<Expr> {
     let Expr::BinaryExpr(e) = conjunct else { return None };
-    (e.op == op && e.right.as_literal().is_some()).then(|| unnormalize_col(*e.left.clone()))
+    (e.op == op && e.right.as_literal().is_some()).then(|| bare(*e.left.clone()))
 }
 
 fn is_a_key_above_a_grouping(conjunct: &Expr, written: &LogicalPlan) -> bool {

@@ -107,3 +107,23 @@ async fn handing_over_keeps_an_equality_that_a_sort_relies_on() {
         AND 100 / (a.id - b.id) <> character_length(to_hex(a.id)) ORDER BY 1, 2, 3, 4 LIMIT 2";
     assert_eq!(session.rows(sql).await, ["1 1 1 2", "1 1 1 3"]);
 }
+
+#[tokio::test]
+async fn a_call_is_not_made_again_when_another_part_of_its_argument_fails() {
+    let ([ours, _], f) = sessions().await;
+    // Otherwise the second argument would go first, and nothing would fail.
+    ours.run("SET short_circuit.reorder = 'off'").await;
+    for condition in [
+        "(f(id) AND 100 / (id - 4) > 1) OR id = 4",
+        "NOT (f(id) AND 100 / (id - 4) > 1) AND id <> 4",
+        "100 / (id - 5 + CAST(f(id) AS INT)) > 1 OR id IN (4, 5)",
+        "CASE WHEN f(id) THEN 100 / (id - 4) END > 1 OR 100 / (id - 6) < 0",
+    ] {
+        for sql in
+            [format!("SELECT id FROM t WHERE {condition}"), format!("SELECT {condition} FROM t")]
+        {
+            ours.rows(&sql).await;
+            assert_eq!(f.take_seen(), ids(ROWS, |_| true), "{sql}");
+        }
+    }
+}

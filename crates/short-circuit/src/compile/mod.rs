@@ -20,6 +20,7 @@ mod lists;
 mod merge;
 mod operator;
 mod parsing;
+mod retries;
 mod screens;
 pub(crate) mod spellings;
 mod survey;

@@ -7,6 +7,7 @@ use datafusion_physical_expr::expressions::CastExpr;
 
 use super::comparisons::{Company, Comparisons, has_a_list, list_in_case, lists_among};
 use super::graph::{FieldOf, Form, Graph, Id, Reads, StringTest};
+use super::retries::calls_to_keep;
 use super::screens::trace;
 use crate::index::MIN_LISTED_RULES;
 use crate::parse::Cut;
@@ -43,6 +44,8 @@ pub(super) struct Survey<'g> {
     needs_program: Vec<bool>,
     /// The nodes whose errors become a value.
     caught: HashSet<Id>,
+    /// The calls that a retry must not make again.
+    retried: HashSet<Id>,
     pub is_rule_set: bool,
     /// Whether any node has a paid call.
     pub is_paid: bool,
@@ -63,6 +66,7 @@ impl<'g> Survey<'g> {
                 Form::Caught(_, part) => Some(part),
                 _ => None,
             })),
+            retried: calls_to_keep(graph),
             is_rule_set: false,
             is_paid: graph.nodes.iter().any(|node| node.properties.is_paid),
         };
@@ -143,7 +147,7 @@ impl<'g> Survey<'g> {
     /// insist on a scalar. A paid call always is.
     pub(super) fn is_shared(&self, id: Id) -> bool {
         let node = &self.graph[id];
-        let is_worth_keeping = self.uses[id] > 1
+        let is_worth_keeping = (self.uses[id] > 1 || self.retried.contains(&id))
             && (node.properties.expensive
                 || node.properties.user_defined
                 || self.caught.contains(&id))

@@ -441,6 +441,7 @@ async fn a_condition_that_holds_for_every_folder_leaves_the_plan() {
     for sql in [
         "SELECT id FROM t WHERE CAST(day AS INT) > 6",
         "SELECT count(*) FROM t WHERE day <> '0' AND 10 / (CAST(day AS INT) + 1) > 2",
+        "SELECT id FROM t WHERE CAST(day AS INT) * CAST(day AS INT) > 40",
         "SELECT id FROM t d WHERE CAST(day AS INT) > 6 LIMIT 5",
     ] {
         let [ours, stock] = [sessions[0].explain(sql).await, sessions[1].explain(sql).await];

@@ -25,6 +25,7 @@ use crate::rewrite::logical::{
     contains, is_async_call, is_junction, is_match, is_pattern_call, is_try,
 };
 use crate::rewrite::plan::{any_expression, input_schema, where_needed};
+use crate::rewrite::tables::{is_partitioned, prunes_partitions};
 use crate::tree::MAX_CHAIN;
 
 /// A smaller operator is left to stock, and its projections are joined again when it is compiled.
@@ -113,7 +114,12 @@ fn outside_our_filters(
 ) -> Result<Transformed<LogicalPlan>> {
     let is_ours = |node: &LogicalPlan| {
         let LogicalPlan::Filter(Filter { predicate, input, .. }) = node else { return false };
-        is_junction(predicate)
+        // One that has chosen the files has to stay on its scan, where it may be dropped.
+        let has_chosen_files = || {
+            matches!(input.as_ref(), LogicalPlan::TableScan(scan) if is_partitioned(scan))
+                && prunes_partitions(predicate, input)
+        };
+        (is_junction(predicate) || has_chosen_files())
             && predicate.column_refs_counts().values().any(|&count| count > 1)
             && (split_binary(predicate, Operator::Or).len() > MAX_CHAIN
                 || !classifier.logical(predicate, input.schema()).is_trivial())

@@ -300,6 +300,9 @@ async fn a_key_in_an_or_is_found_as_early_as_on_stock() {
                AND b.id <> 0 AND paid(b.id) AND a.id = c.id + 1",
             "SELECT a.id FROM pair a JOIN t b ON (1 = 0 OR a.other = b.id) AND paid(b.id + a.id) AND b.id = a.id
                WHERE b.id = 4",
+            "SELECT a.id FROM pair a JOIN pair b ON paid(a.id)
+               AND (a.other = b.id AND 10 / (b.other + 1) > 2 OR a.other = b.id AND a.id <> b.other)
+               JOIN t c ON c.id = a.id WHERE b.id <> 0",
         ] {
             assert_eq!(session.plan_faults(sql).await, [""; 0], "{sql}");
         }

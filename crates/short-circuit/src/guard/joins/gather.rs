@@ -19,9 +19,9 @@ use recursive::recursive;
 use super::inputs::JoinInputs;
 use crate::classify::Classifier;
 use crate::guard::seal::conjuncts::{Conjuncts, Role};
-use crate::guard::seal::normal_form::negated;
+use crate::guard::seal::normal_form::{factored, negated};
 use crate::rewrite::descent::filterable_sides;
-use crate::rewrite::logical::contains;
+use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::join_scope;
 use crate::tree::{Context, Tree};
 
@@ -87,8 +87,18 @@ fn take(
         other => other,
     };
     let conditions = join.filter.take().into_iter().flat_map(split_conjunction_owned);
-    let conditions: Vec<Expr> =
-        conditions.map(with_keys_out_of_not).flat_map(split_conjunction_owned).collect();
+    // The same goes for one that is common to the branches of an OR.
+    let with_keys_out_of_or = |part: Expr| {
+        if !is_traceless(&part) || !contains(&part, may_be_key) || contains(&part, is_ours) {
+            return vec![part];
+        }
+        factored(Tree::open(part, Context::Truth))
+            .into_iter()
+            .map(Tree::<Expr>::into_plain)
+            .collect()
+    };
+    let conditions = conditions.map(with_keys_out_of_not).flat_map(split_conjunction_owned);
+    let conditions: Vec<Expr> = conditions.flat_map(with_keys_out_of_or).collect();
     // A pinned key has to stay, however it is written, and so have its guards.
     let all_stay = is_below_outer
         && conditions.iter().any(|part| !is_traceless(part) && contains(part, may_be_key));

@@ -41,7 +41,7 @@ pub(super) fn without_constants(tree: Tree<Expr>, context: Context) -> Tree<Expr
 
 /// The conjuncts of an OR of which only the truth matters, with what is common to its branches taken
 /// out. Nothing runs on a row that it would not see as written.
-pub(super) fn factored(or: Tree<Expr>) -> Vec<Tree<Expr>> {
+pub(crate) fn factored(or: Tree<Expr>) -> Vec<Tree<Expr>> {
     let Tree::Junction(Kind::Or, written) = &or else { return vec![or] };
     if or.is_volatile() {
         return vec![or];

@@ -171,10 +171,18 @@ impl Trial<'_> {
             on_stock = outcome(&filling(self.session, Some(1)), self.sql).await;
         }
         match (actual, on_stock) {
-            (Err(error), Err(on_stock)) => error.lines().next() == on_stock.lines().next(),
+            (Err(error), Err(on_stock)) => complaint(error) == complaint(&on_stock),
             (_, on_stock) => *actual == on_stock,
         }
     }
+}
+
+/// The first line of `error`, less the plan that DataFusion prints when it refuses one of its own.
+fn complaint(error: &str) -> Option<&str> {
+    let line = error.lines().next()?;
+    let unmet =
+        ["does not satisfy order requirements", "does not satisfy distribution requirements"];
+    Some(unmet.into_iter().find(|unmet| line.contains(unmet)).unwrap_or(line))
 }
 
 pub fn is_data_error(error: &str) -> bool {

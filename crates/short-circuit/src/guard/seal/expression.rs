@@ -259,13 +259,16 @@ pub(crate) fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Resu
     let beside: Option<HashSet<Expr>> = has_a_held_part(&predicate).then(|| {
         split_conjunction(&predicate).into_iter().filter(|c| !has_a_held_part(c)).cloned().collect()
     });
+    let mut is_behind_a_held_call = false;
     let conjuncts =
         sealer.tree(predicate, Context::Truth)?.into_conjuncts().into_iter().map(|tree| {
             let mut conjunct = filters.conjunct(tree.close(filters.classifier, filters.schema));
-            if conjunct.role == Role::Pinned
-                && beside.as_ref().is_some_and(|beside| !beside.contains(&conjunct.expr))
-            {
-                conjunct.role = Role::Held;
+            let was_held = beside.as_ref().is_some_and(|beside| !beside.contains(&conjunct.expr));
+            if was_held && conjunct.role == Role::Pinned {
+                (conjunct.role, is_behind_a_held_call) = (Role::Held, true);
+            } else if was_held && is_behind_a_held_call {
+                // Set free, it would pass the call that guards it.
+                conjunct.hold();
             }
             conjunct
         });

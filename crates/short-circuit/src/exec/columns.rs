@@ -20,6 +20,11 @@ pub(crate) fn column(schema: &Schema, index: usize) -> PhysicalExprRef {
     Arc::new(Column::new(schema.field(index).name(), index))
 }
 
+/// Each column of `schema` with its name, for a projection that keeps them all.
+pub(crate) fn named_columns(schema: &Schema) -> impl Iterator<Item = (PhysicalExprRef, String)> {
+    schema.fields().iter().enumerate().map(|(i, field)| (column(schema, i), field.name().clone()))
+}
+
 pub(crate) fn error_name(number: usize) -> String {
     format!("{ERROR_PREFIX}{number}")
 }

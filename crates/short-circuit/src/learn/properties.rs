@@ -79,6 +79,11 @@ impl Properties {
         !self.leaves_a_trace()
     }
 
+    /// Whether it has a function of the user's that must not be called more often than written.
+    pub(crate) fn has_a_pinned_udf(self) -> bool {
+        self.user_defined && self.leaves_a_trace()
+    }
+
     pub(crate) fn is_volatile(self) -> bool {
         self.barrier == Barrier::Volatile
     }

@@ -154,8 +154,8 @@ fn sink(
                 && (0..2).any(|i| is_local[i] && is_taken(i))
         };
         // A table's errors cannot wait: it makes a user's call to choose files, or runs a condition all by itself.
-        let prunes =
-            conjunct.calls_the_user() && goes_to(&|i| prunes_partitions(&conjunct.expr, inputs[i]));
+        let prunes = conjunct.properties.has_a_pinned_udf()
+            && goes_to(&|i| prunes_partitions(&conjunct.expr, inputs[i]));
         let is_unguarded = filters.classifier.options.providers == Providers::Guarded
             && goes_to(&|i| !has_its_guards[i] && is_for_a_provider(&conjunct.expr, inputs[i]));
         if conjunct.role != Role::Free && !(is_local == [false; 2] && is_equality(&conjunct.expr)) {

@@ -173,13 +173,13 @@ impl<'a> PushDown<'a> {
         mut node: Arc<LogicalPlan>,
         filters: Conjuncts,
     ) -> Result<Arc<LogicalPlan>> {
-        let is_a_guard = mixes_rows(&node) || matches!(node.as_ref(), LogicalPlan::Unnest(_));
+        let is_a_guard = combines_rows(&node) || matches!(node.as_ref(), LogicalPlan::Unnest(_));
         let waits = |conjunct: &Conjunct| {
             is_a_guard
                 && (conjunct.is_pinned()
                     || (conjunct.role == Role::Guard
                         && conjunct.properties.can_fail
-                        && mixes_rows(&node)))
+                        && combines_rows(&node)))
         };
         if !conjuncts.iter().any(|conjunct| conjunct.role == Role::Held || waits(conjunct)) {
             let has_carrier = conjuncts.iter().any(Conjunct::is_pinned);
@@ -258,7 +258,7 @@ fn limits_a_listing(plan: &LogicalPlan) -> bool {
 fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {
     Ok(match plan {
         LogicalPlan::TableScan(scan) => !is_in_memory(&scan.source),
-        _ => plan.inputs().len() > 1 || mixes_rows(plan),
+        _ => plan.inputs().len() > 1 || combines_rows(plan),
     })
 }
 
@@ -286,7 +286,7 @@ fn is_above_a_total(mut plan: &LogicalPlan) -> bool {
 }
 
 /// Whether one row of its input has a say in the values of others.
-fn mixes_rows(plan: &LogicalPlan) -> bool {
+fn combines_rows(plan: &LogicalPlan) -> bool {
     #[cfg(feature = "datafusion-56")]
     if matches!(plan, LogicalPlan::AsOfJoin(_)) {
         return true;

@@ -53,7 +53,7 @@ pub(super) fn for_partitions(
     }
     // Up to here the listing has the last word. A user's function must not be called a second time, and
     // below a LIMIT no error could wait anyway.
-    let last_word = conjuncts.iter().rposition(|c| is_limited || c.calls_the_user());
+    let last_word = conjuncts.iter().rposition(|c| is_limited || c.properties.has_a_pinned_udf());
     // It goes strictly from left to right, so what can fail is sealed with its guards.
     let sealing = Conjuncts { classifier: filters.classifier.pinning_errors(), ..filters };
     let mut handed = Vec::new();

@@ -25,7 +25,7 @@ use super::Pass;
 use super::demand::{Demand, Use};
 use super::picks::{self, picks_one_row};
 use super::tracked::{Errors, Item, States, Tracked};
-use crate::exec::columns::{column, error_name};
+use crate::exec::columns::{column, error_name, named_columns};
 use crate::exec::first_error;
 use crate::rewrite::physical::contains;
 use crate::rewrite::plan::COLUMN_PREFIX;
@@ -74,9 +74,7 @@ impl Pass<'_> {
             }
             if !states.twins.is_empty() {
                 let (schema, first_call) = (tracked.plan.schema(), width - states.of_calls.len());
-                let fields = schema.fields().iter().enumerate();
-                let mut outputs =
-                    Vec::from_iter(fields.map(|(i, f)| (column(&schema, i), f.name().clone())));
+                let mut outputs = Vec::from_iter(named_columns(&schema));
                 for &(call, twin) in &states.twins {
                     outputs[width + twin].0 =
                         picks::error_of(first_call + call, width + twin, &schema)?;

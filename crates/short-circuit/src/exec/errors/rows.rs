@@ -27,7 +27,7 @@ use super::Pass;
 use super::demand::{Demand, Use};
 use super::tracked::{Errors, Tracked};
 use crate::exec::OutcomeExec;
-use crate::exec::columns::{column, extended, picking};
+use crate::exec::columns::{column, extended, named_columns, picking};
 use crate::exec::rules::projection::is_limit;
 use crate::rewrite::physical::has_lambda_variables;
 
@@ -167,9 +167,7 @@ impl Pass<'_> {
             )?));
         }
         let wide = rows.plan.schema();
-        let mut outputs = Vec::from_iter(
-            wide.fields().iter().zip(0..).map(|(f, i)| (column(&wide, i), f.name().clone())),
-        );
+        let mut outputs = Vec::from_iter(named_columns(&wide));
         for &ListUnnest { index_in_input_schema: list, depth } in lists {
             for &errors in &rows.values[list] {
                 let stand_in = lit(one_null_element(wide.field(list).data_type(), depth)?);

@@ -24,7 +24,7 @@ use super::{Pass, Stage};
 use crate::compile::{Compiler, Root};
 use crate::exec::MaskedCallExec;
 use crate::exec::columns::{
-    VERDICT, column, error_field, error_name, extended, is_error_column, picking,
+    VERDICT, column, error_field, error_name, extended, is_error_column, named_columns, picking,
 };
 use crate::exec::parquet::stages::without_page_filters;
 use crate::exec::rules::hand_over::{is_handed_over, kept_columns};
@@ -163,13 +163,9 @@ impl Pass<'_> {
         {
             return Ok(rows);
         }
-        let columns =
-            schema.fields().iter().enumerate().map(|(i, f)| (column(&schema, i), f.name().clone()));
+        let columns = named_columns(&schema).collect();
         let own = Arc::new(schema.project(&Vec::from_iter(0..rows.values.len()))?);
-        Ok(Tracked {
-            plan: self.compiled(columns.collect(), Arc::clone(&rows.plan), Some(&own))?,
-            ..rows
-        })
+        Ok(Tracked { plan: self.compiled(columns, Arc::clone(&rows.plan), Some(&own))?, ..rows })
     }
 
     pub(super) fn filter(
@@ -204,10 +200,9 @@ impl Pass<'_> {
         if demand.may_drop_rows && self.may_wait(&tree, &schema) {
             let [verdict, error] = verdict_and_error(tree, &schema)?;
             let width = schema.fields().len();
-            let columns = (0..width).map(|i| (column(&schema, i), schema.field(i).name().clone()));
             let added = [(verdict, VERDICT.to_owned()), (error, error_name(width + 1))];
-            input.plan =
-                self.compiled(columns.chain(added).collect(), input.plan, Some(&schema))?;
+            let outputs = named_columns(&schema).chain(added).collect();
+            input.plan = self.compiled(outputs, input.plan, Some(&schema))?;
             input.marks.insert(width + 1);
             predicate = is_not_false(column(&input.plan.schema(), width));
         } else if input.affects(&predicate) || !input.errors_in(&predicate).is_empty() {

@@ -16,7 +16,7 @@ use datafusion_physical_expr::utils::collect_columns;
 
 use super::demand::Demand;
 use crate::compile::Root;
-use crate::exec::columns::{column, picking};
+use crate::exec::columns::{column, named_columns, picking};
 use crate::functions::Marker;
 use crate::rewrite::physical::{has_lambda_variables, is_try, shift_lambda_variables};
 use crate::tree::{Context, Tree};
@@ -74,12 +74,8 @@ impl Tracked {
     /// Each of its own columns, unchanged.
     pub(super) fn items(&self) -> Vec<Item> {
         let schema = self.plan.schema();
-        let item = |i| Item {
-            expr: column(&schema, i),
-            name: schema.field(i).name().clone(),
-            may_wait: true,
-        };
-        (0..self.values.len()).map(item).collect()
+        let own = named_columns(&schema).take(self.values.len());
+        own.map(|(expr, name)| Item { expr, name, may_wait: true }).collect()
     }
 
     /// The same rows with only the columns `kept`, and the errors of those. `build` is given the

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::lit;
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion_physical_expr::PhysicalExprRef;
 
+use super::folders::on_folders;
 use crate::classify::Classifier;
 use crate::exec::operators::compiled::CompiledExec;
 use crate::exec::parquet::file_scan;
@@ -26,11 +26,14 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) fn with_stock_estimate(plan: &Plan, config: &ConfigOptions) -> Option<CompiledExec> {
     let filter = plan.downcast_ref::<FilterExec>()?;
     let (schema, conjuncts) = (filter.input().schema(), split_conjunction(filter.predicate()));
+    let scan = file_scan(filter.input().as_ref());
+    let has_chosen_files =
+        |conjunct: &PhysicalExprRef| scan.is_some_and(|scan| on_folders(conjunct, scan).is_some());
     let is_elsewhere = |conjunct: &PhysicalExprRef| {
         let properties = || Classifier::of(config).physical(conjunct, &schema);
         match Carrier::of_physical(conjunct) {
             Some(Carrier::Held) => properties().is_traceless(),
-            _ => has_chosen_files(conjunct, filter.input()) && properties().can_fail,
+            _ => has_chosen_files(conjunct) && properties().can_fail,
         }
     };
     let is_prefilter =
@@ -51,14 +54,4 @@ pub(crate) fn with_stock_estimate(plan: &Plan, config: &ConfigOptions) -> Option
         .build()
         .ok()?;
     Some(CompiledExec::unseen(Arc::new(as_on_stock), Arc::clone(plan)))
-}
-
-/// Whether `condition` reads only the columns by which the table `input` is partitioned.
-fn has_chosen_files(condition: &PhysicalExprRef, input: &Plan) -> bool {
-    file_scan(input.as_ref()).is_some_and(|scan| {
-        let partitioned_by = scan.table_partition_cols();
-        collect_columns(condition)
-            .iter()
-            .all(|c| partitioned_by.iter().any(|field| field.name() == c.name()))
-    })
 }

@@ -74,38 +74,16 @@ fn take(
     if !is_below_outer {
         taken.extend(take_pinned_keys(join, filters.classifier));
     }
-    let is_traceless = |part: &Expr| filters.conjunct(part.clone()).role == Role::Guard;
-    let may_be_key = |node: &Expr| {
-        matches!(node, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq)
-            && inputs.is_key(&e.left.as_ref().clone().eq(e.right.as_ref().clone())))
-    };
-    // The simplifier would find the key in `NOT (a.k <> b.k)` only after it has been taken away.
-    let with_keys_out_of_not = |part: Expr| match part {
-        Expr::Not(inner) if is_traceless(&inner) && contains(&inner, may_be_key) => {
-            negated(Tree::open(*inner, Context::Value)).into_plain()
-        }
-        other => other,
-    };
+    let is_traceless = |part: &Expr| is_traceless(part, filters);
+    let has_a_key = |part: &Expr| may_have_a_key(part, inputs);
     let conditions = join.filter.take().into_iter().flat_map(split_conjunction_owned);
-    // The same goes for one that is common to the branches of an OR.
-    let with_keys_out_of_or = |part: Expr| {
-        if !is_traceless(&part) || !contains(&part, may_be_key) || contains(&part, is_ours) {
-            return vec![part];
-        }
-        factored(Tree::open(part, Context::Truth))
-            .into_iter()
-            .map(Tree::<Expr>::into_plain)
-            .collect()
-    };
-    let conditions = conditions.map(with_keys_out_of_not).flat_map(split_conjunction_owned);
-    let conditions: Vec<Expr> = conditions.flat_map(with_keys_out_of_or).collect();
+    let conditions = Vec::from_iter(conditions.flat_map(|c| with_keys_apart(c, inputs, filters)));
     // A pinned key has to stay, however it is written, and so have its guards.
-    let all_stay = is_below_outer
-        && conditions.iter().any(|part| !is_traceless(part) && contains(part, may_be_key));
-    // The simplifier may find a key in an OR. The keys' order decides which column gets the copy of a condition.
-    let may_hide_a_key = |part: &Expr| {
-        contains(part, may_be_key) && filters.conjunct(part.clone()).properties.is_infallible()
-    };
+    let all_stay =
+        is_below_outer && conditions.iter().any(|part| !is_traceless(part) && has_a_key(part));
+    // The simplifier may yet find a key in an OR. The keys' order decides which column gets the copy of a condition.
+    let may_hide_a_key =
+        |part: &Expr| has_a_key(part) && filters.conjunct(part.clone()).properties.is_infallible();
     let stays = |part: &Expr| {
         all_stay
             || (is_traceless(part)
@@ -114,6 +92,38 @@ fn take(
     let (kept, others): (Vec<_>, Vec<_>) = conditions.into_iter().partition(stays);
     join.filter = conjunction(kept);
     taken.extend(others);
+}
+
+/// The conjuncts of `condition`, with those among them that a NOT or an OR had hidden. The simplifier would find
+/// the key in `NOT (a.k <> b.k)`, or one that is common to an OR's branches, only after it has left its join.
+fn with_keys_apart(condition: Expr, inputs: &JoinInputs, filters: Conjuncts) -> Vec<Expr> {
+    let may_open = |part: &Expr| is_traceless(part, filters) && may_have_a_key(part, inputs);
+    let condition = match condition {
+        Expr::Not(inner) if may_open(&inner) => {
+            negated(Tree::open(*inner, Context::Value)).into_plain()
+        }
+        other => other,
+    };
+    let out_of_or = |part: Expr| {
+        if !may_open(&part) || contains(&part, is_ours) {
+            return vec![part];
+        }
+        let factors = factored(Tree::open(part, Context::Truth));
+        factors.into_iter().map(Tree::<Expr>::into_plain).collect()
+    };
+    split_conjunction_owned(condition).into_iter().flat_map(out_of_or).collect()
+}
+
+fn is_traceless(condition: &Expr, filters: Conjuncts) -> bool {
+    filters.conjunct(condition.clone()).role == Role::Guard
+}
+
+/// Whether a part of `condition` is a key of `inputs`, or the negation of one.
+fn may_have_a_key(condition: &Expr, inputs: &JoinInputs) -> bool {
+    contains(condition, |node| {
+        matches!(node, Expr::BinaryExpr(e) if matches!(e.op, Operator::Eq | Operator::NotEq)
+            && inputs.is_key(&e.left.as_ref().clone().eq(e.right.as_ref().clone())))
+    })
 }
 
 /// The inputs whose conditions may wait until after `join`. They must not be guards of its own.

@@ -46,11 +46,6 @@ impl Conjunct {
         self.role == Role::Held || (self.role != Role::Free && self.properties.leaves_a_trace())
     }
 
-    /// Whether it has a function of the user's that must not be called more often than written.
-    pub(crate) fn calls_the_user(&self) -> bool {
-        self.properties.user_defined && self.properties.leaves_a_trace()
-    }
-
     /// Whether its place among the pinned ones matters: it is one, or can fail and may need one as its guard.
     pub(crate) fn has_a_place(&self) -> bool {
         self.is_pinned() || (self.role == Role::Guard && self.properties.can_fail)

@@ -8,6 +8,7 @@
 //!   TableScan: [CAST(s AS INT) > 5, x > 1]        TableScan: [x > 1]
 //! ```
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ use crate::config::Providers;
 use crate::functions::{Carrier, Marker};
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role, is_subquery};
 use crate::guard::simplify::constants::may_be_refused;
-use crate::rewrite::logical::{contains, is_async_call, is_junction};
+use crate::rewrite::logical::{contains, is_async_call, is_junction, is_ours};
 use crate::rewrite::plan::is_listing;
 use crate::rewrite::tables::is_partitioned;
 use crate::rewrite::unseal::{unseal, with_originals};
@@ -60,13 +61,19 @@ impl PushDown<'_> {
             _ => offer(conjunct, gets_all),
         });
         let offers = offers.collect::<Result<Vec<_>>>()?;
-        let offered: Vec<&Expr> = offers.iter().flatten().collect();
+        let offered = Vec::from_iter(offers.iter().flatten().map(Cow::as_ref));
         let mut answers = scan.source.supports_filters_pushdown(&offered)?.into_iter();
+        let accepted = offers.into_iter().map(|offer| {
+            let (offer, support) = (offer?, answers.next()?);
+            (support != Unsupported).then(|| (offer.into_owned(), support))
+        });
+        let accepted = Vec::from_iter(accepted);
 
         let mut kept = Vec::new();
         let mut weakest_guard = Exact;
-        for (conjunct, offer) in conjuncts.into_iter().zip(offers) {
-            let mut support = offer.as_ref().and_then(|_| answers.next()).unwrap_or(Unsupported);
+        for (conjunct, accepted) in conjuncts.into_iter().zip(accepted) {
+            let (offer, support) = accepted.unzip();
+            let mut support = support.unwrap_or(Unsupported);
             // The order in which the table applies what it accepts is its own affair. But it
             // gets nothing that can fail without the guards.
             if !conjunct.properties.is_infallible()
@@ -106,9 +113,12 @@ impl PushDown<'_> {
 
 /// The conjunct as stock DataFusion would offer it to a table, if it would. A prefilter is offered
 /// only to a table that `gets_all`, as the condition that it was made from.
-fn offer(conjunct: &Conjunct, gets_all: bool) -> Result<Option<Expr>> {
-    let expr =
-        if gets_all { with_originals(conjunct.expr.clone())? } else { conjunct.expr.clone() };
+fn offer(conjunct: &Conjunct, gets_all: bool) -> Result<Option<Cow<'_, Expr>>> {
+    let mut expr = Cow::Borrowed(&conjunct.expr);
+    let is_plain = !contains(&expr, is_ours);
+    if gets_all && !is_plain {
+        expr = Cow::Owned(with_originals(expr.into_owned())?);
+    }
     let stays = |node: &Expr| {
         Carrier::of(node).is_some_and(Carrier::drops_errors)
             || Marker::of_call(node) == Some(Marker::Late)
@@ -118,7 +128,7 @@ fn offer(conjunct: &Conjunct, gets_all: bool) -> Result<Option<Expr>> {
     if conjunct.properties.is_volatile() || contains(&expr, stays) {
         return Ok(None);
     }
-    unseal(expr).map(Some)
+    Ok(Some(if is_plain { expr } else { Cow::Owned(unseal(expr.into_owned())?) }))
 }
 
 /// A hash that the order of the arguments of an AND or OR has no say in.

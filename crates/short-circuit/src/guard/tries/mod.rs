@@ -23,28 +23,29 @@ use crate::classify::Classifier;
 use crate::functions::{Carrier, Marker, Try};
 use crate::rewrite::descent::is_a_fallible_item;
 use crate::rewrite::logical::{contains, is_async_call};
-use crate::rewrite::plan::{any_expression, input_schema, map_keeping_names, where_needed};
+use crate::rewrite::plan::{
+    any_expression, any_node, input_schema, map_keeping_names, where_needed,
+};
 use crate::tree::Leaf;
 
 pub(super) fn lower(plan: LogicalPlan, classifier: Classifier) -> Result<Transformed<LogicalPlan>> {
-    let (mut has_any, mut explained) = (false, HashSet::new());
+    let has_try = |node: &LogicalPlan| {
+        any_expression(node, |expr| contains(expr, |part| Try::of(part).is_some()))
+    };
+    if !any_node(&plan, has_try) {
+        return Ok(Transformed::no(plan));
+    }
+    let mut explained = HashSet::new();
     plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {
             expr.apply(|part| {
-                if let Some((kind, argument)) = Try::of(part) {
-                    has_any = true;
-                    explained.extend((kind == Try::Error).then(|| argument.clone()));
+                if let Some((Try::Error, argument)) = Try::of(part) {
+                    explained.insert(argument.clone());
                 }
                 Ok(TreeNodeRecursion::Continue)
             })
         })
     })?;
-    if !has_any {
-        return Ok(Transformed::no(plan));
-    }
-    let has_try = |node: &LogicalPlan| {
-        any_expression(node, |expr| contains(expr, |part| Try::of(part).is_some()))
-    };
     where_needed(plan, &has_try, &|node| {
         let inputs: Vec<LogicalPlan> = node.inputs().into_iter().cloned().collect();
         let schema = input_schema(&node);

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::slice;
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::cse::NormalizeEq;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::execution::SessionState;
@@ -66,7 +67,7 @@ pub(super) fn without_causes_of_differences(
 fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -> bool {
     match exception {
         Excuse::Repeated => {
-            has_a_repeated_part(conjunct, written)
+            (has_a_repeated_part(conjunct, written) || has_a_part_in_two_spellings(conjunct))
                 && !has(conjunct, |part| matches!(part, Expr::InSubquery(_)))
         }
         Excuse::Implied => is_implied(conjunct, written),
@@ -76,7 +77,9 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
                     || is_subquery(part)
             };
             let is_constant = |part: &Expr| !has(part, reads_rows);
-            is_constant(conjunct) || has(conjunct, |part| is_constant(part) && folds_to_null(part))
+            is_constant(conjunct)
+                || has(conjunct, |part| is_constant(part) && folds_to_null(part))
+                || asks_for_a_null_in_vain(conjunct, written)
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
@@ -112,6 +115,11 @@ fn folds_to_null(constant: &Expr) -> bool {
     folded.is_ok_and(|folded| folded.as_literal().is_some_and(ScalarValue::is_null))
 }
 
+fn asks_for_a_null_in_vain(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let Expr::IsNull(value) = conjunct else { return false };
+    any_node(written, |node| matches!(value.nullable(node.schema()), Ok(false)))
+}
+
 fn is_a_dictionary(value: &Expr, written: &LogicalPlan) -> bool {
     any_node(written, |node| matches!(value.get_type(node.schema()), Ok(DataType::Dictionary(..))))
 }
@@ -136,6 +144,12 @@ fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
         true => occurrences(part, slice::from_ref(&conjunct)) > 1,
         false => can_fail(part) && occurrences(part, &exprs) > 1,
     })
+}
+
+/// Whether `conjunct` can fail, and has both `a * b` and `b * a` or their like.
+fn has_a_part_in_two_spellings(conjunct: &Expr) -> bool {
+    can_fail(conjunct)
+        && has(conjunct, |part| has(conjunct, |other| part != other && part.normalize_eq(other)))
 }
 
 fn occurrences(part: &Expr, exprs: &[Expr]) -> usize {

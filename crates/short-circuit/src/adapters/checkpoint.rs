@@ -122,7 +122,8 @@ impl PhysicalOptimizerRule for Checkpointed {
                     node.is::<FilterExec>() || is_limit(node) || has_merge_join_filter(node)
                 })
             }
-            // A sort runs a filter that gets no further.
+            // A sort gets one too, since it evaluates a dynamic filter that cannot be pushed below
+            // it.
             Concern::DynamicFilters => with_checkpoints(plan, &|node| {
                 node.is::<SortExec>()
                     || would_multiply_a_filter(node)
@@ -150,6 +151,8 @@ fn has_merge_join_filter(plan: &Plan) -> bool {
     plan.downcast_ref::<SortMergeJoinExec>().is_some_and(|join| join.filter().is_some())
 }
 
+/// Stands above `input` while a stock rule runs, and answers for it. It is taken out again
+/// afterwards.
 #[derive(Debug)]
 struct Checkpoint {
     input: Plan,

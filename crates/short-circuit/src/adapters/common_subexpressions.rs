@@ -28,9 +28,10 @@ use crate::rewrite::plan::{any_expression, input_schema, where_needed};
 use crate::rewrite::tables::{is_partitioned, prunes_partitions};
 use crate::tree::MAX_CHAIN;
 
-/// A smaller operator is left to stock, and its projections are joined again when it is compiled.
-/// For a thousand rules that takes seconds: DataFusion 56 plans a projection in time proportional
-/// to its size for each subexpression that was moved out of it.
+/// An operator with this many patterns is hidden from the stock rule. A smaller one is split by it,
+/// and its projections are joined again when it is compiled. For a thousand rules that would take
+/// seconds: DataFusion 56 plans a projection in time proportional to its size for each
+/// subexpression that was moved out of it.
 const RULES_IN_A_SET: usize = 32;
 
 /// Runs the `stock` rule. It sees an empty table in place of each operator that [`is_hidden`].
@@ -105,7 +106,8 @@ fn needs_its_context(plan: &LogicalPlan, classifier: Classifier) -> bool {
     plan.inputs().len() == 1 && any_expression(plan, |expr| contains(expr, is_sensitive))
 }
 
-/// A filter's predicate is set aside, and a marker with its number stands in for it.
+/// Runs the `stock` rule with the predicates that we will compile set aside. A numbered marker
+/// stands in for each.
 fn outside_our_filters(
     plan: LogicalPlan,
     classifier: Classifier,
@@ -114,7 +116,8 @@ fn outside_our_filters(
 ) -> Result<Transformed<LogicalPlan>> {
     let is_ours = |node: &LogicalPlan| {
         let LogicalPlan::Filter(Filter { predicate, input, .. }) = node else { return false };
-        // One that has chosen the files has to stay on its scan, where it may be dropped.
+        // A condition on partition columns has to stay right above its scan, where a physical rule
+        // may find it settled and drop it.
         let has_chosen_files = || {
             matches!(input.as_ref(), LogicalPlan::TableScan(scan) if is_partitioned(scan))
                 && prunes_partitions(predicate, input)

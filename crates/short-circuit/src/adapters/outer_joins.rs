@@ -42,7 +42,7 @@ pub(super) fn eliminate(
     }
 }
 
-/// Top-down.
+/// The types of the joins in `plan`, from the top down.
 fn join_types(plan: &LogicalPlan) -> Vec<JoinType> {
     let mut types = Vec::new();
     let _infallible = plan.apply(|node| {
@@ -54,8 +54,8 @@ fn join_types(plan: &LogicalPlan) -> Vec<JoinType> {
     types
 }
 
-/// A condition that was held at an outer join may now have a prefilter that gets further. So it is
-/// pushed anew.
+/// Lets go of the conditions that were held at a join whose type has changed since `before`. Their
+/// prefilters may now get further, so they are pushed anew.
 fn release_at_changed_joins(plan: LogicalPlan, before: &[JoinType]) -> Result<LogicalPlan> {
     let mut before = before.iter().peekable();
     let released = plan.transform_down(|node| {

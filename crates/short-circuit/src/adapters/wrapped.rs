@@ -113,7 +113,8 @@ impl OptimizerRule for Wrapped {
             Concern::PushDown => {
                 PushDown { classifier, stock, config, is_limited: false }.step(plan)
             }
-            // The table is handed expressions over its own columns, and knows of no others.
+            // A DELETE or UPDATE hands its expressions to the table, which would not know a column
+            // that was added for a common one.
             Concern::CommonSubexpressions if dml::changes_rows(&plan) => Ok(Transformed::no(plan)),
             Concern::CommonSubexpressions => {
                 common_subexpressions::eliminate(plan, classifier, stock, config)

@@ -1,5 +1,8 @@
-//! Records the written order before DataFusion can lose it, by *sealing* whatever needs a guard
-//! in a carrier: conditions, subqueries, join keys and the arguments of filtered aggregates.
+//! Records the written order of the calls that *leave a trace*: volatile, pinned and paid ones, of
+//! which somebody can tell which rows they have run on. Before DataFusion can move such a call, it
+//! is *sealed* with its guards in a carrier, a function that evaluates its arguments lazily. A
+//! built-in that merely can fail needs none of this, since a physical pass lets its error wait with
+//! its row.
 
 pub(crate) mod dml;
 pub(crate) mod hoist;

@@ -35,8 +35,8 @@ pub(super) fn needs_guards(plan: &LogicalPlan, classifier: Classifier) -> bool {
         || has_arguments_to_mask(plan, classifier)
 }
 
-/// Whether an earlier pass has sealed all there is to seal. Over a join there may be new keys, and
-/// EXECUTE may have added the cast of a dictionary.
+/// Whether an earlier pass has left nothing to seal in `filter`. That is never certain over a join,
+/// which may have new keys, or with a dictionary, which EXECUTE may have given a cast.
 fn is_settled(filter: &Filter, classifier: Classifier) -> bool {
     let schema = filter.input.schema();
     let is_sealed = |conjunct: &Expr| Carrier::of(conjunct).is_some_and(Carrier::is_junction);

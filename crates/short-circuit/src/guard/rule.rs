@@ -102,8 +102,8 @@ fn guard(
         LogicalPlan::Filter(Filter { predicate, input, .. }) if has_an_order => {
             guard_filter(Some(predicate), input, &sealer)?
         }
-        // A filter between two joins would keep DataFusion from reordering them. If the lower has
-        // something pinned, the upper has already taken it.
+        // The pinned conditions of a tree of inner joins all go into one filter above it. A filter
+        // between two of the joins would keep DataFusion from reordering them.
         LogicalPlan::Join(mut join) if has_an_order => {
             match (has_pinned_conditions(&join, classifier), join.filter.take()) {
                 (true, on)
@@ -130,7 +130,7 @@ fn guard(
     Ok(narrowed(guarded, output))
 }
 
-/// DataFusion makes a key of one only while it stands in the join's own filter.
+/// DataFusion makes a key of an IS NOT DISTINCT FROM only while it stands in the join's own filter.
 fn is_null_safe_equality(condition: &Expr) -> bool {
     matches!(condition, Expr::BinaryExpr(e) if e.op == Operator::IsNotDistinctFrom)
 }

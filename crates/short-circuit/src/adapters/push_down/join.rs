@@ -68,10 +68,12 @@ impl PushDown<'_> {
 
         let in_join = join.filter.take().into_iter().flat_map(split_conjunction_owned);
         let mut on = with_what_stayed(on, in_join.collect(), filters);
-        // They have their guards within them, and the next pass takes them out of the filter.
+        // The pinned keys have their guards built in. They must stay outside the carrier, for the
+        // next pass to make keys of them.
         on.iter_mut().filter(|c| keys.contains(&c.expr)).for_each(|key| key.role = Role::Free);
         let mut above = with_what_stayed(above, kept, filters);
-        // Alone it can stand in the join, where other rules can see it.
+        // A lone pinned conjunct needs no carrier in the join's filter, where other rules can then
+        // see it.
         let mut pinned = on.iter().chain(&above).filter(|conjunct| conjunct.is_pinned());
         let is_alone = pinned.next().is_some_and(|only| can_stay_plain(only, &join))
             && pinned.next().is_none();
@@ -104,8 +106,8 @@ impl PushDown<'_> {
     }
 }
 
-/// The places of conjuncts beside a pinned one. That is shown no row on which an earlier one has failed, so
-/// it guards only those that stay behind it.
+/// The written order of the conjuncts, from the first pinned one on. A pinned call is shown no row
+/// on which an earlier conjunct has failed, so it guards only those that stay behind it.
 struct WrittenOrder(Vec<Expr>);
 
 impl WrittenOrder {
@@ -114,7 +116,7 @@ impl WrittenOrder {
         Self(from_the_first_pinned.map(|conjunct| conjunct.expr.clone()).collect())
     }
 
-    /// What cannot fail comes first, where it saves calls.
+    /// `conjuncts` in that order again. Those that cannot fail come first, where they save calls.
     fn restored(&self, mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
         conjuncts.sort_by_cached_key(|c| {
             if !c.has_a_place() {
@@ -153,7 +155,8 @@ fn sink(
                 && conjunct.role != Role::Free
                 && (0..2).any(|i| is_local[i] && is_taken(i))
         };
-        // A table's errors cannot wait: it makes a user's call to choose files, or runs a condition all by itself.
+        // An error within a table cannot wait for the join. So a conjunct is held if a listing
+        // would make a user's call for it, or a provider would run it without its guards.
         let prunes = conjunct.properties.has_a_pinned_udf()
             && goes_to(&|i| prunes_partitions(&conjunct.expr, inputs[i]));
         let is_unguarded = filters.classifier.options.providers == Providers::Guarded
@@ -197,8 +200,8 @@ fn sink(
     ahead
 }
 
-/// What DataFusion has `kept`, and behind those guards the conjuncts that it was not offered. A
-/// prefilter that got no further than its original is of no use.
+/// The conjuncts that DataFusion has `kept`, followed by those that `stayed` because it was not
+/// offered them. A prefilter that got no further than its original is dropped.
 fn with_what_stayed(stayed: Vec<Conjunct>, kept: Vec<Expr>, filters: Conjuncts) -> Vec<Conjunct> {
     let prefilters = stayed.iter().filter_map(|conjunct| filters.prefilter(conjunct));
     let prefilters: HashSet<Expr> = prefilters.flat_map(split_conjunction_owned).collect();

@@ -78,7 +78,8 @@ impl<'a> PushDown<'a> {
                 .any(|c| c.as_literal().is_some_and(ScalarValue::is_null))
             && !self.classifier.leaves_a_trace(predicate, || input.schema().as_ref())
         {
-            // DataFusion sees that no row passes only if the NULL happens to end up alone.
+            // No row passes a NULL conjunct. DataFusion sees that only if the NULL happens to end
+            // up in a filter of its own.
             return Ok(Transformed::yes(LogicalPlan::Filter(Filter::new(
                 lit(false),
                 Arc::clone(input),
@@ -100,7 +101,8 @@ impl<'a> PushDown<'a> {
         let filters = self.filters(&schema);
         let conjuncts = predicates.into_iter().rev().flat_map(|predicate| filters.open(predicate));
 
-        // The optimizer descends, so the lowest of several filters comes by here again.
+        // Where the conjuncts need several filters, nothing is pushed in this step. The optimizer
+        // goes down the plan, so it brings the lowest of them here again.
         let mut levels =
             filters.levels(tightened(filters.deduplicated(conjuncts.collect()), filters)?, &input);
         let plan = if levels.len() > 1 {
@@ -188,7 +190,8 @@ impl<'a> PushDown<'a> {
             let kept: HashSet<Expr> = pushed.kept.iter().cloned().collect();
             let all = conjunction(pushed.kept).map(|predicate| filters.open(predicate));
             (conjuncts, node) = (remaining(all.unwrap_or_default(), &kept), pushed.node);
-            // Physical pushdown goes through a projection where logical pushdown does not.
+            // Physical pushdown goes through a projection where logical pushdown does not, and
+            // would take the pinned call below a guard there.
             if has_carrier
                 && matches!(node.as_ref(), LogicalPlan::Projection(_))
                 && has_guard(&node)
@@ -255,6 +258,7 @@ fn limits_a_listing(plan: &LogicalPlan) -> bool {
     matches!(filter.input.as_ref(), LogicalPlan::TableScan(scan) if is_partitioned(scan))
 }
 
+/// Whether a filter below `plan`, or in it, would save it work.
 fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {
     Ok(match plan {
         LogicalPlan::TableScan(scan) => !is_in_memory(&scan.source),
@@ -262,7 +266,8 @@ fn gains_from_a_prefilter(plan: &LogicalPlan) -> Result<bool> {
     })
 }
 
-/// What may go on down of the conjuncts that are about to be held above the first of `levels`.
+/// The prefilters of the conjuncts that an async call is about to hold in the upper `levels`. They
+/// go on down in their place.
 fn ahead_of_async_calls(levels: &[Vec<Conjunct>], filters: Conjuncts) -> Vec<Expr> {
     let all = || levels.iter().flatten();
     if !all().any(Conjunct::is_async)
@@ -285,7 +290,7 @@ fn is_above_a_total(mut plan: &LogicalPlan) -> bool {
         && matches!(plan, LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty())
 }
 
-/// Whether one row of its input has a say in the values of others.
+/// Whether one row of the input of `plan` has a say in the values of other rows.
 fn combines_rows(plan: &LogicalPlan) -> bool {
     #[cfg(feature = "datafusion-56")]
     if matches!(plan, LogicalPlan::AsOfJoin(_)) {
@@ -317,6 +322,7 @@ fn is_within(kept: &HashSet<Expr>, offered: &[Expr]) -> bool {
     kept.iter().all(|conjunct| offered.contains(conjunct))
 }
 
+/// Keeps the pinned ones of `conjuncts` where they are.
 fn hold(conjuncts: &mut [Conjunct]) {
     conjuncts.iter_mut().filter(|conjunct| conjunct.is_pinned()).for_each(Conjunct::hold);
 }

@@ -19,8 +19,8 @@ use crate::guard::seal::conjuncts::{
 };
 use crate::rewrite::logical::contains;
 
-/// What the listing of `scan` may be handed of `conjuncts`, with our functions in it. Takes out those that need
-/// no second look.
+/// The conditions by which the listing of `scan` may choose its files. They may have our functions
+/// in them. A conjunct that the listing settles for good is taken out of `conjuncts`.
 pub(super) fn for_partitions(
     conjuncts: &mut Vec<Conjunct>,
     scan: &TableScan,
@@ -51,10 +51,10 @@ pub(super) fn for_partitions(
         pruning.extend(conjuncts.iter().flat_map(prefilters).filter(is_exact).map(|c| c.expr));
         return pruning;
     }
-    // Up to here the listing has the last word. A user's function must not be called a second time, and
-    // below a LIMIT no error could wait anyway.
+    // The listing settles the conjuncts up to this one, errors and all. A user's function must not
+    // be called again in the filter, and below a LIMIT no error could wait anyway.
     let last_word = conjuncts.iter().rposition(|c| is_limited || c.properties.has_a_pinned_udf());
-    // It goes strictly from left to right, so what can fail is sealed with its guards.
+    // A listing evaluates strictly from left to right, so what can fail is sealed with its guards.
     let sealing = Conjuncts { classifier: filters.classifier.pinning_errors(), ..filters };
     let mut handed = Vec::new();
     for (position, conjunct) in std::mem::take(conjuncts).into_iter().enumerate() {

@@ -91,7 +91,8 @@ impl PushDown<'_> {
             }
             let is_new = |offer: &Expr| match support {
                 Unsupported => false,
-                // It has stayed above since an earlier pass, and may have been sorted cheap first.
+                // An inexact filter also stays above the scan, so each pass offers it again,
+                // perhaps with its arguments sorted cheap first.
                 Inexact if is_junction(offer) && !scan.filters.is_empty() => {
                     let hash = hash_in_any_order(offer);
                     !scan.filters.iter().any(|old| hash_in_any_order(old) == hash)

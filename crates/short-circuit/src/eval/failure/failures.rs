@@ -44,7 +44,7 @@ pub(super) enum Cause {
     Cast { operands: ArrayRef, to: DataType },
     /// This call, of a batch of just these operands, refuses them.
     Call { call: PhysicalExprRef, operands: ArrayRef },
-    /// An error column has them, for `count` of its rows.
+    /// They were read from an error column, in which `count` rows have one.
     Column { errors: ArrayRef, count: usize },
 }
 
@@ -69,7 +69,7 @@ impl Cause {
 }
 
 impl Failure {
-    /// Each row with its position.
+    /// Each failed row, with its position among those that were tried.
     fn places(&self) -> impl Iterator<Item = (usize, usize)> {
         self.rows.positions_in(&self.tried)
     }
@@ -99,14 +99,14 @@ impl Failures {
         Self::new(rows, Cause::Call { call, operands })
     }
 
-    /// Those that an error column holds.
+    /// The failures that an error column holds.
     pub(crate) fn of_column(errors: &ArrayRef) -> Self {
         let Some(rows) = column::failed_rows(errors) else { return Self::default() };
         let cause = Cause::Column { errors: Arc::clone(errors), count: rows.count() };
         Self::new(rows, cause)
     }
 
-    /// Those that any of several holds.
+    /// The failures that any of several error columns holds.
     pub(crate) fn of_columns(columns: impl IntoIterator<Item = impl Borrow<ArrayRef>>) -> Self {
         let mut failures = Self::default();
         columns.into_iter().for_each(|errors| failures.add(Self::of_column(errors.borrow())));
@@ -122,7 +122,7 @@ impl Failures {
         self.0.iter().fold(rows.none(), |all, failure| all.or(&failure.rows)).and(rows)
     }
 
-    /// Where both have a row, the error that is here already counts.
+    /// Adds the failures of `other`. A row that is in both keeps the error that it had here.
     pub(crate) fn add(&mut self, other: Self) {
         self.0.extend(other.0);
     }
@@ -136,7 +136,8 @@ impl Failures {
         self
     }
 
-    /// For failures that were found on `rows` alone, the same as rows of the whole batch.
+    /// Renumbers failures that were found in a batch of just `rows`, so that they are rows of the
+    /// whole batch.
     pub(crate) fn spread_over(mut self, rows: &Rows) -> Self {
         for failure in self.0.iter_mut().filter(|_| !rows.is_all()) {
             for compact in [&mut failure.rows, &mut failure.tried] {
@@ -146,7 +147,8 @@ impl Failures {
         self
     }
 
-    /// Names the `argument` in those that name none yet.
+    /// Labels the failures with the `argument` that they happened in, unless an inner one has done
+    /// so.
     pub(crate) fn blaming(mut self, argument: impl Fn() -> String) -> Self {
         for failure in self.0.iter_mut().filter(|failure| failure.argument.is_empty()) {
             failure.argument = argument().into();

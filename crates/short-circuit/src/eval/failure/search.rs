@@ -156,6 +156,7 @@ fn calls_the_user(expr: &PhysicalExprRef) -> bool {
     expr.exists(is_a_call).unwrap_or_default()
 }
 
+/// The outcome of one operation, whose operands are the columns of `batch`.
 fn operation(expr: &PhysicalExprRef, batch: &RecordBatch) -> Result<Outcome> {
     if let Some(compiled) = expr.downcast_ref::<ShortCircuitExpr>() {
         return compiled.evaluate_by_rows(batch);
@@ -264,7 +265,7 @@ pub(in crate::eval) fn locate(
         let name = node.downcast_ref().map_or("", ScalarFunctionExpr::name);
         Ok(node.is_volatile_node() && !name.starts_with(JUNCTION_CARRIER))
     };
-    // A second call would be seen.
+    // Halving would call a volatile function twice for a row. So all the rows take the error.
     if expr.exists(is_volatile)? {
         let failures = Failures::of_all(&Rows::all(batch.num_rows()), error)?;
         return Ok((new_null_array(&data_type, batch.num_rows()).into(), failures));

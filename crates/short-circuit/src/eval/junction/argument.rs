@@ -38,8 +38,8 @@ pub(crate) struct Argument {
     /// Whether it is pinned only by calls that, as written, are made before it: by a view, or as in
     /// `10 / f(x) > 1 AND f(x) <> 0`.
     pub may_see_failed_rows: bool,
-    /// Whether its errors are all those of a view's items. It may have passed a pinned guard of those, since
-    /// as written it cannot fail.
+    /// Whether it fails only by reading a view's failed items. It looked infallible as written, so
+    /// it may have been moved ahead of a pinned call that guards those items.
     pub fails_only_by_reading: bool,
     /// What it has done as an argument or a WHEN.
     pub tally: Tally,
@@ -127,7 +127,7 @@ impl EvalMethod {
             Self::Screened { screen, method } => {
                 screen.answer(frame, rows, &|frame, rows| method.answer(frame, rows))
             }
-            // The cache has no place for a failure.
+            // The cache holds only answers, so an evaluation by rows goes round it.
             Self::PerValue { method, .. } if frame.is_by_rows() => method.answer(frame, rows),
             Self::PerValue { common_expr, method, cache } => match frame
                 .whole(*common_expr, rows)?

@@ -184,7 +184,8 @@ impl Round<'_, '_> {
             let asked = shown.count();
             observations.push(fold(index, run, asked, progress));
         }
-        // Only now, since an evaluation that waits for a call comes by here several times.
+        // The totals are updated only at the end, since an evaluation that waits for a paid call
+        // starts over.
         for Observation { index, undecided, decided, evaluated, elapsed, charged, .. } in
             &observations
         {

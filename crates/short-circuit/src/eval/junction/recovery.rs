@@ -30,7 +30,7 @@ pub(super) struct Recovery<'a> {
 struct Pending {
     index: usize,
     has_failed: bool,
-    /// Its last error, and the number of undecided rows that it was masked to.
+    /// Its last error, and how many rows were undecided then. It is tried again only on fewer.
     failure: Option<(DataFusionError, usize)>,
 }
 
@@ -130,7 +130,7 @@ impl<'a> Recovery<'a> {
             let rows = progress.undecided().without(hidden);
             let (answer, failures) = match failure {
                 Some((error, _)) if is_hopeless => return Err(argument.blame(error)),
-                // It has had its one call.
+                // A volatile argument must not be called again to find its bad rows.
                 Some((error, _)) if barrier == Barrier::Volatile => {
                     let nothing = Answer { is_true: rows.none(), is_null: rows.none() };
                     (nothing, Failures::of_all(&rows, error)?)

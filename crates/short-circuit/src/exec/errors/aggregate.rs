@@ -85,6 +85,8 @@ impl Pass<'_> {
         Ok(tracked)
     }
 
+    /// A final aggregate, which merges the states of a partial one. It gets the same added
+    /// aggregates.
     fn of_states(
         self,
         plan: &Plan,
@@ -110,8 +112,9 @@ impl Pass<'_> {
         Ok((Arc::new(new), states))
     }
 
-    /// A join's dynamic filter on the groups of a partial aggregate. It cannot judge a key that has failed,
-    /// and the join does without it.
+    /// A join's dynamic filter that stands between a partial aggregate and its final one. It cannot
+    /// judge a key that has failed, so it is dropped if it reads one that can. The join gives the
+    /// same rows without it.
     pub(super) fn between_aggregates(
         self,
         plan: &Plan,
@@ -264,7 +267,8 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// For the `call` that has this `number`.
+    /// Adds the aggregates that collect the errors of `call`, which is at `number` among the
+    /// operator's. Gives their positions.
     fn errors_of(
         &mut self,
         number: usize,
@@ -311,7 +315,7 @@ impl Builder<'_> {
     }
 }
 
-/// `call` on other columns. Its `with_new_expressions` would look for them in the old input.
+/// `call` on other columns. Its own `with_new_expressions` would look for them in the old input.
 fn with_operands(
     call: &Call,
     arguments: Vec<PhysicalExprRef>,

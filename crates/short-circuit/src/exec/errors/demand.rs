@@ -11,6 +11,7 @@ use datafusion_physical_expr::utils::collect_columns;
 use crate::eval::is_strict;
 use crate::rewrite::physical::is_junction;
 
+/// What is asked of an operator's output.
 #[derive(Debug, Clone)]
 pub(super) struct Demand {
     /// Whether a marked row may yet be dropped.
@@ -20,6 +21,7 @@ pub(super) struct Demand {
     pub after_aggregate: Option<Box<Demand>>,
 }
 
+/// What is asked of one column.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Use {
     /// Every row is sure to need the value, so its errors may as well be raised at once.
@@ -31,14 +33,14 @@ pub(super) struct Use {
 }
 
 impl Demand {
-    /// That of a query's result.
+    /// The demand on a query's result: every row and every value is needed.
     pub(super) fn everything(plan: &Arc<dyn ExecutionPlan>) -> Self {
         let mut demand = Self::nothing(plan, false);
         demand.columns.iter_mut().for_each(|column| column.is_certain = true);
         demand
     }
 
-    /// That of a reader who may not need any value of `plan`.
+    /// The demand of a reader that may not need any value of `plan`.
     pub(super) fn nothing(plan: &Arc<dyn ExecutionPlan>, may_drop_rows: bool) -> Self {
         let columns = vec![Use::default(); plan.schema().fields().len()];
         Self { may_drop_rows, columns, after_aggregate: None }

@@ -33,7 +33,7 @@ use crate::tree::Context;
 impl Pass<'_> {
     pub(super) fn join(self, join: &JoinParts, demand: &Demand) -> Result<Tracked> {
         let (plan, kind) = (join.plan, join.join_type);
-        // Its first input is read whole before any pair is judged.
+        // A judged join reads its first input whole, so that input has to end.
         let can_judge = join.can_be_rebuilt && !plan.children()[0].boundedness().is_unbounded();
         if !can_judge && !matches!(kind, JoinType::Inner) {
             return self.raising_below(plan);
@@ -73,7 +73,8 @@ impl Pass<'_> {
             can_fail_whole: can_judge && self.may_go_unread(join, side),
         });
         let raises = !demand.may_drop_rows && !becomes_a_value;
-        // Which pairs a semi join looks at depends on their order, so it must not raise for one.
+        // A semi join stops at its first match, so the pairs that it looks at depend on their
+        // order. Its filter must not raise for one of them.
         let judges_filter = can_judge
             && filter_can_wait
             && (!raises || (0..2).any(|side| is_inner_side(kind, side)));
@@ -132,8 +133,9 @@ impl Pass<'_> {
         })
     }
 
-    /// Whether the input on `side` raises errors, and the partitions have a say in whether `join` reads it. They
-    /// choose the algorithm and the side to build on, if it has keys. A cluster reads both inputs in any case.
+    /// Whether the input on `side` raises errors of its own, and `join` may or may not read it.
+    /// With keys, that depends on the algorithm and the side to build on, which the number of
+    /// partitions decides. A cluster reads both inputs in any case.
     fn may_go_unread(self, join: &JoinParts, side: usize) -> bool {
         let input = join.plan.children()[side];
         self.stage == Stage::Last

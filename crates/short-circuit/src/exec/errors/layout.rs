@@ -21,8 +21,9 @@ use crate::exec::operators::compiled::CompiledExec;
 type Plan = Arc<dyn ExecutionPlan>;
 
 impl Pass<'_> {
-    /// DataFusion has removed sorts and shuffles by what it knew of `written`, such as that a filter makes
-    /// a column constant. All that still holds of the rows without errors, but it can no longer tell.
+    /// `tracked` with the plan properties of the operator as `written`. DataFusion has removed
+    /// sorts and shuffles by those, such as that a filter makes a column constant. They still hold
+    /// of the rows without errors, but it can no longer derive them.
     pub(super) fn with_properties_of(self, written: &Plan, tracked: Tracked) -> Result<Tracked> {
         let (new, old) = (tracked.plan.properties(), written.properties());
         if self.stage == Stage::First
@@ -67,6 +68,8 @@ pub(super) fn as_required_by(plan: &Plan, position: usize, mut input: Tracked) -
     Ok(input)
 }
 
+/// Whether a judged join below `plan` adds rows, with no operator in between that
+/// `puts_them_right`.
 #[recursive]
 fn has_stray_rows(plan: &Plan, puts_them_right: &dyn Fn(&Plan) -> bool) -> bool {
     !puts_them_right(plan)

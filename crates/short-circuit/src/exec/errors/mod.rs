@@ -142,7 +142,7 @@ impl Pass<'_> {
         }
     }
 
-    /// `plan` over inputs that have no errors left.
+    /// `plan` over inputs that raise all their errors themselves.
     fn raising_below(self, plan: &Plan) -> Result<Tracked> {
         let inputs = plan.children().into_iter().enumerate().map(|(position, input)| {
             Ok(self.input(plan, position, &Demand::everything(input))?.plan)
@@ -151,7 +151,8 @@ impl Pass<'_> {
         Ok(Tracked::clean(replace_children_if_necessary(Arc::clone(plan), inputs)?))
     }
 
-    /// The input of `plan` at `position`.
+    /// Carries the errors of the input of `plan` at `position`, and keeps that input in the order
+    /// and the partitions that `plan` relies on.
     fn input(self, plan: &Plan, position: usize, demand: &Demand) -> Result<Tracked> {
         let tracked = self.carry(plan.children()[position], demand)?;
         layout::as_required_by(plan, position, tracked)

@@ -44,7 +44,7 @@ pub(super) fn twin(
     schema: &Schema,
 ) -> Result<(AggregateExprBuilder, PhysicalExprRef)> {
     let may_have_failed = is_null(call.expressions().swap_remove(0))?;
-    // The function is quick on strings, and not on dictionaries.
+    // `first_value` has a fast path for strings, and none for dictionaries.
     let texts = Arc::new(CastExpr::new(first_of(errors, schema)?, DataType::Utf8, None));
     let texts = only_if(Arc::clone(&may_have_failed), texts)?;
     let twin = AggregateExprBuilder::new(Arc::new(call.fun().clone()), vec![texts]);

@@ -49,7 +49,8 @@ fn sorts(plan: &Plan) -> bool {
     plan.is::<SortExec>() || plan.is::<SortPreservingMergeExec>() || plan.is::<PartialSortExec>()
 }
 
-/// Above a filter `12 / a = b`, DataFusion may sort by `12 / a` where `b` is asked for. That would fail on a marked row.
+/// The sort `plan` by columns in place of the expressions that equal them. Above a filter `12 / a =
+/// b`, DataFusion may sort by `12 / a` where `b` is asked for, and that would fail on a marked row.
 fn sorting_by_columns(plan: &Plan) -> Option<Plan> {
     let (input, written) = (plan.children().first().copied()?, keys_of(plan)?);
     let classes = input.equivalence_properties().eq_group();
@@ -68,7 +69,7 @@ fn sorting_by_columns(plan: &Plan) -> Option<Plan> {
     })
 }
 
-/// Those of a sort or a merge that keeps all its rows. No marked row gets to any other.
+/// The keys of a sort or a merge that has no limit. One with a limit gets no marked rows.
 fn keys_of(plan: &Plan) -> Option<&LexOrdering> {
     let keys = plan.downcast_ref().map(SortExec::expr);
     keys.or_else(|| plan.downcast_ref().map(SortPreservingMergeExec::expr))
@@ -85,8 +86,8 @@ fn expressions(plan: &Plan) -> Result<Vec<PhysicalExprRef>> {
 }
 
 impl Pass<'_> {
-    /// A row whose sort key has failed has no place, and is marked. Not so if it is sorted for a merge
-    /// join or an aggregate, which judges the key itself.
+    /// A row whose sort key has failed has no place in the order, so it is marked. That is left out
+    /// where the sort serves a merge join or an aggregate, which judges the key itself.
     pub(super) fn moving_rows(self, plan: &Plan, demand: &Demand) -> Result<Tracked> {
         let plan = &sorting_by_columns(plan).unwrap_or_else(|| Arc::clone(plan));
         let (exprs, mut below) = (expressions(plan)?, demand.clone());

@@ -65,8 +65,8 @@ impl Pass<'_> {
         Ok(Tracked { unique, ..Tracked::clean(plan) })
     }
 
-    /// Whether `expr` can fail, and can have its errors put into a column. Value and error would each
-    /// make a volatile call of their own.
+    /// Whether `expr` can fail, and can have its errors put into a column. A volatile one cannot:
+    /// its value and its error would come from two different calls.
     pub(super) fn can_wait(self, expr: &PhysicalExprRef, schema: &Schema) -> bool {
         !expr.is::<Column>() && self.may_wait(&Tree::Leaf(Arc::clone(expr)), schema)
     }
@@ -215,7 +215,8 @@ impl Pass<'_> {
         })
     }
 
-    /// DataFusion refuses an async call in a lambda. It does not see one that is compiled, and our compiler does.
+    /// `tree` in a form that a carrier can hold. DataFusion refuses an async call in a lambda, but
+    /// does not see one within a compiled expression.
     fn fit_for_a_lambda(
         self,
         tree: Tree<PhysicalExprRef>,
@@ -230,7 +231,8 @@ impl Pass<'_> {
         Ok(Tree::Leaf(Arc::new(outputs.swap_remove(0))))
     }
 
-    /// The operator of paid calls is a filter, and then a projection that keeps its input's columns.
+    /// A [`MaskedCallExec`] is treated as a filter followed by a projection that keeps its input's
+    /// columns.
     pub(super) fn calls(
         self,
         plan: &Plan,
@@ -292,6 +294,8 @@ fn is_dictionary_of_errors(field: &Field) -> bool {
     is_error_column(field) && matches!(field.data_type(), DataType::Dictionary(..))
 }
 
+/// The two columns by which a filter defers its errors: what `condition` says of each row, and
+/// where it fails.
 fn verdict_and_error(
     condition: Tree<PhysicalExprRef>,
     schema: &Schema,

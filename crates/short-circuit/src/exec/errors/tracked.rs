@@ -28,15 +28,15 @@ pub(super) type Errors = BTreeSet<usize>;
 
 #[derive(Debug, Clone)]
 pub(super) struct Tracked {
-    /// It has the columns of the operator that it stands for, and then the error columns.
+    /// The rewritten operator. It has the columns of the original, followed by the error columns.
     pub plan: Plan,
     /// The errors of each of its own columns.
     pub values: Vec<Errors>,
-    /// Those that put a whole row in doubt.
+    /// The error columns that put a whole row *in doubt*: it may or may not exist.
     pub marks: Errors,
     /// Columns in which no two rows are alike, if some are known.
     pub unique: Option<Vec<usize>>,
-    /// Above a partial aggregate, what its added states are.
+    /// Between a partial aggregate and its final one, the aggregates that were added for errors.
     pub states: Option<Arc<States>>,
 }
 
@@ -94,7 +94,7 @@ impl Tracked {
         Ok(narrow.renumbered(build([kept, &errors].concat())?, &errors))
     }
 
-    /// For a `plan` whose error columns are those that were at `errors`, which ascend.
+    /// The same rows from a `plan` that has kept only the error columns at `errors`, which ascend.
     pub(super) fn renumbered(self, plan: Plan, errors: &[usize]) -> Self {
         let width = self.values.len();
         let moved =
@@ -125,7 +125,8 @@ impl Tracked {
         let (schema, own) = (self.plan.schema(), Vec::from_iter(0..self.values.len()));
         self.narrowed(&own, |kept| match raised.is_empty() {
             true => picking(Arc::clone(&self.plan), &kept),
-            // Unlike a projection, a filter keeps all that is known of its rows.
+            // The check is a filter that passes every row or raises. Unlike a projection, that
+            // keeps all that DataFusion knows of the order and the partitions.
             false => {
                 let check =
                     Marker::Stay.physical(vec![checked(&raised, lit(true), &schema)?], &schema)?;
@@ -192,7 +193,8 @@ pub(super) fn checked(
         .physical(errors.iter().map(|&i| column(schema, i)).chain([value]).collect(), schema)
 }
 
-/// The aggregates that were added, and what their results belong to. They count from 0.
+/// The aggregates that were added for errors, and which keys and calls their results belong to.
+/// Each [`Errors`] here holds positions in `added`.
 #[derive(Debug)]
 pub(super) struct States {
     pub added: Vec<Arc<AggregateFunctionExpr>>,

@@ -21,14 +21,15 @@ use crate::tree::Tree;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Which columns have an error column each, and after those whether the rows have one.
+/// A *layout*: for each column, whether any of the `inputs` has errors for it, and last whether any
+/// has marks. Each `true` stands for one error column.
 fn common_layout(inputs: &[&Tracked]) -> Vec<bool> {
     let has_errors =
         |i: usize| inputs.iter().any(|rows| !rows.values.get(i).unwrap_or(&rows.marks).is_empty());
     (0..=inputs[0].values.len()).map(has_errors).collect()
 }
 
-/// `plan`, which has the error columns of `layout`.
+/// Tracks a `plan` that has the error columns of `layout`.
 fn laid_out(plan: Plan, layout: &[bool]) -> Tracked {
     let mut positions = layout.len() - 1..;
     let errors = layout
@@ -62,7 +63,8 @@ impl Pass<'_> {
         };
         let first = self.input(plan, 0, &below)?;
         let mut layout = common_layout(&[&first]);
-        // A column may get errors from another one in the iteration before.
+        // A column may get errors from another one of the iteration before, so the layout is
+        // widened until it no longer changes.
         let (first, next) = loop {
             let first = laid_out(self.in_layout(&first, &layout)?, &layout);
             let errors = first.plan.schema().fields()[first.values.len()..].to_vec();
@@ -104,6 +106,7 @@ impl Pass<'_> {
         })
     }
 
+    /// `rows` with exactly the error columns of `layout`.
     fn in_layout(self, rows: &Tracked, layout: &[bool]) -> Result<Plan> {
         if !layout.contains(&true) {
             return Ok(Arc::clone(&rows.plan));

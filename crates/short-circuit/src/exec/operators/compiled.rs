@@ -43,7 +43,7 @@ pub(crate) struct CompiledExec {
     is_shown: bool,
     /// The expressions whose figures it reports.
     metered: Vec<PhysicalExprRef>,
-    /// In place of those of `written`.
+    /// The properties that it claims in place of those of `written`.
     properties: Option<Arc<PlanProperties>>,
     watched: Option<Watched>,
 }
@@ -118,7 +118,8 @@ impl CompiledExec {
         self.watched().and_then(|watched| watched.running.as_ref()).unwrap_or(&self.compiled)
     }
 
-    /// The one that `plan` is or wraps. A downcast would go right through it.
+    /// The `CompiledExec` that `plan` is or wraps. A plain downcast would go right through it, to
+    /// the written operator.
     pub(crate) fn of(plan: &dyn ExecutionPlan) -> Option<&Self> {
         std::iter::successors(Some(plan), |plan| plan.downcast_delegate())
             .find_map(|plan| (plan as &dyn Any).downcast_ref())
@@ -133,7 +134,7 @@ impl CompiledExec {
         Junctions::of(&self.metered)
     }
 
-    /// The same with each of its forms changed.
+    /// A copy with `change` applied to each form of the operator.
     fn map<E>(&self, change: impl Fn(&Plan) -> Result<Plan, E>) -> Result<Plan, E> {
         let (written, compiled) = match Arc::ptr_eq(&self.written, &self.compiled) {
             true => change(&self.written).map(|both| (Arc::clone(&both), both))?,

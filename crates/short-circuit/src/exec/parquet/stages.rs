@@ -126,7 +126,8 @@ fn lay_out(
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
 }
 
-/// On its way into a scan, a filter takes in the expressions of the projections that it passes.
+/// Whether `filter` stands over a common subexpression that can fail. On its way into a scan it
+/// would take that in, as it does every expression of the projections that it passes.
 fn reads_a_fallible_common_expr(filter: &FilterExec, config: &ConfigOptions) -> Result<bool> {
     filter.input().exists(|node| {
         Ok(node.downcast_ref::<ProjectionExec>().is_some_and(|projection| {
@@ -139,7 +140,8 @@ fn reads_a_fallible_common_expr(filter: &FilterExec, config: &ConfigOptions) -> 
     })
 }
 
-/// DataFusion may yet push a filter through a join and into a scan, where its errors could not wait for that join.
+/// `filter` in a form of which only prefilters can reach a scan. DataFusion may yet push it through
+/// a join and into one, where its errors could not wait for that join.
 fn kept_out_of_scans(
     filter: &FilterExec,
     may_all_fail: bool,
@@ -216,7 +218,8 @@ pub(super) fn stages(
                 .is_some_and(|found| found.patterns[0].is_plain() && found.subject.is::<Column>()))
     };
     let heavy_end = conjuncts.iter().rposition(|conjunct| !is_light(conjunct)).map(|last| last + 1);
-    // Waiting for a wide guard takes a prefilter, which not everything can have.
+    // To run ahead of a wide column's conjunct, which may be its guard, a fallible one has to be a
+    // prefilter. A pinned call or a user's function cannot be.
     let properties: Properties =
         conjuncts.iter().map(|conjunct| compiler.properties(conjunct)).collect();
     let may_wait = properties.is_infallible()

@@ -34,7 +34,8 @@ type Plan = Arc<dyn ExecutionPlan>;
 const MAX_RULES: usize = 1 << 20;
 const MAX_RULES_BESIDE_A_KEY: usize = 1 << 16;
 
-/// Before DataFusion's own rules.
+/// Compiles the filter of a join before DataFusion's physical rules run, or hides from them what
+/// they must not move.
 pub(super) fn compile_early(
     plan: &Plan,
     stage: Stage,
@@ -72,7 +73,8 @@ pub(super) fn compile_early(
     }
 }
 
-/// After them.
+/// Compiles a nested loop's filter once those rules have run, and gives a join an index if it gains
+/// by one.
 pub(super) fn compile_late(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     if CompiledExec::of(plan.as_ref()).is_some() {
         return Ok(None);
@@ -205,7 +207,8 @@ fn hide_guarded_parts(
             && !is_caught(expr)
     };
     let tree = Tree::open(Arc::clone(filter.expression()), Context::Truth);
-    // The whole node is one-sided too, if its guards have gone to the other input.
+    // It is held, or DataFusion would lift the whole node once its guards have gone to the other
+    // input.
     let node = compiler.node_with_inputs(tree, &can_be_lifted)?.held();
     Ok(with_expression(filter, Arc::new(node)))
 }

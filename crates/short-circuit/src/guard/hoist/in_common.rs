@@ -26,7 +26,8 @@ pub(super) fn has_work_in_common(plan: &LogicalPlan, classifier: Classifier) -> 
     false
 }
 
-/// Whether `expr` has a part that could be such work.
+/// Whether `expr` has an expensive call or a test of a column, which another expression might
+/// share.
 pub(super) fn has_work(expr: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
     contains(expr, |node| {
         is_expensive_call(node, classifier, schema) || tested_column(node).is_some()
@@ -97,8 +98,8 @@ fn is_expensive_call(node: &Expr, classifier: Classifier, schema: &DFSchema) -> 
     }
 }
 
-/// The column that `node` tests against a constant, and how many comparisons that is
-/// worth. Two patterns come to more than a pass.
+/// The column that `node` tests against a constant, and how many comparisons that test is worth. A
+/// pattern counts so that two of them are worth a scan in common.
 fn tested_column(node: &Expr) -> Option<(&Column, usize)> {
     const PATTERN: usize = COMPARISONS_PER_PASS / 2 + 1;
     let (mut subject, constant, weight): (&Expr, &Expr, usize) = match node {
@@ -106,7 +107,8 @@ fn tested_column(node: &Expr) -> Option<(&Column, usize)> {
         Expr::BinaryExpr(e) if is_match(e.op) => (&e.left, &e.right, PATTERN),
         Expr::BinaryExpr(e) if e.op.supports_propagation() => (&e.left, &e.right, 1),
         Expr::InList(list) => (&list.expr, list.list.first()?, 1),
-        // The fields of a document share its walk, as patterns do a pass.
+        // Calls for the fields of one JSON document share a walk over it, so they count as
+        // patterns.
         Expr::ScalarFunction(call)
             if is_pattern_call(call.name()) || call.name().starts_with("json_") =>
         {

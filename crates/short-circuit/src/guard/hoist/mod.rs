@@ -40,7 +40,8 @@ struct Operands<'a> {
     classifier: Classifier<'a>,
     schema: DFSchemaRef,
     input: LogicalPlan,
-    /// If so, they all belong in one projection, and so in one program.
+    /// Whether they repeat costly work. If so, they all belong in one projection, where one program
+    /// shares it.
     have_work_in_common: bool,
     is_aggregate: bool,
     may_read_errors: OnceCell<bool>,
@@ -70,7 +71,7 @@ impl<'a> Operands<'a> {
                 true
             }
             Expr::Like(like) => like.case_insensitive,
-            // The evaluator makes an error of its panic.
+            // Our evaluator turns a cast's panic into an error.
             Expr::Cast(_) => self.classifier.logical_node(node, &self.schema).can_panic,
             Expr::ScalarFunction(_) if self.classifier.logical_node(node, &self.schema).is_paid => {
                 true
@@ -82,10 +83,12 @@ impl<'a> Operands<'a> {
             {
                 true
             }
-            // DataFusion cannot always tell that rows sorted by these are in their order.
+            // DataFusion cannot always tell that rows are in the order of a CASE, unless that is a
+            // column.
             Expr::AggregateFunction(call) if has_masked_keys(&call.params) => true,
             _ if Carrier::of(node).is_some_and(|carrier| !carrier.is_junction()) => true,
-            // Stock DataFusion would have made a column of it. Its planner refuses `ORDER BY abs(f(x))`.
+            // Stock DataFusion would have made a column of the value within. With our call in the
+            // way, its planner refuses `ORDER BY abs(f(x))`.
             Expr::ScalarFunction(_) if Marker::of_call(node) == Some(Marker::ValuesInUse) => true,
             Expr::ScalarFunction(_) if is_leaf_call(node) => {
                 !self.classifier.logical_node(node, &self.schema).is_infallible()
@@ -261,8 +264,8 @@ pub(crate) fn mask_filtered_arguments(
     })
 }
 
-/// For each key that aggregates are ordered by, their FILTERs, unless one has none. They share a sort,
-/// so the key has to be the same for all.
+/// For each key that aggregates are ordered by, the FILTERs of those aggregates, or `None` if one
+/// has no FILTER. They share a sort, so the key has to be masked alike for all.
 fn filters_by_sort_key(plan: &LogicalPlan) -> HashMap<Expr, Option<Vec<Expr>>> {
     let mut readers = HashMap::new();
     any_expression(plan, |expr| {
@@ -281,6 +284,8 @@ fn filters_by_sort_key(plan: &LogicalPlan) -> HashMap<Expr, Option<Vec<Expr>>> {
     readers
 }
 
+/// Applies `rewrite` to each expression of `plan`, and computes the columns that it asks for in a
+/// new projection below.
 fn hoist(
     plan: LogicalPlan,
     config: &dyn OptimizerConfig,

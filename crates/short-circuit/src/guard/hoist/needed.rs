@@ -10,7 +10,7 @@ use crate::rewrite::logical::{contains, is_junction};
 use crate::rewrite::plan::{any_expression, any_node, input_schema};
 
 impl Operands<'_> {
-    /// Those of `expr`, which is an expression of the operator.
+    /// The operands of `expr` that have to be columns. `expr` is one of the operator's expressions.
     pub(super) fn needed_as_columns<'e>(&self, expr: &'e Expr) -> Vec<&'e Expr> {
         let guards_a_column = |operand: &&Expr| {
             contains(operand, |part| is_junction(part) || part.short_circuits())
@@ -19,7 +19,8 @@ impl Operands<'_> {
         let is_such_a_key = |key: &&Expr| guards_a_column(key) || self.is_unsortable(key);
         let mut operands: Vec<&Expr> = match expr {
             Expr::Alias(alias) => return self.needed_as_columns(&alias.expr),
-            // Its rows are sorted below it, where a CASE around it would be no guard.
+            // An ordered aggregate's keys are computed by a sort below it, which would raise their
+            // errors ahead of a CASE around the aggregate.
             Expr::AggregateFunction(call) => {
                 let can_fail = |key: &Expr| self.classifier.logical(key, &self.schema).can_fail;
                 let keys = call.params.order_by.iter().map(|key| &key.expr);

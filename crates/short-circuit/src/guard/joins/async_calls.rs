@@ -31,7 +31,7 @@ use crate::rewrite::added::AddedColumns;
 use crate::rewrite::logical::{contains, is_async_call, is_junction};
 use crate::rewrite::plan::{join_scope, reads_only, refresh_schema, with_columns};
 
-/// May add columns to `plan`. Anything but such a join stays as it is.
+/// Does that to `plan`, which may gain columns by it. Any other operator stays as it is.
 pub(crate) fn move_async_calls_below(
     plan: &mut LogicalPlan,
     classifier: Classifier,
@@ -116,7 +116,7 @@ impl Mover<'_> {
         let on = on.filter(|guard| guard.properties.is_traceless() && !guard.expr.contains_outer());
         let on: Vec<Expr> = on.map(|guard| guard.expr).collect();
         let reads_both = |expr: &Expr| !inputs.iter().any(|input| reads_only(expr, input.schema()));
-        // For a NOT IN, a NULL key counts though it has no partner.
+        // In a NOT IN, a row with a NULL key has no partner and still changes the result.
         let may_drop_rows = <[bool; 2]>::from(self.join.join_type.on_lr_is_preserved())[side]
             && !self.join.null_aware;
         if !(may_drop_rows && on.iter().any(reads_both) && can_be_read_twice(partners))

@@ -25,7 +25,8 @@ use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::join_scope;
 use crate::tree::{Context, Tree};
 
-/// Whether `join`, or one that [`take_conditions`] would reach, is an inner join with such a condition.
+/// Whether `join`, or one that [`take_conditions`] would reach, is an inner join with a condition
+/// that leaves a trace.
 #[recursive]
 pub(crate) fn has_pinned_conditions(join: &Join, classifier: Classifier) -> bool {
     let mut inputs = [&join.left, &join.right].into_iter().zip(open_sides(join, classifier));
@@ -35,8 +36,8 @@ pub(crate) fn has_pinned_conditions(join: &Join, classifier: Classifier) -> bool
         })
 }
 
-/// Takes all but the safe keys out of a tree of inner joins, in written order. From below an outer
-/// join it takes only what is pinned and no key.
+/// Takes the conditions out of a tree of inner joins, in written order, and leaves the keys that
+/// have no pinned call. From below an outer join it takes only what is pinned and no key.
 pub(crate) fn take_conditions(join: &mut Join, filters: Conjuncts) -> Vec<Expr> {
     let mut taken = Vec::new();
     take(join, &JoinInputs::of(join), false, filters, &mut taken);
@@ -126,7 +127,8 @@ fn may_have_a_key(condition: &Expr, inputs: &JoinInputs) -> bool {
     })
 }
 
-/// The inputs whose conditions may wait until after `join`. They must not be guards of its own.
+/// For each input, whether its conditions may move above `join`. They may not if an outer join's
+/// own condition has a pinned call, since they guard that.
 fn open_sides(join: &Join, classifier: Classifier) -> [bool; 2] {
     let can_wait = join.join_type == JoinType::Inner
         || !(has_pinned_filter(join, classifier) || has_pinned_keys(join, classifier));
@@ -137,7 +139,8 @@ fn has_pinned_filter(join: &Join, classifier: Classifier) -> bool {
     join.filter.as_ref().is_some_and(|on| classifier.leaves_a_trace(on, || join_scope(join)))
 }
 
-/// USING and the DataFrame API put keys straight into the join. One alone has no other to guard it.
+/// USING and the DataFrame API put keys straight into the join, where no filter shows their order.
+/// A lone key has no other key to guard it, and does not count.
 fn has_pinned_keys(join: &Join, classifier: Classifier) -> bool {
     join.on.len() > 1 && join.on.iter().any(|key| is_pinned_key(key, join, classifier))
 }

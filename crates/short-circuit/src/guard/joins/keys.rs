@@ -27,7 +27,8 @@ use crate::rewrite::logical::is_junction;
 use crate::rewrite::plan::{join_scope, narrowed};
 use crate::tree::{Context, Tree};
 
-/// Frees those of `conjuncts` that can be keys of `join`, with their guards built in.
+/// Gives the role [`Role::Free`] to those of `conjuncts` that can be keys of `join`, so that they
+/// stay outside any carrier. A pinned one gets its guards built in.
 pub(crate) fn free_keys(join: &Join, conjuncts: &mut Vec<Conjunct>, filters: Conjuncts) {
     let inputs = JoinInputs::of(join);
     let opened = conjuncts.drain(..).flat_map(|c| inputs.with_keys_out_of_not(c, filters));
@@ -49,7 +50,8 @@ pub(crate) fn free_keys(join: &Join, conjuncts: &mut Vec<Conjunct>, filters: Con
             continue;
         }
         let pair = inputs.read_by(&conjunct.expr);
-        // After the join, a paid call has fewer rows to see.
+        // These inputs have a key already. As a filter above the join, a paid call sees fewer rows
+        // than as a second key.
         if conjunct.properties.is_paid && keyed.contains(&pair) {
             continue;
         }
@@ -82,7 +84,8 @@ impl JoinInputs {
         vec![conjunct]
     }
 
-    /// `None` if the conjunct at `position` is no key.
+    /// The conjunct at `position`, with each pinned operand in a CASE of the guards on its own
+    /// inputs. `None` if it is no key.
     fn guarded_key(
         &self,
         conjuncts: &[Conjunct],

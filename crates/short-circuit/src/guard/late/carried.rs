@@ -1,4 +1,4 @@
-//! The columns that are added below a cut.
+//! The columns that are computed ahead of a LIMIT and its sort, for the items above to read.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};

@@ -1,4 +1,4 @@
-//! A LIMIT or OFFSET, with its sort.
+//! A *cut*: a LIMIT or OFFSET, together with its sort.
 
 use std::sync::Arc;
 

@@ -153,7 +153,8 @@ impl AfterLimit<'_> {
         let Some(lower_cut) = cut.with_keys(in_lower) else { return Ok(None) };
         let has_items = !carried.items.is_empty();
         let lower = with_columns(Arc::new(input.clone()), carried.items)?;
-        // A part and its condition may be worth the wait together. They would be split again, without end.
+        // If what went ahead should wait in turn, as a part in the CASE of its condition may, the
+        // next pass would split it again, without end.
         if let (true, LogicalPlan::Projection(ahead)) = (has_items, lower.as_ref())
             && self
                 .timings(&ahead.expr, input.schema(), &ahead.schema, &lower_cut)
@@ -196,7 +197,7 @@ impl AfterLimit<'_> {
             };
             upper.push(named(item, column));
         }
-        // Its rows come out in the order of these.
+        // DISTINCT ON gives its rows in the order of these keys, and so must the new plan.
         let order = sort_expr.iter().flatten().take(on_expr.len());
         let order =
             order.map(|key| Ok(key.with_expr(carried.in_place_of(without_alias(&key.expr))?)));

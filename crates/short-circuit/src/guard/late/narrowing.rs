@@ -61,7 +61,8 @@ impl AfterLimit<'_> {
         places.into_iter().filter_map(with_its_way).collect()
     }
 
-    /// For a `part` that is needed where `condition` holds, or on every row.
+    /// How to compute `part` ahead of the cut, if it may be. It is needed where `condition` holds,
+    /// or else on every row.
     fn way_ahead(
         self,
         part: &Expr,

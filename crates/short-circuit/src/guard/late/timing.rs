@@ -1,4 +1,4 @@
-//! Which items of a SELECT list wait for the cut.
+//! Decides which items of a SELECT list are computed after the LIMIT, and which before it.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, HashSet};
@@ -45,7 +45,7 @@ impl AfterLimit<'_> {
         timings
     }
 
-    /// Of an item that the sort does not read.
+    /// When to compute an `item` that the sort does not read.
     pub(super) fn timing(self, item: &Expr, input: &DFSchema, cut: &Cut) -> Timing {
         // Only a scan can answer `input_file_name()`.
         if contains(item, |node| is_leaf_call(node) && !node.any_column_refs()) {
@@ -62,7 +62,8 @@ impl AfterLimit<'_> {
         }
         let columns = item.column_refs();
         let has_narrow_inputs = columns.iter().all(|&c| is_narrow(&c.clone().into(), input));
-        // Finding the bad rows of a parser takes far longer than a copy too.
+        // Waiting makes the sort copy the item's inputs. That pays if they are narrow or the item
+        // is slow, as finding the bad rows of a parser is.
         let is_worth_its_inputs = has_narrow_inputs
             || contains(item, is_slower_than_a_copy)
             || (properties.can_fail && !cut.copies_many_rows());

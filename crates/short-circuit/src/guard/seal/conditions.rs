@@ -17,6 +17,7 @@ use crate::rewrite::logical::{contains, equates_columns, is_async_call};
 use crate::tree::{Context, Kind, Tree};
 
 impl Sealer<'_> {
+    /// `tree` with an AND in place of each CASE that [means one](is_guarded_condition).
     #[recursive]
     pub(crate) fn with_lazy_conditions(
         &self,
@@ -91,8 +92,8 @@ pub(crate) fn with_common_guards_first(tree: Tree<Expr>, sealer: &Sealer) -> Tre
         let common: Vec<_> = branches[0].iter().filter(is_common).cloned().collect();
         branches.iter_mut().for_each(|branch| branch.retain(|part| !common.contains(part)));
 
-        // A subquery would not stay behind the guards that are made for it, and an async call
-        // that stays in the OR would be copied into them.
+        // Factoring copies parts of the OR into new guards. A subquery would not stay behind those,
+        // and an async call would be made twice.
         let comes_out = |leaf: &Expr| {
             let leaf = Tree::Leaf(leaf.clone());
             branches.iter().all(|branch| branch.contains(&leaf))

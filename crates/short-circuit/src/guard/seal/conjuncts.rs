@@ -18,13 +18,15 @@ use crate::rewrite::logical::{contains, equates_columns, is_async_call, is_junct
 use crate::rewrite::plan::filter;
 use crate::tree::{Context, Kind, Tree};
 
+/// How a conjunct may move, relative to the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// Leaves no trace, and is copied into the carrier of those after it that do.
+    /// It leaves no trace, so it may run anywhere. A copy goes into the carrier of each later
+    /// pinned conjunct.
     Guard,
-    /// Must not run ahead of the conjuncts before it.
+    /// It leaves a trace, so it must not run ahead of the conjuncts before it.
     Pinned,
-    /// Relies on the operators below it, so it stays where it is.
+    /// Its guards are in the operators below it, so it is pushed no further.
     Held,
     /// Goes where DataFusion takes it and guards nothing: a join key, or a
     /// [prefilter](Conjuncts::prefilter).
@@ -46,7 +48,8 @@ impl Conjunct {
         self.role == Role::Held || (self.role != Role::Free && self.properties.leaves_a_trace())
     }
 
-    /// Whether its place among the pinned ones matters: it is one, or can fail and may need one as its guard.
+    /// Whether its order relative to the pinned conjuncts matters. That goes for those, and for one
+    /// that can fail, since a pinned call may be its guard.
     pub(crate) fn has_a_place(&self) -> bool {
         self.is_pinned() || (self.role == Role::Guard && self.properties.can_fail)
     }
@@ -72,6 +75,7 @@ pub(crate) struct Conjuncts<'a> {
 }
 
 impl Conjuncts<'_> {
+    /// The conjuncts of `predicate` in written order, with those in carriers taken out.
     pub(crate) fn open(self, predicate: Expr) -> Vec<Conjunct> {
         let parts = |expr: Expr| {
             let trees = Tree::open(expr, Context::Truth).into_conjuncts();
@@ -151,7 +155,8 @@ impl Conjuncts<'_> {
             return conjunction(conjuncts.into_iter().map(|conjunct| conjunct.expr));
         };
 
-        // Such a carrier ends up in a join, where a key that can fail must find its guards before it.
+        // A carrier that reads the outer row ends up in a join. A pinned key must be inside it, to
+        // find its guards there.
         let is_correlated = conjuncts[..=last]
             .iter()
             .any(|c| !matches!(c.role, Role::Free | Role::Alone) && c.expr.contains_outer());
@@ -174,9 +179,10 @@ impl Conjuncts<'_> {
         conjunction(outside.into_iter().chain(conjuncts.map(|conjunct| conjunct.expr)))
     }
 
-    /// Sorts the conjuncts into filters, bottom first. One is enough, unless something is pinned
-    /// and something must stand alone. Then all that is safe comes first. It also stands beside the
-    /// last subquery, so that DataFusion can copy a condition into each subquery's side of its join.
+    /// Sorts the conjuncts into a stack of filters, bottom first. One filter is enough, unless some
+    /// conjunct is pinned and another must stand [alone](Role::Alone). Then the keys come first,
+    /// the guards next, and the rest in written order. The guards are repeated beside the last
+    /// subquery, so that DataFusion can copy them into each subquery's side of its join.
     pub(crate) fn levels(
         self,
         conjuncts: Vec<Conjunct>,
@@ -214,7 +220,8 @@ impl Conjuncts<'_> {
             let top = levels.len() - 1;
             match (conjunct.role, last_pinned) {
                 (Role::Free, _) if may_overtake => levels[keys].push(conjunct),
-                // A pinned one guards only what stays behind it, should the two meet again further down.
+                // What can fail stays behind the pinned call that may guard it, in case the two
+                // filters are merged further down.
                 (Role::Guard, Some(level)) if may_overtake && can_fail(&conjunct) => {
                     levels[level].push(conjunct)
                 }
@@ -250,7 +257,8 @@ impl Conjuncts<'_> {
     }
 }
 
-/// The guards that cannot fail ahead of all that they guard, for a reader that goes strictly from left to right.
+/// `conjuncts` with the infallible guards in front, for a reader that goes strictly from left to
+/// right. Nothing passes a volatile one.
 pub(crate) fn guards_first(mut conjuncts: Vec<Conjunct>) -> Vec<Conjunct> {
     let end = conjuncts.iter().position(|c| c.properties.is_volatile()).unwrap_or(conjuncts.len());
     conjuncts[..end].sort_by_key(Conjunct::has_a_place);

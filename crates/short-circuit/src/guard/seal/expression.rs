@@ -101,8 +101,8 @@ impl Sealer<'_> {
 
     /// Opens `expr` and seals each of its leaves.
     pub(crate) fn tree(&self, expr: Expr, context: Context) -> Result<Tree<Expr>> {
-        // Simplifying can take the call out of a leaf, or the failure: a constant, an unwrapped cast.
-        // It has to be known now, or it would be hidden from pruning.
+        // A leaf is simplified now, since that may leave nothing in it to seal, as with a constant
+        // or an unwrapped cast. Once sealed, it would be hidden from pruning.
         let is_from_a_pass = |node: &Expr| {
             Carrier::of(node).is_some_and(Carrier::is_junction) && !contains(node, is_subquery)
         };
@@ -115,7 +115,8 @@ impl Sealer<'_> {
             }
             // DataFusion's own pass will report the error, in its own words.
             let simplified = simplify::expression(leaf.clone(), self.classifier, self.context);
-            // It turns some functions into casts, which may then be of a dictionary.
+            // The simplifier turns some functions into casts, and the cast of a dictionary must not
+            // see unused values.
             let compact =
                 |leaf| unused_values::compact_within(leaf, self.classifier, self.schema());
             simplified.map_or(Ok(leaf), compact)
@@ -148,7 +149,8 @@ impl Sealer<'_> {
     fn condition(&self, condition: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
         let Some(condition) = condition else { return Ok(None) };
         let sealed = self.seal(*condition, Context::Truth)?;
-        // It has no carrier to record that only its truth matters, and may move to a projection.
+        // An async call cannot stand in a carrier. IS TRUE records instead that only truth matters,
+        // in case the condition moves to a projection.
         let is_unsealed = is_junction(&sealed) && contains(&sealed, is_async_call);
         Ok(Some(Box::new(if is_unsealed { sealed.is_true() } else { sealed })))
     }
@@ -200,7 +202,8 @@ impl Sealer<'_> {
         self.children(expr)
     }
 
-    /// DataFusion's CASE names each argument but the last twice.
+    /// A COALESCE as a carrier, if that saves work. The CASE that DataFusion makes of it has each
+    /// argument but the last twice.
     fn coalesce(&self, call: ScalarFunction) -> Result<Expr> {
         let ScalarFunction { func, args } = call;
         let args = args.into_iter().map(|argument| {
@@ -250,6 +253,8 @@ impl Sealer<'_> {
     }
 }
 
+/// The conjuncts of `predicate`, each sealed within. Those that an earlier pass has held are held
+/// again.
 pub(crate) fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Result<Vec<Conjunct>> {
     let Some(predicate) = predicate else { return Ok(Vec::new()) };
     let filters = sealer.filters();
@@ -267,7 +272,7 @@ pub(crate) fn sealed_conjuncts(predicate: Option<Expr>, sealer: &Sealer) -> Resu
             if was_held && conjunct.role == Role::Pinned {
                 (conjunct.role, is_behind_a_held_call) = (Role::Held, true);
             } else if was_held && is_behind_a_held_call {
-                // Set free, it would pass the call that guards it.
+                // If it were not held too, it would be pushed below the call that guards it.
                 conjunct.hold();
             }
             conjunct

@@ -68,7 +68,8 @@ pub(crate) fn seal(
             return sealer.seal(expr, Context::Value);
         }
         let mut conjuncts = sealed_conjuncts(Some(expr), &sealer)?;
-        // Within a CASE, it would cost the remote database its hash join.
+        // A key stays outside the carrier. That is exported as a CASE, which would cost the remote
+        // database its hash join.
         for key in conjuncts.iter_mut().filter(|c| c.is_pinned() && compares_two_tables(&c.expr)) {
             key.role = Role::Free;
         }

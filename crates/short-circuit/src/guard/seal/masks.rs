@@ -29,8 +29,9 @@ pub(crate) fn passing_where_it_fails<'c>(
     Some(if can_fail { Carrier::Prefilter.call([all]) } else { all })
 }
 
-/// A condition that is always true and reads the outer row. As a guard it is sealed in with what is
-/// pinned, which DataFusion then has to take up to the join.
+/// A *tether*: a condition that is always true and reads the outer row, as `conjunct` does. Sealed
+/// in with a pinned call, it makes the carrier correlated, so that DataFusion has to take the call
+/// up to the join.
 pub(crate) fn tether_for(conjunct: &Expr) -> Option<Expr> {
     let mut outer = None;
     let _infallible = conjunct.exists(|node| {

@@ -21,7 +21,8 @@ use crate::rewrite::descent::is_a_fallible_item;
 pub(crate) struct Sealer<'a> {
     pub classifier: Classifier<'a>,
     pub context: &'a SimplifyContext,
-    /// Those of the operator, where errors may come from them.
+    /// The operator's inputs, to look up a view's items in. Empty where no error can come from
+    /// below.
     pub inputs: &'a [LogicalPlan],
     /// Whether all the tables that it reads are in memory.
     pub is_in_memory: bool,

@@ -19,7 +19,8 @@ use crate::learn::Properties;
 use crate::tree::{Context, Kind, Tree};
 
 impl Conjuncts<'_> {
-    /// `None` if the conjunct needs none, or can have none. A call that leaves a trace is left out.
+    /// The prefilter of `conjunct`, without its calls that leave a trace. `None` if it needs none,
+    /// or nothing of it can be copied.
     pub(crate) fn prefilter(self, conjunct: &Conjunct) -> Option<Expr> {
         self.prefilter_of(conjunct, Properties::is_traceless)
     }
@@ -40,7 +41,8 @@ impl Conjuncts<'_> {
         self.weakened(Tree::open(expr.clone(), Context::Truth), may_copy)
     }
 
-    /// `None` stands for TRUE.
+    /// A condition that cannot fail, and is true wherever `tree` is true or fails. `None` stands
+    /// for TRUE.
     #[recursive]
     fn weakened(self, tree: Tree<Expr>, may_copy: fn(Properties) -> bool) -> Option<Expr> {
         let properties: Properties =

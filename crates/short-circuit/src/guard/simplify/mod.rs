@@ -36,6 +36,7 @@ pub(crate) fn context(schema: DFSchemaRef, config: &dyn OptimizerConfig) -> Simp
         .build()
 }
 
+/// Runs the stock simplifier on one expression.
 pub(crate) fn expression(
     expr: Expr,
     classifier: Classifier,
@@ -112,7 +113,8 @@ pub(crate) fn node(
         let hide = if is_filter { try_casts::hidden_in_condition } else { try_casts::hidden };
         plan = map_keeping_names(plan, |expr| hide(expr, &schema))?;
     }
-    // The usual way to write a guard by hand means an AND, and keeps its pushdown.
+    // `CASE WHEN g THEN f ELSE false END` as a conjunct means `g AND f`. The simplifier may take
+    // that apart, which keeps its pushdown.
     let is_an_and = |node: &Expr| {
         matches!((&plan, node), (LogicalPlan::Filter(filter), Expr::Case(case))
             if is_guarded_condition(case) && split_conjunction(&filter.predicate).contains(&node))
@@ -128,6 +130,8 @@ fn is_boolean(expr: &Expr, schema: &DFSchema) -> bool {
     expr.get_type(schema).is_ok_and(|data_type| data_type == DataType::Boolean)
 }
 
+/// Whether `node` is a CASE that the simplifier might turn into AND and OR, at the cost of a guard
+/// or an error.
 fn must_stay_whole(node: &Expr, classifier: Classifier, schema: &DFSchema) -> bool {
     let Expr::Case(Case { expr: None, when_then_expr, .. }) = node else { return false };
     // Compared with a literal, a CASE of literals becomes a Boolean one.
@@ -172,7 +176,8 @@ fn restore(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     restored.data()
 }
 
-/// The simplifier does this to the searched form alone, and what is left may be worth pruning by.
+/// `case` without the branches that a constant condition rules out. The simplifier does this only
+/// to the searched form, which it was not shown.
 fn without_dead_branches(case: Case, schema: &DFSchema) -> Result<Expr> {
     if case.when_then_expr.iter().all(|(when, _)| when.as_literal().is_none()) {
         return Ok(Expr::Case(case));

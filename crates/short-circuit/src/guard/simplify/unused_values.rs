@@ -47,8 +47,8 @@ pub(crate) fn compact_for(node: Expr, classifier: Classifier, schema: &DFSchema)
 
 /// Hides the fields of a NULL struct from the root of `node`. DataFusion 55 reads them regardless.
 ///
-/// A file has no values there, and all of a stored struct would have to be read. So a column is left
-/// alone unless it is `in_memory`.
+/// A file has no values under a NULL struct, and the wrapper would make the scan read all of its
+/// fields. So a column is left alone unless it is `in_memory`.
 pub(crate) fn without_hidden_fields(
     node: Expr,
     in_memory: bool,

@@ -74,7 +74,8 @@ pub(crate) fn guard_subqueries(
             sealer.with_guarded_subqueries(expr, Context::Value, &outer(Vec::new()))
         });
     };
-    // The other conjuncts get filters below this one's, so only a copy of the rows needs them.
+    // The other conjuncts will be filters below this one, and so guard it. They are passed on only
+    // for a [restriction](super::restrict), whose copy of the outer rows lacks those filters.
     let written = sealer.filters().open(predicate.clone());
     let guarded = split_conjunction_owned(predicate).into_iter().map(|conjunct| {
         let position = written.iter().position(|other| other.expr == conjunct);
@@ -104,7 +105,7 @@ pub(crate) fn guard_subqueries(
 struct Above {
     /// Something whose value is needed, so that a projection is more than decoration.
     needs_values: bool,
-    /// Below that, DataFusion can decorrelate nothing but equalities.
+    /// An aggregate, below which DataFusion can decorrelate nothing but equalities.
     has_aggregate: bool,
     /// Anything but projections and the like.
     has_more_than_columns: bool,
@@ -184,7 +185,8 @@ impl Sealer<'_> {
         }
     }
 
-    /// Those of `guards` that can be copied. After one that cannot, only the safe ones may run.
+    /// Those of `guards` that can be copied. Once one cannot, a later one that leaves a trace would
+    /// lack its guard, and is left out too.
     fn repeatable<'g>(&self, guards: &'g [Expr]) -> impl Iterator<Item = &'g Expr> {
         let mut is_complete = true;
         guards.iter().filter(move |guard| {
@@ -249,6 +251,8 @@ impl Sealer<'_> {
         }
     }
 
+    /// The subquery's `filter` that reads the outer row, with the outer row's `guards` built in
+    /// where a pinned call needs them.
     fn correlated_filter(
         &self,
         filter: Filter,
@@ -293,7 +297,8 @@ impl Sealer<'_> {
             }
         } else if has_pinned_outer_part || (has_pinned_inner_part && can_go_to_the_join) {
             let tether = conjuncts.iter().find_map(tether_for).filter(|_| can_go_to_the_join);
-            // What can fail goes along with the call, to stay behind it.
+            // A later conjunct that can fail is tethered too. It then follows the pinned call up to
+            // the join, and stays behind it.
             let later = conjuncts.iter_mut().skip_while(|conjunct| is_traceless(conjunct));
             for conjunct in later.filter(|c| !c.contains_outer() && is_traceless(c)) {
                 if let Some(tether) = &tether

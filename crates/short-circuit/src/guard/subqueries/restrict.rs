@@ -37,7 +37,7 @@ const MAX_PINNED_SUBQUERIES: usize = 3;
 #[derive(Clone)]
 pub(super) struct OuterRows<'a> {
     pub rows: Arc<LogicalPlan>,
-    /// In the order that they may run.
+    /// What a row has passed when it reaches the subquery, in an order in which these may run.
     pub conditions: Vec<Expr>,
     pub config: &'a dyn OptimizerConfig,
 }
@@ -57,7 +57,8 @@ impl OuterRows<'_> {
     ) -> Result<Arc<LogicalPlan>> {
         let is_traceless =
             |expr: &Expr| sealer.classifier.logical(expr, inner.schema()).is_traceless();
-        // An async call is not made twice, and what can fail after it would lack that guard.
+        // An async call must not be made twice, so it is left out. So are the later calls that
+        // leave a trace, which it may guard.
         let call = conjuncts.iter().position(|conjunct| contains(conjunct, is_async_call));
         let (before, after) = conjuncts.split_at(call.unwrap_or(conjuncts.len()));
         let conjuncts: Vec<&Expr> =
@@ -111,7 +112,8 @@ impl OuterRows<'_> {
             .map(Arc::new)
     }
 
-    /// After a condition that cannot be copied, only the safe ones may run.
+    /// Those of the conditions that can be copied. Once one cannot, a later one that leaves a trace
+    /// would lack its guard, and is left out too.
     fn condition(&self, sealer: &Sealer) -> Option<Expr> {
         let (mut is_complete, mut pinned_subqueries) = (true, 0);
         let kept = self.conditions.iter().filter(|condition| {

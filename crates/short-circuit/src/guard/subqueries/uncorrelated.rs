@@ -21,10 +21,11 @@ use crate::rewrite::plan::{any_expression, any_node, input_schema};
 use crate::rewrite::reach::paths_to;
 use crate::tree::Context;
 
-/// The name of the column.
+/// The name of the subquery's one column, once that is an outcome.
 pub(crate) const OUTCOME: &str = "__short_circuit_outcome";
 
-/// Whether `node` is such a subquery, can fail, and still raises its own errors.
+/// Whether `node` is an uncorrelated scalar subquery that can fail, and is no outcome yet. Giving
+/// two rows counts as failing.
 fn can_raise(node: &Expr, classifier: Classifier) -> bool {
     let Expr::ScalarSubquery(Subquery { subquery, outer_ref_columns, .. }) = node else {
         return false;
@@ -58,6 +59,8 @@ pub(crate) fn in_branches(plan: &LogicalPlan, classifier: Classifier) -> Vec<Exp
     found.into_inner()
 }
 
+/// `root` with each of the subqueries `wanted` turned into an outcome, which is unwrapped where it
+/// stood.
 pub(crate) fn with_outcomes(root: Expr, wanted: &[Expr], schema: &DFSchema) -> Result<Expr> {
     let rewritten = root.transform_up(|node| {
         let (true, Expr::ScalarSubquery(subquery)) = (wanted.contains(&node), &node) else {

@@ -29,7 +29,7 @@ pub(super) struct Classes {
     pub partners: Vec<Option<u32>>,
     /// The rows that were met last.
     rows: Rows,
-    /// The class of each of those, or only the first if all are in that.
+    /// The class of each of those rows. A single entry means that all are in that class.
     numbers: Vec<usize>,
 }
 
@@ -70,7 +70,7 @@ impl Classes {
                 new_group_values(Arc::new(Schema::new(Vec::from_iter(fields))), &Order::None).ok();
         }
         let Some(known) = &mut self.known else {
-            // Nothing can compare values of this type.
+            // DataFusion cannot group values of this type, so each row is a class of its own.
             let classes = self.firsts.len()..self.firsts.len() + traits[0].len();
             self.numbers = classes.clone().collect();
             return Ok(classes.end);
@@ -85,7 +85,7 @@ impl Classes {
         self.rows.iter().zip(self.numbers.iter().copied().chain(repeat(first)))
     }
 
-    /// Those of them whose class is in doubt.
+    /// The rows that were met last, and whose class is in doubt.
     pub(super) fn rows_with_a_partner(&self) -> Rows {
         let is_in_doubt = |&(_, class): &(usize, usize)| self.partners[class].is_some();
         if self.numbers.len() > 1 && self.partners.len() > 1 {

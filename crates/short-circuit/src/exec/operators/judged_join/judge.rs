@@ -31,7 +31,7 @@ pub(super) struct Judge {
     options: Arc<JudgeOptions>,
     /// The whole first input.
     pub left: Input,
-    /// Its classes for each of its groups, and each choice of keys that are not compared.
+    /// An index for each of that input's groups, and each choice of keys that are not compared.
     indexes: HashMap<(usize, Wildcards), Index>,
 }
 
@@ -58,7 +58,7 @@ struct Group {
 
 /// One group of the first input, ready to be paired with batches of the second.
 struct Index {
-    /// Its own, and those of the second input that have met it.
+    /// The group's own classes, and those of the second input that have met it.
     classes: [Classes; 2],
     /// Its classes that have each value of the keys that are compared.
     by_keys: HashMap<Vec<u8>, Vec<usize>>,
@@ -68,9 +68,10 @@ struct Index {
 pub(super) struct Findings {
     /// For an inner join, enough pairs to stand for all that are in doubt.
     pub pairs: Vec<[u32; 2]>,
-    /// For any other, the rows of the second input, as an outer side, whose own errors stand.
+    /// For any other join, the rows of the second input that keep their own errors, if it is an
+    /// outer side.
     pub failed: Rows,
-    /// And a pair for each other row of an outer side that is newly in doubt.
+    /// Also for those, a pair for each other row of an outer side that is newly in doubt.
     pub outer_rows: [Vec<[u32; 2]>; 2],
 }
 
@@ -279,8 +280,8 @@ struct Pairing<'a> {
     inputs: [&'a Input; 2],
     classes: &'a mut [Classes; 2],
     filter: Option<&'a JoinFilter>,
-    /// Whether each class of that side needs a pair, if it has one in doubt. Then one is enough, unless
-    /// `each_pair` counts.
+    /// For each side, whether every class that is in some pair in doubt has to be reported. One
+    /// pair for a class is enough, unless `each_pair` asks for all.
     each: [bool; 2],
     each_pair: bool,
     raises: bool,

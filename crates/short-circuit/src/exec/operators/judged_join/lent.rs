@@ -1,4 +1,5 @@
-//! An input for a reader that may drop a partition early, while somebody else needs the rest of it.
+//! An input that is lent to the stock join. That may drop a partition early, and the judge still
+//! has to see the rest of it.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -54,7 +54,7 @@ use crate::tree::Context;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// What there is to judge.
+/// What a judged join has to look out for, and what it gives.
 #[derive(Debug, Clone)]
 pub(crate) struct JudgeOptions {
     pub sources: [ErrorSources; 2],
@@ -71,7 +71,8 @@ pub(crate) struct ErrorSources {
     pub keys: Vec<Vec<usize>>,
     /// Marks that the stock join would not pass on.
     pub marks: Vec<usize>,
-    /// What the operators above may drop a pair by. Pairs in doubt that agree in these need only one row.
+    /// The columns by which the operators above may yet drop a pair. Pairs in doubt that agree in
+    /// these share that fate, so one row can stand for them all.
     pub tested: Vec<usize>,
     /// Whether it is a padded side with one row for a key, so that no row of the join is in doubt.
     pub is_unique: bool,
@@ -98,7 +99,8 @@ impl ErrorSources {
 
 #[derive(Debug, Clone)]
 pub(crate) struct JudgedJoinExec {
-    /// The stock join with all its columns. It is the pattern for the one that runs.
+    /// The stock join with all its columns. It never runs itself: each execution builds a join like
+    /// it.
     pub join: Plan,
     pub options: Arc<JudgeOptions>,
     /// How many operators above the second input belong to the join: its shuffle and its sort. That

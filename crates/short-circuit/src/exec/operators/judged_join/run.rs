@@ -45,7 +45,8 @@ pub(super) type Started = Shared<BoxFuture<'static, Result<Arc<Run>, Arc<DataFus
 
 pub(super) struct Run {
     state: Arc<JoinState>,
-    /// It has the output's columns, and then those that `finish` reads.
+    /// The stock join that runs. It has the output's columns, followed by those that `finish`
+    /// reads.
     join: Plan,
     filter: Option<Arc<LenientFilter>>,
     right: Lent,
@@ -113,7 +114,8 @@ impl Run {
         if can_fail_whole[1] && !has_failed && !has_left(|left| left.has_a_key) {
             right = Source::over(&right, right.schema(), |_, _| Ok(empty().boxed()))?;
         }
-        // The one row for each row of the first input has to come out with all its doubts.
+        // Each row of the first input comes out once, and must have all its doubts by then. So the
+        // second input is judged whole beforehand.
         if can_doubt[1] && options.sources[1].is_unique {
             right = read_ahead(right, &state, &context).await?;
         }
@@ -219,8 +221,9 @@ impl Run {
     }
 }
 
-/// An outer row that is in doubt has to come out, matched or not. So a semi or anti join runs as a mark
-/// join. A semi join need not if only a row's own key `can_doubt_sound_rows`, and a NOT IN cannot.
+/// The type that the stock join runs as. An outer row in doubt has to come out whether it has a
+/// match or not, so a semi or anti join runs as a mark join. A semi join stays one unless something
+/// other than a row's own key can put it in doubt. A NOT IN has no such form.
 fn running_kind(join: &JoinParts, can_doubt_sound_rows: bool) -> JoinType {
     use JoinType::*;
     match join.join_type {

@@ -59,7 +59,8 @@ pub(super) struct Left {
     /// Whether any row [might have a partner](JoinState::has_a_key). It is found out only if that matters.
     pub has_a_key: bool,
     is_in_doubt: bool,
-    /// What it has ended in. It then counts as empty, until the second input shows a key.
+    /// The error that it has ended in. It then counts as empty, and the error is raised once the
+    /// second input shows a key.
     pub error: Option<Arc<DataFusionError>>,
 }
 
@@ -215,7 +216,8 @@ impl JoinState {
         self.keeps_every_row(side) || (is_not_in && is_outer_side(self.kind, side))
     }
 
-    /// A column on `side` in which a NULL keeps a row from any match. That is quicker than taking it out.
+    /// A key column on `side` in which a NULL keeps a row from any match. Blanking it is quicker
+    /// than filtering the row out.
     fn key_to_blank(&self, side: usize) -> Result<Option<usize>> {
         let (parts, schema) = (parts_of(&self.join)?, self.join.children()[side].schema());
         let ignores_nulls = self.join.is::<HashJoinExec>()
@@ -288,7 +290,8 @@ impl JoinState {
         if let Some(numbers) = judge.left.batch.columns().last().filter(|_| !of_left.is_empty()) {
             self.doubts.add(numbers, of_left.iter().map(|&pair| error(0, pair)));
         }
-        // A row of the first input may have come out already. Other joins drop one whose key has failed.
+        // A row of the first input is added to the output if the stock join may have given it
+        // before this doubt was known, or drops it because its own key has failed.
         let is_late = is_padded(self.kind, 1) && !sources.is_unique;
         of_left.retain(|pair| {
             is_late || (!self.keeps_every_row(0) && judge.left.error_at(pair[0]).is_some())
@@ -296,7 +299,7 @@ impl JoinState {
         self.add_rows(inputs, &of_left, Some(0))?;
 
         if !self.keeps_every_row(1) {
-            // Nothing is read of the partner.
+            // Only the row on this side is given, so any partner will do.
             self.add_rows(
                 inputs,
                 &Vec::from_iter(failed.iter().map(|row| [0, row as u32])),
@@ -400,7 +403,8 @@ impl JoinState {
     }
 }
 
-/// On DataFusion 56, `reset_state` would keep it.
+/// A builder for `join` that lacks its dynamic filter. On DataFusion 56, `reset_state` would keep
+/// that.
 fn without_dynamic_filter(join: &HashJoinExec) -> HashJoinExecBuilder {
     let [left, right] = [join.left(), join.right()].map(Arc::clone);
     let builder = HashJoinExecBuilder::new(left, right, join.on().to_vec(), *join.join_type())

@@ -27,8 +27,8 @@ pub(super) struct Stored {
     spills: SpillManager,
     /// For the partitions in memory.
     reservation: MemoryReservation,
-    /// A hash join makes one batch of its first input, and reserves that. It is handed just that, so the rows
-    /// are held only once.
+    /// Whether a hash join reads it. That makes one batch of its first input, and reserves the
+    /// memory itself. So it is handed one batch, and the rows are held only once.
     is_hashed: bool,
     context: Arc<TaskContext>,
 }
@@ -39,7 +39,7 @@ enum Partition {
 }
 
 impl Stored {
-    /// One that has no rows until it has [read](Self::read) some.
+    /// An empty store, for [`Self::read`] to fill.
     pub(super) fn new(
         schema: SchemaRef,
         is_hashed: bool,

@@ -6,9 +6,13 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
-use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
+};
 use datafusion_physical_expr::expressions::Column;
-use datafusion_physical_expr::{EquivalenceProperties, PhysicalExprRef};
+use datafusion_physical_expr::{
+    EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalExprRef, PhysicalSortExpr,
+};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -93,6 +97,22 @@ pub(crate) fn keeps_equalities(new: &PlanProperties, old: &PlanProperties) -> bo
     old.equivalence_properties().eq_group().iter().all(|class| {
         class.iter().zip(class.iter().skip(1)).all(|(one, next)| known.exprs_equal(one, next))
     })
+}
+
+/// The order to sort the `input` of `plan` at `position` into again: the keys that `plan` insists on, and then the
+/// rest of those that it has. DataFusion may word the first as other expressions, which are equal only on sound rows.
+pub(crate) fn order_to_restore(plan: &Plan, position: usize, input: &Plan) -> Option<LexOrdering> {
+    let own = input.output_ordering()?;
+    let required = match plan.required_input_ordering().swap_remove(position) {
+        Some(OrderingRequirements::Hard(choices)) if choices.len() == 1 => (choices[0].iter())
+            .map(|key| Some(PhysicalSortExpr::new(Arc::clone(&key.expr), key.options?)))
+            .collect::<Option<Vec<_>>>(),
+        _ => None,
+    };
+    let required = required.unwrap_or_default();
+    let covered = required.len();
+    let rest = own.iter().enumerate().filter(|(i, key)| *i >= covered || key.expr.is::<Column>());
+    LexOrdering::new(required.into_iter().chain(rest.map(|(_, key)| key.clone())))
 }
 
 pub(crate) fn batch_of(

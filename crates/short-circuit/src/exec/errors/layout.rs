@@ -14,7 +14,7 @@ use super::tracked::Tracked;
 use super::{Pass, Stage};
 use crate::exec::JudgedJoinExec;
 use crate::exec::columns::{
-    is_error_column, keeps_equalities, keeps_order_and_partitions, with_schema,
+    is_error_column, keeps_equalities, keeps_order_and_partitions, order_to_restore, with_schema,
 };
 use crate::exec::operators::compiled::CompiledExec;
 
@@ -46,8 +46,7 @@ pub(super) fn as_required_by(plan: &Plan, position: usize, mut input: Tracked) -
     if !input.has_error_columns() {
         return Ok(input);
     }
-    let (partitioning, ordering) =
-        (input.plan.output_partitioning().clone(), input.plan.output_ordering().cloned());
+    let partitioning = input.plan.output_partitioning().clone();
     let requirements = plan.input_distribution_requirements();
     let needs_partitions = matches!(
         requirements.per_child_distributions().nth(position),
@@ -58,11 +57,12 @@ pub(super) fn as_required_by(plan: &Plan, position: usize, mut input: Tracked) -
         && has_stray_rows(&input.plan, &|below| below.is::<RepartitionExec>());
     let is_sorted = plan.required_input_ordering()[position].is_some()
         && (is_shuffled || has_stray_rows(&input.plan, &|below| below.is::<SortExec>()));
+    let ordering = is_sorted.then(|| order_to_restore(plan, position, &input.plan)).flatten();
     if is_shuffled {
-        input.plan =
-            Arc::new(RepartitionExec::try_new(input.plan, partitioning)?.with_preserve_order());
+        let shuffle = RepartitionExec::try_new(input.plan, partitioning)?;
+        input.plan = Arc::new(if is_sorted { shuffle } else { shuffle.with_preserve_order() });
     }
-    if let Some(ordering) = ordering.filter(|_| is_sorted) {
+    if let Some(ordering) = ordering {
         input.plan = Arc::new(SortExec::new(ordering, input.plan).with_preserve_partitioning(true));
     }
     Ok(input)

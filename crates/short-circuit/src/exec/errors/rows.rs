@@ -1,6 +1,6 @@
 //! Operators that pass rows on: those that only move them, windows and UNNEST.
 
-use std::iter::repeat_n;
+use std::iter::{once, repeat_n};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
@@ -49,15 +49,17 @@ fn sorts(plan: &Plan) -> bool {
     plan.is::<SortExec>() || plan.is::<SortPreservingMergeExec>() || plan.is::<PartialSortExec>()
 }
 
-/// The sort `plan` by columns in place of the expressions that equal them. Above a filter `12 / a =
-/// b`, DataFusion may sort by `12 / a` where `b` is asked for, and that would fail on a marked row.
-fn sorting_by_columns(plan: &Plan) -> Option<Plan> {
+/// The sort `plan` by the columns that were asked for. DataFusion may have put an equal expression in the place
+/// of one, such as `12 / a` for `b` above a filter `12 / a = b`. On a failed row the two are not equal.
+fn sorting_by_columns(plan: &Plan, demand: &Demand) -> Option<Plan> {
     let (input, written) = (plan.children().first().copied()?, keys_of(plan)?);
     let classes = input.equivalence_properties().eq_group();
     let keys = written.iter().map(|key| {
-        let equal = classes.get_equivalence_class(&key.expr).filter(|_| !key.expr.is::<Column>());
-        let column = equal.and_then(|class| class.iter().find(|expr| expr.is::<Column>()));
-        PhysicalSortExpr::new(Arc::clone(column.unwrap_or(&key.expr)), key.options)
+        let equal = classes.get_equivalence_class(&key.expr).into_iter().flat_map(|c| c.iter());
+        let columns = once(&key.expr).chain(equal).filter_map(|expr| expr.downcast_ref::<Column>());
+        let asked_for = columns.min_by_key(|column| !demand.columns[column.index()].is_key);
+        let expr = asked_for.map_or_else(|| Arc::clone(&key.expr), |c| Arc::new(c.clone()));
+        PhysicalSortExpr::new(expr, key.options)
     });
     let keys = LexOrdering::new(keys).filter(|keys| keys != written)?;
     Some(match plan.downcast_ref::<SortExec>() {
@@ -89,7 +91,7 @@ impl Pass<'_> {
     /// A row whose sort key has failed has no place in the order, so it is marked. That is left out
     /// where the sort serves a merge join or an aggregate, which judges the key itself.
     pub(super) fn moving_rows(self, plan: &Plan, demand: &Demand) -> Result<Tracked> {
-        let plan = &sorting_by_columns(plan).unwrap_or_else(|| Arc::clone(plan));
+        let plan = &sorting_by_columns(plan, demand).unwrap_or_else(|| Arc::clone(plan));
         let (exprs, mut below) = (expressions(plan)?, demand.clone());
         if exprs.iter().any(has_lambda_variables) {
             return self.raising_below(plan);

@@ -48,7 +48,7 @@ use super::rule_join::RuleJoinExec;
 use crate::compile::{Compiler, Root};
 use crate::config::ShortCircuitOptions;
 use crate::eval::ShortCircuitExpr;
-use crate::exec::columns::{error_field, extended, with_schema};
+use crate::exec::columns::{error_field, extended, order_to_restore, with_schema};
 use crate::exec::join_parts::JoinParts;
 use crate::tree::Context;
 
@@ -196,7 +196,7 @@ fn parts_of(join: &Plan) -> Result<JoinParts<'_>> {
 /// the number of those. It mostly has them already, since its key is computed.
 fn with_own_arrangement(join: &Plan, input: Plan) -> Result<(Plan, usize)> {
     let (partitioning, ordering) =
-        (input.output_partitioning().clone(), input.output_ordering().cloned());
+        (input.output_partitioning().clone(), order_to_restore(join, 1, &input));
     let is_merged = join.is::<SortMergeJoinExec>();
     let is_shuffled = join.children()[0].output_partitioning().partition_count() > 1;
     let has_sort =

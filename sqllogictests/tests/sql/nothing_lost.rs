@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion_short_circuit::shield;
 use short_circuit_sqllogictests::{Session, Spy};
 
 use crate::datafusion::physical_plan::collect;
 use crate::datafusion::prelude::SessionConfig;
-use crate::{assert_has, assert_lacks, both, ids, with_ids};
+use crate::{assert_has, assert_lacks, assert_same_rows, both, ids, with_ids};
 
 const GUARDED: &str = "d <> 0 AND 10 / d > 1";
 
@@ -81,6 +82,60 @@ async fn only_the_fields_in_use_of_a_struct_are_read() {
             assert_eq!(bytes_scanned(Session::new(), pushdown, sql).await, on_stock, "{sql}");
         }
     }
+}
+
+const WITH_A_LIST: &str = "SET datafusion.execution.parquet.pushdown_filters = true;
+    COPY (SELECT value AS id, value % 3 AS d, [value % 10, 20] AS tags, CAST(NULL AS INT) AS nothing FROM range(300))
+      TO '{tmp}/tags.parquet';
+    CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/tags.parquet';
+    CREATE TABLE few(k BIGINT) AS VALUES (4), (8)";
+
+#[tokio::test]
+async fn a_condition_on_a_list_keeps_no_other_out_of_the_scan() {
+    let sessions = both(WITH_A_LIST).await;
+    let scanned = async |session: &Session, sql: &str| {
+        let plan = session.analyze(sql).await;
+        let (_, rest) = plan.split_once("pushdown_rows_matched=").expect("a Parquet scan");
+        rest.split(',').next().unwrap().to_owned()
+    };
+    for condition in [
+        "array_has(tags, 4)",
+        "array_has(tags, 4) AND to_hex(id) ~ '[a-c]$'",
+        "tags IS NOT NULL AND 10 / (d + 1) > 4",
+        "tags[1] > 3 AND to_hex(id) ~ '[a-c]$'",
+    ] {
+        let sql = format!("SELECT id FROM p WHERE {condition}");
+        assert_ne!(assert_same_rows(&sessions, &sql).await, 0, "{sql}");
+        assert_eq!(scanned(&sessions[0], &sql).await, scanned(&sessions[1], &sql).await, "{sql}");
+    }
+    let ours = &sessions[0];
+    assert_eq!(ours.rows("SELECT count(*) FROM p WHERE tags[1] + d = 1 AND id < 30").await, ["2"]);
+    assert_eq!(
+        ours.rows("SELECT count(*) FROM p WHERE tags[1] = 1 AND 10 / (id % 10) > 1").await,
+        ["30"]
+    );
+    // Stock's scan takes this for its IS NULL, folds that away, and then skips the rest.
+    assert_eq!(
+        ours.rows("SELECT count(*) FROM p WHERE tags[1] > coalesce(nothing, 8)").await,
+        ["30"]
+    );
+}
+
+#[tokio::test]
+async fn a_list_that_a_filter_does_not_read_leaves_that_to_the_scan() {
+    let [ours, _] = both(WITH_A_LIST).await;
+    let plan = ours.explain("SELECT id, tags FROM few JOIN p ON k = id WHERE d > 0").await;
+    assert_has(&plan, "predicate=d@1 > 0 AND DynamicFilter");
+}
+
+#[tokio::test]
+async fn a_condition_on_a_list_that_a_provider_has_put_into_its_scan_still_runs() {
+    let [ours, stock] = both(WITH_A_LIST).await;
+    let sql = "SELECT id FROM p WHERE array_has(tags, 4) AND (d = 0 OR 10 / d > 5)";
+    let pushed = stock.ctx.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+    let guarded = shield(pushed, ours.ctx.state().config_options()).unwrap();
+    let batches = collect(guarded, ours.ctx.task_ctx()).await.unwrap();
+    assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 20);
 }
 
 #[tokio::test]

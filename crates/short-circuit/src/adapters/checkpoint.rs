@@ -33,6 +33,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_physical_expr::PhysicalExprRef;
+use datafusion_physical_expr::utils::collect_columns;
 
 use crate::classify::Classifier;
 #[cfg(feature = "datafusion-55")]
@@ -172,7 +173,9 @@ impl Checkpoint {
             .projection()
             .map_or(Ok(Arc::clone(&filter)), |projection| projection.unproject_expr(&filter))?;
         let can_fail = classifier.physical(&in_scan, source.table_schema().table_schema()).can_fail;
-        let can_fail = can_fail || !converted_columns(scan).is_empty();
+        let converted = converted_columns(scan);
+        let can_fail =
+            can_fail || collect_columns(&filter).iter().any(|c| converted.contains(&c.index()));
         Ok(if can_fail { Arc::new(PrefilterExpr(filter)) } else { filter })
     }
 }

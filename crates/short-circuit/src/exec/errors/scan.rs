@@ -11,7 +11,6 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_physical_expr::projection::ProjectionExprs;
-use datafusion_physical_expr::utils::collect_columns;
 
 use super::Pass;
 use super::demand::Demand;
@@ -41,8 +40,7 @@ impl Pass<'_> {
         let (mut outputs, mut errors) =
             (Vec::from_iter(tracked.items().into_iter().map(|i| (i.expr, i.name))), Vec::new());
         for (i, item) in items.iter().enumerate().filter(|&(i, _)| !demand.columns[i].is_certain) {
-            let is_converted =
-                collect_columns(&item.expr).iter().any(|c| converted.contains(&c.index()));
+            let is_converted = converted.contains(&i);
             if self.can_wait(&item.expr, table) || (is_converted && !is_volatile(&item.expr)) {
                 let (value, position) =
                     (Tree::Leaf(column(&schema, i)), outputs.len() + errors.len());

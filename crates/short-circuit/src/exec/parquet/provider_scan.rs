@@ -24,6 +24,7 @@ use datafusion_physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use recursive::recursive;
 
+use super::nested::reads_a_nested_value;
 use super::stages::{is_sealed, stages};
 use super::{file_scan, filters_rows, with_file_source};
 use crate::compile::Compiler;
@@ -70,9 +71,13 @@ fn guarded(
         return Ok(Transformed::no(plan));
     }
 
+    // A scan skips a stage that it cannot run, and says nothing.
     let conjuncts = Tree::open(Arc::clone(&predicate), Context::Truth).into_conjuncts();
+    let (on_nested, conjuncts): (Vec<_>, Vec<_>) =
+        conjuncts.into_iter().partition(|conjunct| reads_a_nested_value(conjunct, compiler.schema));
+    let as_written = on_nested.into_iter().map(Tree::<PhysicalExprRef>::into_plain);
     let is_checked_again = above.is_some_and(|above| texts(&predicate).is_subset(&texts(above)));
-    let stages = stages(conjuncts, compiler)?.into_iter().map(|stage| {
+    let stages = stages(conjuncts, compiler)?.into_iter().chain(as_written).map(|stage| {
         if is_checked_again && !is_infallible(&stage) {
             Arc::new(PrefilterExpr(stage))
         } else {

@@ -4,6 +4,7 @@
 //! one column, and with `pushdown_filters` it runs each as a *stage*, decoding the next stage's
 //! columns only for the rows that are left. Stages keep their order for a whole file.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -22,6 +23,7 @@ use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use recursive::recursive;
 
+use super::nested::{has_a_list_test, reads_a_nested_value};
 use super::{converted_columns, file_scan, filters_rows};
 use crate::classify::Classifier;
 use crate::compile::Compiler;
@@ -72,10 +74,11 @@ fn lay_out(
     if reads_a_fallible_common_expr(filter, config)? {
         return kept_out_of_scans(filter, true, config);
     }
-    let mut source = filter.input();
+    let (mut source, mut read) = (filter.input(), positions_read_by(filter.predicate()));
     while let [input] = source.children()[..]
         && (source.is::<ProjectionExec>() || lets_filters_through(source.as_ref(), config))
     {
+        read = in_the_input_of(source, read);
         source = input;
     }
     let Some(scan) =
@@ -86,18 +89,20 @@ fn lay_out(
     let schema = filter.input().schema();
     let compiler = Compiler::new(config, &schema);
     let conjuncts = Tree::open(Arc::clone(filter.predicate()), Context::Truth).into_conjuncts();
-    let is_converted = !converted_columns(scan).is_empty();
+    let is_converted = converted_columns(scan).iter().any(|column| read.contains(column));
     let can_fail =
         is_converted || conjuncts.iter().any(|conjunct| compiler.properties(conjunct).can_fail);
-    if may_be_dropped && can_fail && filters_rows(scan, config) {
+    let is_left_as_it_is = !is_sealed(filter.predicate())
+        && conjuncts.iter().all(|conjunct| is_plain(conjunct, compiler));
+    let fits_no_stage = !is_left_as_it_is
+        && conjuncts.iter().any(|conjunct| reads_a_nested_value(conjunct, &schema));
+    if ((may_be_dropped && can_fail) || fits_no_stage) && filters_rows(scan, config) {
         let predicate = with_prefilters(conjuncts, is_converted, compiler)?;
         return Ok(Some(Arc::new(
             FilterExecBuilder::from(filter).with_predicate(predicate).build()?,
         )));
     }
-    if !is_sealed(filter.predicate())
-        && conjuncts.iter().all(|conjunct| is_plain(conjunct, compiler))
-    {
+    if is_left_as_it_is {
         return Ok(None);
     }
 
@@ -124,6 +129,20 @@ fn lay_out(
     let parts = parts.into_iter().map(open).collect::<Result<Vec<_>>>()?;
     let predicate = conjunction(page_filters.into_iter().chain(parts));
     Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+}
+
+fn positions_read_by(expr: &PhysicalExprRef) -> BTreeSet<usize> {
+    collect_columns(expr).iter().map(Column::index).collect()
+}
+
+/// The columns of the input of `operator` that its own `columns` may come from.
+fn in_the_input_of(operator: &Plan, columns: BTreeSet<usize>) -> BTreeSet<usize> {
+    let input = operator.children()[0].schema();
+    match operator.downcast_ref().map(ProjectionExec::expr) {
+        Some(items) => columns.iter().flat_map(|&i| positions_read_by(&items[i].expr)).collect(),
+        None if operator.schema().fields() == input.fields() => columns,
+        None => (0..input.fields().len()).collect(),
+    }
 }
 
 /// Whether `filter` stands over a common subexpression that can fail. On its way into a scan it
@@ -163,7 +182,8 @@ fn kept_out_of_scans(
 }
 
 /// A scan cannot mark a row. So it gets a prefilter of what can fail, and that stays in the filter too.
-/// If a file's column `is_converted`, anything can fail.
+/// If a column that the `conjuncts` read `is_converted`, anything can fail. A condition on a
+/// [nested value](super::nested) stays in the filter as well, and its prefilter is not compiled.
 fn with_prefilters(
     conjuncts: Vec<Tree<PhysicalExprRef>>,
     is_converted: bool,
@@ -174,7 +194,13 @@ fn with_prefilters(
         properties.is_infallible() || (properties.is_traceless() && !properties.user_defined)
     };
     let before_volatile = conjuncts.iter().take_while(|conjunct| !conjunct.is_volatile());
-    let ahead: Vec<_> = before_volatile.filter(may_be_copied).cloned().collect();
+    let (on_nested, ahead): (Vec<_>, Vec<_>) = (before_volatile.filter(may_be_copied).cloned())
+        .partition(|conjunct| reads_a_nested_value(conjunct, compiler.schema));
+    let on_lists = (on_nested.into_iter())
+        .filter(|conjunct| !compiler.properties(conjunct).is_too_costly_to_try())
+        .map(Tree::<PhysicalExprRef>::into_plain)
+        .filter(has_a_list_test)
+        .map(|test| Arc::new(PrefilterExpr(test)) as _);
     let is_exact = |properties: Properties| properties.is_infallible() && !is_converted;
     let mut rest = conjuncts;
     rest.retain(|conjunct| !(ahead.contains(conjunct) && is_exact(compiler.properties(conjunct))));
@@ -186,7 +212,7 @@ fn with_prefilters(
         }
     });
     let rest = compiler.node_with_inputs(Tree::Junction(Kind::Where, rest), &|_| false)?.held();
-    Ok(conjunction(ahead.chain([Arc::new(rest) as _])))
+    Ok(conjunction(ahead.chain(on_lists).chain([Arc::new(rest) as _])))
 }
 
 /// Whether `operator` is such as a table format puts above its scan: it keeps every row, and hands a

@@ -119,11 +119,14 @@ async fn a_call_is_not_made_again_when_another_part_of_its_argument_fails() {
         "100 / (id - 5 + CAST(f(id) AS INT)) > 1 OR id IN (4, 5)",
         "CASE WHEN f(id) THEN 100 / (id - 4) END > 1 OR 100 / (id - 6) < 0",
     ] {
-        for sql in
-            [format!("SELECT id FROM t WHERE {condition}"), format!("SELECT {condition} FROM t")]
-        {
-            ours.rows(&sql).await;
-            assert_eq!(f.take_seen(), ids(ROWS, |_| true), "{sql}");
+        let queries =
+            [format!("SELECT id FROM t WHERE {condition}"), format!("SELECT {condition} FROM t")];
+        for hint in ["pinned", "harmless", "expensive, cannot_fail"] {
+            ours.run(&format!("SET short_circuit.function.f = '{hint}'")).await;
+            for sql in &queries {
+                ours.rows(sql).await;
+                assert_eq!(f.take_seen(), ids(ROWS, |_| true), "{hint}: {sql}");
+            }
         }
     }
 }

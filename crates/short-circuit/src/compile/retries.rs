@@ -1,4 +1,4 @@
-//! Finds the pinned calls that a junction might make a second time.
+//! Finds the calls of a user's function that a junction might make a second time.
 //!
 //! An argument that fails is retried as a whole. In `10 / f(x) > 1 OR x = 0` the division may be what fails, and
 //! `f` has then seen its rows already. So its value is kept.
@@ -9,10 +9,11 @@ use super::graph::{Form, Graph, Id};
 use crate::learn::{Barrier, Properties};
 use crate::tree::Tree;
 
-/// The user's pinned calls that share an argument with something else that can fail.
+/// The user's pinned or expensive calls that share an argument with something else that can fail.
 pub(super) fn calls_to_keep(graph: &Graph) -> HashSet<Id> {
-    let is_pinned = |own: Properties| own.user_defined && own.barrier == Barrier::Pinned;
-    if !graph.nodes.iter().any(|node| is_pinned(node.properties)) {
+    let counts =
+        |own: Properties| own.user_defined && (own.barrier == Barrier::Pinned || own.expensive);
+    if !graph.nodes.iter().any(|node| counts(node.properties)) {
         return HashSet::new();
     }
     let (classifier, schema) = (graph.compiler.classifier(), graph.compiler.schema);
@@ -42,8 +43,12 @@ pub(super) fn calls_to_keep(graph: &Graph) -> HashSet<Id> {
             argument.leaves().for_each(|&leaf| around[leaf] = around[leaf].max(count));
         }
     }
+    // A parser remembers the fields that it has found.
     let is_kept = |&id: &Id| {
-        is_pinned(own[id]) && !graph[id].properties.is_volatile() && around[id] > within[id]
+        counts(own[id])
+            && (graph[id].field.is_none() || own[id].leaves_a_trace())
+            && !graph[id].properties.is_volatile()
+            && around[id] > within[id]
     };
     (0..own.len()).filter(is_kept).collect()
 }

@@ -10,7 +10,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::{Expr, Filter, JoinType, LogicalPlan};
 
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Marker};
 use crate::rewrite::logical::{contains, is_ours};
 use crate::rewrite::plan::COLUMN_PREFIX;
 use crate::rewrite::unseal::{unseal, with_originals};
@@ -28,7 +28,7 @@ pub(super) fn eliminate(
     }
     let Filter { predicate, input, .. } = filter;
     let open = match contains(&predicate, is_ours) {
-        true => unseal(with_originals(predicate.clone())?)?,
+        true => unseal(with_structs_for_fields(with_originals(predicate.clone())?)?)?,
         false => predicate.clone(),
     };
     let result = stock.rewrite(LogicalPlan::Filter(Filter::new(open, input)), config)?;
@@ -40,6 +40,23 @@ pub(super) fn eliminate(
         true => result.map_data(|plan| release_at_changed_joins(plan, &before)),
         false => Ok(result),
     }
+}
+
+/// `predicate` with the struct in place of each field that we have kept DataFusion from making a column of. The rule
+/// would know that such a column is NULL on a padded row, and does not know that of `get_field`.
+fn with_structs_for_fields(predicate: Expr) -> Result<Expr> {
+    let is_kept = |parent: &Expr| Marker::of_call(parent) == Some(Marker::ValuesInUse);
+    let replaced = predicate.transform_up(|node| {
+        Ok(match node {
+            Expr::ScalarFunction(mut call)
+                if call.name() == "get_field" && call.args.first().is_some_and(is_kept) =>
+            {
+                Transformed::yes(call.args.swap_remove(0))
+            }
+            other => Transformed::no(other),
+        })
+    });
+    replaced.data()
 }
 
 /// The types of the joins in `plan`, from the top down.

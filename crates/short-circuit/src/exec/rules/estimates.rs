@@ -1,30 +1,55 @@
-//! Shows DataFusion each filter as stock would have it, while it chooses the side that a join builds on.
+//! Shows DataFusion each filter and projection as stock would have it, while it chooses the side that a join builds on.
 //!
 //! A condition that can fail may stand in our plan twice: as a prefilter, of which DataFusion can
-//! estimate nothing, and held further up. Stock has it once.
+//! estimate nothing, and held further up. Stock has it once. And the statistics of a column
+//! pass through a cast, but not through the call that compacts a dictionary for it.
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_physical_expr::PhysicalExprRef;
 
 use super::folders::on_folders;
+use super::projection::with_items;
 use crate::classify::Classifier;
 use crate::exec::operators::compiled::CompiledExec;
 use crate::exec::parquet::file_scan;
-use crate::functions::Carrier;
+use crate::functions::{Carrier, Marker};
 use crate::rewrite::physical::{bodies, contains};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// `plan` with the statistics of stock's filter, if it is a filter that differs from that.
+/// `plan` with the statistics of stock's operator, if it differs from that.
 pub(crate) fn with_stock_estimate(plan: &Plan, config: &ConfigOptions) -> Option<CompiledExec> {
-    let filter = plan.downcast_ref::<FilterExec>()?;
+    let as_on_stock = match plan.downcast_ref() {
+        Some(filter) => stock_filter(filter, config)?,
+        None => stock_projection(plan.downcast_ref()?)?,
+    };
+    Some(CompiledExec::unseen(as_on_stock, Arc::clone(plan)))
+}
+
+fn stock_projection(projection: &ProjectionExec) -> Option<Plan> {
+    let compacts = |node: &PhysicalExprRef| Marker::of_physical(node) == Some(Marker::ValuesInUse);
+    if !projection.expr().iter().any(|item| contains(&item.expr, compacts)) {
+        return None;
+    }
+    let bare = |node: PhysicalExprRef| {
+        let value = node.children().last().filter(|_| compacts(&node)).map(|&v| Arc::clone(v));
+        Ok(value.map_or(Transformed::no(node), Transformed::yes))
+    };
+    let items =
+        projection.expr().iter().map(|item| Arc::clone(&item.expr).transform_up(bare).data());
+    with_items(projection, items.collect::<Result<_>>().ok()?, Arc::clone(projection.input())).ok()
+}
+
+fn stock_filter(filter: &FilterExec, config: &ConfigOptions) -> Option<Plan> {
     let (schema, conjuncts) = (filter.input().schema(), split_conjunction(filter.predicate()));
     let scan = file_scan(filter.input().as_ref());
     let has_chosen_files =
@@ -53,5 +78,5 @@ pub(crate) fn with_stock_estimate(plan: &Plan, config: &ConfigOptions) -> Option
         .with_default_selectivity(selectivity)
         .build()
         .ok()?;
-    Some(CompiledExec::unseen(Arc::new(as_on_stock), Arc::clone(plan)))
+    Some(Arc::new(as_on_stock))
 }

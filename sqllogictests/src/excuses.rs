@@ -29,7 +29,7 @@ excuses! {
     Corrected: "where that rewrite gives wrong rows",
     Unsound: "| A far year, the regex `.*`",
     TrySeen: "| A condition with `try`",
-    Repeated: "| Conditions that can fail, and repeat a part",
+    Repeated: "| Expressions that can fail, and repeat a part",
     Implied: "| A conjunct that another implies",
     NeverTrue: "| A conjunct that is always NULL",
     KeyHeld: "| An equality that can fail, above a grouping",

@@ -21,6 +21,7 @@ pub use self::judge::Tally;
 use self::judge::{Expected, Trial, outcome};
 use self::query::{Query, Rows};
 use self::setup::{any_copy, create_table, shuffle_settings, text};
+use crate::plans::{SHARING, without_rule};
 use crate::{Counted, Excuse, Session, Spy};
 
 pub const QUERIES_PER_SEED: u64 = 50;
@@ -163,12 +164,22 @@ impl Run<'_> {
 
             let (actual, trial) =
                 (self.answer(sql).await, Trial { session: &self.session, sql, origin });
-            if matches!(expected, Expected::Rows(_)) && counted.take_scans() > scans_on_stock {
-                self.tally.report(&trial, "a table is scanned more often than on stock");
+            let scans = counted.take_scans();
+            if matches!(expected, Expected::Rows(_)) && scans > scans_on_stock {
+                let unshared = Session::of(without_rule(&stock.ctx.state(), SHARING).into());
+                let _only_its_scans_count = outcome(&unshared, sql).await;
+                match scans > counted.take_scans() {
+                    true => {
+                        self.tally.report(&trial, "a table is scanned more often than on stock")
+                    }
+                    false => self.tally.excuses.note(Excuse::Repeated),
+                }
             }
             match expected.violation(&actual) {
                 Some(violation)
-                    if violation.starts_with("wrong rows") && misjudges(&stock, sql).await =>
+                    if violation.starts_with("wrong rows")
+                        && (misjudges(&stock, sql).await
+                            || loses_a_filter(&stock, sql, &actual).await) =>
                 {
                     self.tally.excuses.note(Excuse::FaultOfStock);
                 }
@@ -207,6 +218,13 @@ impl Run<'_> {
 async fn misjudges(stock: &Session, sql: &str) -> bool {
     let is_such_a_join = |line: &str| line.contains(" filter=") && line.contains("null_aware");
     cfg!(feature = "datafusion-55") && stock.explain(sql).await.lines().any(is_such_a_join)
+}
+
+/// Whether stock gives the `actual` rows once no filter runs in a scan. A Parquet scan skips a condition on a list
+/// if it has folded the IS NULL away for which it had accepted that.
+async fn loses_a_filter(stock: &Session, sql: &str, actual: &judge::Outcome) -> bool {
+    stock.run("SET datafusion.execution.parquet.pushdown_filters = false").await;
+    outcome(stock, sql).await == *actual
 }
 
 /// Stock may answer a careless query by luck, so there its answer does not bind us.

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::slice;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::cse::NormalizeEq;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::execution::SessionState;
@@ -67,7 +66,7 @@ pub(super) fn without_causes_of_differences(
 fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -> bool {
     match exception {
         Excuse::Repeated => {
-            (has_a_repeated_part(conjunct, written) || has_a_part_in_two_spellings(conjunct))
+            has_a_repeated_part(conjunct, written)
                 && !has(conjunct, |part| matches!(part, Expr::InSubquery(_)))
         }
         Excuse::Implied => is_implied(conjunct, written),
@@ -144,12 +143,6 @@ fn has_a_repeated_part(conjunct: &Expr, written: &LogicalPlan) -> bool {
         true => occurrences(part, slice::from_ref(&conjunct)) > 1,
         false => can_fail(part) && occurrences(part, &exprs) > 1,
     })
-}
-
-/// Whether `conjunct` can fail, and has both `a * b` and `b * a` or their like.
-fn has_a_part_in_two_spellings(conjunct: &Expr) -> bool {
-    can_fail(conjunct)
-        && has(conjunct, |part| has(conjunct, |other| part != other && part.normalize_eq(other)))
 }
 
 fn occurrences(part: &Expr, exprs: &[Expr]) -> usize {

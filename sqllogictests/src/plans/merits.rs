@@ -10,11 +10,11 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{split_binary, split_conjunction};
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
-use datafusion::optimizer::Optimizer;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 
 use super::shapes::{any_node, listing_of, nodes};
+use super::{SHARING, without_rule};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -147,11 +147,7 @@ pub(super) fn filtered_without_sharing(
     written: &LogicalPlan,
     state: &SessionState,
 ) -> Result<BTreeSet<String>> {
-    let mut rules = state.optimizers().to_vec();
-    rules.retain(|rule| rule.name() != "common_sub_expression_eliminate");
-    let plan =
-        state.analyzer().execute_and_check(written.clone(), state.config_options(), |_, _| {})?;
-    Ok(filtered(&Optimizer::with_rules(rules).optimize(plan, state, |_, _| {})?, Implied::Ignore))
+    Ok(filtered(&without_rule(state, SHARING).optimize(written)?, Implied::Ignore))
 }
 
 /// What to make of a conjunct that drops no row, as the OR in `g AND (x = 0 OR g)`. We need not match one of

@@ -21,6 +21,9 @@ use self::outline::Outline;
 use crate::session::cells;
 use crate::{Excuse, Excuses};
 
+/// The stock rule that makes a column of a repeated part.
+pub(crate) const SHARING: &str = "common_sub_expression_eliminate";
+
 /// What is wrong with the plan of the query in `sql`.
 ///
 /// Nothing, if it has none or we cannot plan it: whoever runs the statement judges that error.
@@ -91,6 +94,13 @@ async fn difference(
         excuses.note(Excuse::SharedScan);
         return Box::pin(difference(&apart, plan, excuses)).await;
     }
+    if shapes::any_part(plan, shapes::can_fail)
+        && let Ok(stock) = Outline::of(plan, &without_rule(&disabled, SHARING)).await
+        && Outline::of(plan, state).await?.difference_to(&stock, excuses).is_none()
+    {
+        excuses.note(Excuse::Repeated);
+        return Ok(None);
+    }
     for (used, rest) in exceptions::without_causes_of_differences(plan)? {
         if compare(&rest).await?.is_none() {
             used.into_iter().for_each(|excuse| excuses.note(excuse));
@@ -122,10 +132,7 @@ async fn is_corrected(
 
 /// `state` without the rule that gives the branches of a union one scan, if that is what it does to `plan`.
 fn with_branches_apart(state: &SessionState, plan: &LogicalPlan) -> Result<Option<SessionState>> {
-    let mut rules = state.optimizers().to_vec();
-    rules.retain(|rule| rule.name() != "short_circuit_share_scans");
-    let apart =
-        SessionStateBuilder::new_from_existing(state.clone()).with_optimizer_rules(rules).build();
+    let apart = without_rule(state, "short_circuit_share_scans");
     let scans = |state: &SessionState| {
         let nodes = shapes::nodes(&state.optimize(plan)?);
         Result::<_>::Ok(
@@ -157,6 +164,12 @@ async fn losses(state: &SessionState, plan: &LogicalPlan, excuses: &Excuses) -> 
     } else {
         losses
     })
+}
+
+pub(crate) fn without_rule(state: &SessionState, name: &str) -> SessionState {
+    let mut rules = state.optimizers().to_vec();
+    rules.retain(|rule| rule.name() != name);
+    SessionStateBuilder::new_from_existing(state.clone()).with_optimizer_rules(rules).build()
 }
 
 fn set(state: &mut SessionState, key: &str, value: &str) {

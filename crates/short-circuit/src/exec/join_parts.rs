@@ -100,6 +100,11 @@ impl<'a> JoinParts<'a> {
         })
     }
 
+    /// Whether its filter is also shown rows that have no partner, with NULLs for the input on `side`.
+    pub(crate) fn filters_padded_rows(&self, side: usize) -> bool {
+        self.plan.is::<SortMergeJoinExec>() && is_padded(self.join_type, side)
+    }
+
     pub(crate) fn keys(&self, side: usize) -> impl Iterator<Item = &PhysicalExprRef> {
         self.on.iter().map(move |(left, right)| [left, right][side])
     }

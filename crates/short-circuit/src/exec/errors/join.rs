@@ -73,11 +73,11 @@ impl Pass<'_> {
             can_fail_whole: can_judge && self.may_go_unread(join, side),
         });
         let raises = !demand.may_drop_rows && !becomes_a_value;
-        // A semi join stops at its first match, so the pairs that it looks at depend on their
-        // order. Its filter must not raise for one of them.
-        let judges_filter = can_judge
-            && filter_can_wait
-            && (!raises || (0..2).any(|side| is_inner_side(kind, side)));
+        // Which pairs a semi join shows its filter depends on their order, since it stops at the first match.
+        // An outer merge join shows it some that are no pairs. Neither may raise for those.
+        let sees_chance_pairs = |side| is_inner_side(kind, side) || join.filters_padded_rows(side);
+        let judges_filter =
+            can_judge && filter_can_wait && (!raises || (0..2).any(sees_chance_pairs));
         let is_judged = judges_filter
             || sources.iter().any(|input| input.can_be_in_doubt() || input.can_fail_whole);
         let mut options = JudgeOptions { sources, output: Vec::new(), raises };

@@ -93,7 +93,8 @@ pub(super) struct LenientFilter {
     pub condition: PhysicalExprRef,
     /// Whether a pair on which it fails counts as a match.
     pub passes: bool,
-    /// Its columns with the numbers of the rows that are then in doubt.
+    /// Its columns with the numbers of the rows that are then in doubt. Where one is NULL, a merge join has
+    /// padded a row that has no partner, and a failure does not count.
     pub numbers: Vec<PhysicalExprRef>,
     pub doubts: Arc<Doubts>,
     pub has_failed: Arc<AtomicBool>,
@@ -111,14 +112,16 @@ impl PhysicalExpr for LenientFilter {
             return Ok(value);
         }
         self.has_failed.store(true, Relaxed);
-        let failed = failures.among(&all);
-        if !self.numbers.is_empty() {
+        let numbers =
+            self.numbers.iter().map(|column| column.evaluate(pairs)?.into_array(all.count()));
+        let numbers = numbers.collect::<Result<Vec<_>>>()?;
+        let failed =
+            numbers.iter().fold(failures.among(&all), |rows, column| rows.not_null(column));
+        if !numbers.is_empty() {
             let errors = failures.to_column(all.count());
             let texts =
                 || failed.iter().filter_map(|pair| Some((pair, column::text_at(&errors, pair)?)));
-            for numbers in &self.numbers {
-                self.doubts.add(&numbers.evaluate(pairs)?.into_array(all.count())?, texts());
-            }
+            numbers.iter().for_each(|column| self.doubts.add(column, texts()));
         }
         let is_true = Answer::read(value, &all)?.is_true;
         let matches = if self.passes { is_true.or(&failed) } else { is_true.without(&failed) };

@@ -92,7 +92,13 @@ impl JoinState {
     /// The columns that are added to the input on `side`.
     pub(super) fn notes(&self, side: usize) -> Vec<Note> {
         let can_doubt = self.options.sources.iter().any(ErrorSources::can_be_in_doubt);
-        let needs_numbers = is_outer_side(self.kind, side) && (side == 0 || self.filter_can_fail);
+        // In the filter, a NULL for a number tells a padded row from a pair.
+        let is_padded_in_the_filter =
+            JoinParts::of(&self.join).is_some_and(|join| join.filters_padded_rows(side));
+        let needs_numbers = match is_outer_side(self.kind, side) {
+            true => side == 0 || self.filter_can_fail,
+            false => is_padded_in_the_filter && self.filter_can_fail,
+        };
         let needs_errors = side == 1 && can_doubt && self.keeps_rows_in_place(side);
         [(needs_numbers, Note::Numbers), (needs_errors, Note::Errors)]
             .into_iter()
@@ -375,8 +381,9 @@ impl JoinState {
         if self.kind == JoinType::Inner {
             output.extend_from_slice(read);
         }
-        let numbers = Vec::from_iter(outer.iter().filter_map(|&side| notes(side).next()));
-        let fields = vec![Note::Numbers.field(); numbers.len()];
+        let numbers = Vec::from_iter((0..2).filter_map(|side| notes(side).next()));
+        let field = Field::clone(&Note::Numbers.field()).with_nullable(true);
+        let fields = vec![Arc::new(field); numbers.len()];
         let (sources, schema) = ([read, &numbers].concat(), extended(schema, &fields));
         let filter = with_left_columns_first(JoinFilter::new(
             Arc::clone(filter.expression()),

@@ -85,8 +85,8 @@ async fn only_the_fields_in_use_of_a_struct_are_read() {
 }
 
 const WITH_A_LIST: &str = "SET datafusion.execution.parquet.pushdown_filters = true;
-    COPY (SELECT value AS id, value % 3 AS d, [value % 10, 20] AS tags, CAST(NULL AS INT) AS nothing FROM range(300))
-      TO '{tmp}/tags.parquet';
+    COPY (SELECT value AS id, value % 3 AS d, [value % 10, 20] AS tags, CAST(NULL AS INT) AS nothing,
+      map(['n'], [value % 7]) AS labels FROM range(300)) TO '{tmp}/tags.parquet';
     CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION '{tmp}/tags.parquet';
     CREATE TABLE few(k BIGINT) AS VALUES (4), (8)";
 
@@ -103,6 +103,7 @@ async fn a_condition_on_a_list_keeps_no_other_out_of_the_scan() {
         "array_has(tags, 4) AND to_hex(id) ~ '[a-c]$'",
         "tags IS NOT NULL AND 10 / (d + 1) > 4",
         "tags[1] > 3 AND to_hex(id) ~ '[a-c]$'",
+        "10 / (labels['n'] + 1) > 2 AND to_hex(id) ~ '[a-c]$'",
     ] {
         let sql = format!("SELECT id FROM p WHERE {condition}");
         assert_ne!(assert_same_rows(&sessions, &sql).await, 0, "{sql}");

@@ -73,8 +73,9 @@ fn guarded(
 
     // A scan skips a stage that it cannot run, and says nothing.
     let conjuncts = Tree::open(Arc::clone(&predicate), Context::Truth).into_conjuncts();
-    let (on_nested, conjuncts): (Vec<_>, Vec<_>) =
-        conjuncts.into_iter().partition(|conjunct| reads_a_nested_value(conjunct, compiler.schema));
+    let (on_nested, conjuncts): (Vec<_>, Vec<_>) = conjuncts.into_iter().partition(|conjunct| {
+        conjunct.leaves().any(|leaf| reads_a_nested_value(leaf, compiler.schema))
+    });
     let as_written = on_nested.into_iter().map(Tree::<PhysicalExprRef>::into_plain);
     let is_checked_again = above.is_some_and(|above| texts(&predicate).is_subset(&texts(above)));
     let stages = stages(conjuncts, compiler)?.into_iter().chain(as_written).map(|stage| {

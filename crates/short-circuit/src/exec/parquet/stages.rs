@@ -23,7 +23,7 @@ use datafusion_physical_expr::utils::collect_columns;
 use datafusion_physical_expr::{PhysicalExprRef, conjunction, split_conjunction};
 use recursive::recursive;
 
-use super::nested::{has_a_list_test, reads_a_nested_value};
+use super::nested::{has_a_list_test, will_read_a_nested_value};
 use super::{converted_columns, file_scan, filters_rows};
 use crate::classify::Classifier;
 use crate::compile::Compiler;
@@ -94,13 +94,12 @@ fn lay_out(
         is_converted || conjuncts.iter().any(|conjunct| compiler.properties(conjunct).can_fail);
     let is_left_as_it_is = !is_sealed(filter.predicate())
         && conjuncts.iter().all(|conjunct| is_plain(conjunct, compiler));
-    let fits_no_stage = !is_left_as_it_is
-        && conjuncts.iter().any(|conjunct| reads_a_nested_value(conjunct, &schema));
-    if ((may_be_dropped && can_fail) || fits_no_stage) && filters_rows(scan, config) {
-        let predicate = with_prefilters(conjuncts, is_converted, compiler)?;
-        return Ok(Some(Arc::new(
-            FilterExecBuilder::from(filter).with_predicate(predicate).build()?,
-        )));
+    let fits_no_stage = || {
+        !is_left_as_it_is
+            && conjuncts.iter().any(|conjunct| will_read_a_nested_value(conjunct, filter.input()))
+    };
+    if filters_rows(scan, config) && ((may_be_dropped && can_fail) || fits_no_stage()) {
+        return with_prefilters(filter, conjuncts, is_converted, compiler).map(Some);
     }
     if is_left_as_it_is {
         return Ok(None);
@@ -177,25 +176,25 @@ fn kept_out_of_scans(
     if !may_all_fail && !conjuncts.iter().any(|conjunct| compiler.properties(conjunct).can_fail) {
         return Ok(None);
     }
-    let predicate = with_prefilters(conjuncts, may_all_fail, compiler)?;
-    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+    with_prefilters(filter, conjuncts, may_all_fail, compiler).map(Some)
 }
 
 /// A scan cannot mark a row. So it gets a prefilter of what can fail, and that stays in the filter too.
 /// If a column that the `conjuncts` read `is_converted`, anything can fail. A condition on a
 /// [nested value](super::nested) stays in the filter as well, and its prefilter is not compiled.
 fn with_prefilters(
+    filter: &FilterExec,
     conjuncts: Vec<Tree<PhysicalExprRef>>,
     is_converted: bool,
     compiler: Compiler,
-) -> Result<PhysicalExprRef> {
+) -> Result<Plan> {
     let may_be_copied = |conjunct: &&Tree<PhysicalExprRef>| {
         let properties = compiler.properties(conjunct);
         properties.is_infallible() || (properties.is_traceless() && !properties.user_defined)
     };
     let before_volatile = conjuncts.iter().take_while(|conjunct| !conjunct.is_volatile());
     let (on_nested, ahead): (Vec<_>, Vec<_>) = (before_volatile.filter(may_be_copied).cloned())
-        .partition(|conjunct| reads_a_nested_value(conjunct, compiler.schema));
+        .partition(|conjunct| will_read_a_nested_value(conjunct, filter.input()));
     let on_lists = (on_nested.into_iter())
         .filter(|conjunct| !compiler.properties(conjunct).is_too_costly_to_try())
         .map(Tree::<PhysicalExprRef>::into_plain)
@@ -212,7 +211,8 @@ fn with_prefilters(
         }
     });
     let rest = compiler.node_with_inputs(Tree::Junction(Kind::Where, rest), &|_| false)?.held();
-    Ok(conjunction(ahead.chain(on_lists).chain([Arc::new(rest) as _])))
+    let predicate = conjunction(ahead.chain(on_lists).chain([Arc::new(rest) as _]));
+    Ok(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?))
 }
 
 /// Whether `operator` is such as a table format puts above its scan: it keeps every row, and hands a

@@ -29,7 +29,7 @@ excuses! {
     Corrected: "where that rewrite gives wrong rows",
     Unsound: "| A far year, the regex `.*`",
     TrySeen: "| A condition with `try`",
-    Repeated: "| Expressions that can fail, and repeat a part",
+    Repeated: "| Expressions that are expensive or can fail, and repeat a part",
     Implied: "| A conjunct that another implies",
     NeverTrue: "| A conjunct that is always NULL",
     KeyHeld: "| An equality that can fail, above a grouping",
@@ -45,6 +45,7 @@ excuses! {
     // A guard that does not hold.
     AsyncKey: "so for a join's only key",
     AsyncInOuterJoin: "in the ON of an outer join if it reads a side whose rows are all kept",
+    AsyncInSubquery: "a subquery that has an async call of its own",
     AsyncOnBothSides: "or on both tables of an outer, semi or anti join at once",
     NullKeysOnly: "A failure is never taken for a row that does not match",
     ProviderOrder: "evaluates them in its own order and ahead of any join",

@@ -162,7 +162,7 @@ fn bare(expr: Expr) -> Expr {
 }
 
 /// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` or of another branch too. Or
-/// whether it is a `<>`, and `written` equates its operand with a constant.
+/// whether it is a `<>`, and `written` equates its operand with a constant. Or a list, of which `written` has another.
 fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
     let branches =
@@ -172,6 +172,9 @@ fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     if let Some(operand) = compared_with_a_constant(conjunct, Operator::NotEq) {
         return others
             .any(|other| compared_with_a_constant(other, Operator::Eq).as_ref() == Some(&operand));
+    }
+    if let Expr::InList(list) = conjunct {
+        return others.any(|other| matches!(other, Expr::InList(other) if other != list && other.expr == list.expr));
     }
     branches.len() > 1 && others.any(|other| branches.contains(&bare(other.clone())))
 }

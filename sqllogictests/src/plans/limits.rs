@@ -16,6 +16,7 @@ pub(crate) fn on_guards(plan: &LogicalPlan) -> Option<Excuse> {
         |excuse, applies: fn(&LogicalPlan) -> bool| any_node(plan, applies).then_some(excuse);
     under(Excuse::AsyncKey, has_only_async_keys)
         .or_else(|| under(Excuse::AsyncInOuterJoin, calls_ahead_of_an_outer_join))
+        .or_else(|| under(Excuse::AsyncInSubquery, calls_on_both_sides_of_a_correlation))
 }
 
 fn has_only_async_keys(node: &LogicalPlan) -> bool {
@@ -43,6 +44,14 @@ fn calls_ahead_of_an_outer_join(node: &LogicalPlan) -> bool {
         is_async_call(part) && (!can_find_partners || part.column_refs().into_iter().any(is_kept))
     };
     conjuncts.iter().any(|conjunct| has(conjunct, is_unguarded))
+}
+
+fn calls_on_both_sides_of_a_correlation(node: &LogicalPlan) -> bool {
+    let calls_on = |is_outer: bool| {
+        let is_such = |part: &Expr| is_async_call(part) && part.contains_outer() == is_outer;
+        conjuncts(node).iter().any(|conjunct| has(conjunct, is_such))
+    };
+    calls_on(true) && calls_on(false)
 }
 
 fn is_safe_on_both(conjunct: &Expr) -> bool {

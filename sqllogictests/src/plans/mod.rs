@@ -94,7 +94,7 @@ async fn difference(
         excuses.note(Excuse::SharedScan);
         return Box::pin(difference(&apart, plan, excuses)).await;
     }
-    if shapes::any_part(plan, shapes::can_fail)
+    if shapes::any_part(plan, shapes::is_costly)
         && let Ok(stock) = Outline::of(plan, &without_rule(&disabled, SHARING)).await
         && Outline::of(plan, state).await?.difference_to(&stock, excuses).is_none()
     {
@@ -153,6 +153,14 @@ async fn losses(state: &SessionState, plan: &LogicalPlan, excuses: &Excuses) -> 
     if losses.iter().any(|loss| matches!(loss, Loss::NoFilterOn(_))) {
         let needed = merits::filtered_without_sharing(plan, &disabled)?;
         losses.retain(|loss| !matches!(loss, Loss::NoFilterOn(column) if !needed.contains(column)));
+    }
+    if losses.contains(&Loss::MoreScans)
+        && shapes::any_part(plan, shapes::is_costly)
+        && let Ok(unshared) = Merits::of(plan, &without_rule(&disabled, SHARING)).await
+        && ours.scans <= unshared.scans
+    {
+        excuses.note(Excuse::Repeated);
+        losses = ours.losses_to(&unshared);
     }
     let comparison =
         exceptions::Comparison { written: plan, ours: &ours, state, disabled: &disabled };

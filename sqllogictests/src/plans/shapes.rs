@@ -40,6 +40,11 @@ pub(super) fn can_fail(expr: &Expr) -> bool {
     })
 }
 
+/// Whether `expr` can fail, or works on whole strings.
+pub(super) fn is_costly(expr: &Expr) -> bool {
+    can_fail(expr) || matches!(expr, Expr::BinaryExpr(e) if e.op == Operator::StringConcat)
+}
+
 pub(super) fn is_async_call(part: &Expr) -> bool {
     matches!(part, Expr::ScalarFunction(call) if call.func.as_async().is_some())
 }

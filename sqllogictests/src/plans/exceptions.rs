@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::slice;
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -78,7 +79,7 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
             let is_constant = |part: &Expr| !has(part, reads_rows);
             is_constant(conjunct)
                 || has(conjunct, |part| is_constant(part) && folds_to_null(part))
-                || asks_for_a_null_in_vain(conjunct, written)
+                || folds_to_no_rows(conjunct, written)
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
@@ -114,9 +115,15 @@ fn folds_to_null(constant: &Expr) -> bool {
     folded.is_ok_and(|folded| folded.as_literal().is_some_and(ScalarValue::is_null))
 }
 
-fn asks_for_a_null_in_vain(conjunct: &Expr, written: &LogicalPlan) -> bool {
-    let Expr::IsNull(value) = conjunct else { return false };
-    any_node(written, |node| matches!(value.nullable(node.schema()), Ok(false)))
+/// Whether the simplifier finds that no row passes, as for `NOT (f = f)`, or IS NULL on a column that has none.
+fn folds_to_no_rows(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let is_never_true =
+        |part: &Expr| part.as_literal().is_some_and(ScalarValue::is_null) || *part == lit(false);
+    any_node(written, |node| {
+        let context = SimplifyContext::builder().with_schema(Arc::clone(node.schema())).build();
+        let folded = ExprSimplifier::new(context).simplify(conjunct.clone());
+        folded.is_ok_and(|folded| split_conjunction(&folded).into_iter().any(is_never_true))
+    })
 }
 
 fn is_a_dictionary(value: &Expr, written: &LogicalPlan) -> bool {

@@ -134,6 +134,14 @@ async fn one_call_guards_or_feeds_another() {
 }
 
 #[tokio::test]
+async fn it_guards_a_later_item_of_a_view_within_an_or() {
+    let (session, _) = with_remote().await;
+    let sql = "SELECT id FROM (SELECT id, 10 / (id - 1) AS part FROM t WHERE id < 8)
+        WHERE id < 7 AND (remote(id) AND part > 2 OR id = 5) ORDER BY id";
+    assert_eq!(session.rows(sql).await, ["2", "4", "5"]);
+}
+
+#[tokio::test]
 async fn a_volatile_one_is_called_for_every_row_that_reaches_it() {
     let session = with_ids(100).await;
     let send = Spy::new("send", |_| true).volatile().register_async(&session.ctx);

@@ -4,8 +4,8 @@
 //! Filter: md5(s) > '1' AND id < 9    ->    Filter: id < 9 AND md5(s) > '1'
 //! ```
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::{Expr, Filter, Join, LogicalPlan};
 use log::debug;
@@ -15,6 +15,7 @@ use crate::classify::Classifier;
 use crate::config::Reorder;
 use crate::functions::Carrier;
 use crate::learn::{Properties, cheap_first};
+use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::logical::{contains, is_junction};
 use crate::rewrite::plan::{input_schema, where_needed};
 use crate::tree::{Context, Tree};
@@ -79,8 +80,17 @@ fn reordered<'p>(plan: &'p LogicalPlan, classifier: Classifier) -> Option<Tree<&
     {
         return None;
     }
+    let schema = input_schema(plan);
+    let has_a_pinned_call = classifier.leaves_a_trace(predicate, || schema.as_ref());
+    // A view's item looks infallible, and must stay behind a pinned call that may be its guard.
+    let properties_of = |leaf: &Expr| {
+        let own = classifier.logical(leaf, &schema);
+        own.failing_if(
+            own.can_fail || (has_a_pinned_call && can_fail_below(leaf, plan, classifier)),
+        )
+    };
     let (mut tree, mut has_moved) = (Tree::open(predicate, Context::Truth), false);
-    let properties = sort(&mut tree, classifier, &input_schema(plan), &mut has_moved);
+    let properties = sort(&mut tree, &properties_of, &mut has_moved);
     if properties.is_volatile() {
         debug!("declined to reorder {predicate}: it is volatile");
         return None;
@@ -91,16 +101,15 @@ fn reordered<'p>(plan: &'p LogicalPlan, classifier: Classifier) -> Option<Tree<&
 #[recursive]
 fn sort(
     tree: &mut Tree<&Expr>,
-    classifier: Classifier,
-    schema: &DFSchema,
+    properties_of: &dyn Fn(&Expr) -> Properties,
     has_moved: &mut bool,
 ) -> Properties {
     match tree {
-        Tree::Leaf(leaf) => classifier.logical(leaf, schema),
-        Tree::Not(inner) => sort(inner, classifier, schema, has_moved),
+        Tree::Leaf(leaf) => properties_of(leaf),
+        Tree::Not(inner) => sort(inner, properties_of, has_moved),
         Tree::Junction(_, arguments) => {
             let properties: Vec<Properties> =
-                arguments.iter_mut().map(|a| sort(a, classifier, schema, has_moved)).collect();
+                arguments.iter_mut().map(|a| sort(a, properties_of, has_moved)).collect();
             let order = cheap_first(&properties);
             *has_moved |= !order.is_sorted();
             let mut unplaced: Vec<_> = arguments.drain(..).map(Some).collect();

@@ -169,7 +169,7 @@ fn bare(expr: Expr) -> Expr {
 }
 
 /// Whether `conjunct` is an OR, and one of its branches is a conjunct of `written` or of another branch too. Or
-/// whether it is a `<>`, and `written` equates its operand with a constant. Or a list, of which `written` has another.
+/// whether it is a `<>`, and `written` equates its operand with a constant, perhaps across a key. Or a list, of which `written` has another.
 fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
     let branches =
@@ -177,8 +177,16 @@ fn is_implied(conjunct: &Expr, written: &LogicalPlan) -> bool {
     let longer = branches.iter().map(split_conjunction).filter(|parts| parts.len() > 1).flatten();
     let mut others = exprs.iter().flat_map(split_conjunction).chain(longer);
     if let Some(operand) = compared_with_a_constant(conjunct, Operator::NotEq) {
-        return others
-            .any(|other| compared_with_a_constant(other, Operator::Eq).as_ref() == Some(&operand));
+        let others = Vec::from_iter(others);
+        let is_equal = |value: Expr| {
+            let keys = [value.clone().eq(operand.clone()), operand.clone().eq(value.clone())];
+            value == operand || others.iter().any(|&other| keys.contains(&bare(other.clone())))
+        };
+        let fixed = others.iter().filter_map(|other| match other {
+            Expr::Not(inner) => compared_with_a_constant(inner, Operator::NotEq),
+            _ => compared_with_a_constant(other, Operator::Eq),
+        });
+        return fixed.into_iter().any(is_equal);
     }
     if let Expr::InList(list) = conjunct {
         return others.any(|other| matches!(other, Expr::InList(other) if other != list && other.expr == list.expr));

@@ -382,8 +382,8 @@ impl JoinState {
             output.extend_from_slice(read);
         }
         let numbers = Vec::from_iter((0..2).filter_map(|side| notes(side).next()));
-        let field = Field::clone(&Note::Numbers.field()).with_nullable(true);
-        let fields = vec![Arc::new(field); numbers.len()];
+        let field = Arc::new(Field::clone(&Note::Numbers.field()).with_nullable(true));
+        let fields = vec![field; numbers.len()];
         let (sources, schema) = ([read, &numbers].concat(), extended(schema, &fields));
         let filter = with_left_columns_first(JoinFilter::new(
             Arc::clone(filter.expression()),

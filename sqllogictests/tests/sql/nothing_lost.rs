@@ -398,6 +398,13 @@ async fn a_prefilter_below_a_join_prunes() {
 }
 
 #[tokio::test]
+async fn a_prefilter_prunes_beside_a_condition_that_stays_above_the_scan() {
+    let session = with_parquet(true).await;
+    let sql = "SELECT f, count(*) FROM p WHERE 10 / (d + 1) > 1 GROUP BY f HAVING CAST(f AS INT) < 50 AND 10 / count(*) > 1";
+    assert_has(&session.analyze(sql).await, "row_groups_pruned_statistics=10 total → 1 matched");
+}
+
+#[tokio::test]
 async fn a_key_is_found_wherever_stock_finds_it() {
     let (ours, stock) = (Session::new(), Session::stock());
     for session in [&ours, &stock] {

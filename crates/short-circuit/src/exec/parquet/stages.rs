@@ -120,14 +120,21 @@ fn lay_out(
     } else {
         return Ok(None);
     };
-    // Pruning can see into our nodes, and not into a carrier.
+    let parts = without_carriers(parts, compiler)?;
+    let predicate = conjunction(page_filters.into_iter().chain(parts));
+    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+}
+
+/// Pruning can see into our nodes, and not into a carrier.
+fn without_carriers(
+    parts: Vec<PhysicalExprRef>,
+    compiler: Compiler,
+) -> Result<Vec<PhysicalExprRef>> {
     let open = |part: PhysicalExprRef| match is_sealed(&part) {
         true => compiler.compile(&part, Context::Truth),
         false => Ok(part),
     };
-    let parts = parts.into_iter().map(open).collect::<Result<Vec<_>>>()?;
-    let predicate = conjunction(page_filters.into_iter().chain(parts));
-    Ok(Some(Arc::new(FilterExecBuilder::from(filter).with_predicate(predicate).build()?)))
+    parts.into_iter().map(open).collect()
 }
 
 fn positions_read_by(expr: &PhysicalExprRef) -> BTreeSet<usize> {
@@ -204,7 +211,7 @@ fn with_prefilters(
     let mut rest = conjuncts;
     rest.retain(|conjunct| !(ahead.contains(conjunct) && is_exact(compiler.properties(conjunct))));
     let ahead = if ahead.is_empty() { Vec::new() } else { stages(ahead, compiler)? };
-    let ahead = ahead.into_iter().map(|stage| {
+    let ahead = without_carriers(ahead, compiler)?.into_iter().map(|stage| {
         match is_exact(compiler.classifier().physical(&stage, compiler.schema)) {
             true => stage,
             false => Arc::new(PrefilterExpr(stage)) as _,

@@ -37,7 +37,7 @@ use log::debug;
 use super::projection::with_items;
 use crate::classify::Classifier;
 use crate::compile::{Compiler, Root};
-use crate::exec::columns::{HANDED_VERDICT, column, keeps_order_and_partitions};
+use crate::exec::columns::{HANDED_VERDICT, column, keeps_order_and_partitions, named_columns};
 use crate::exec::operators::compiled::input_statistics;
 use crate::exec::parquet::stages::without_page_filters;
 use crate::functions::{Carrier, Marker};
@@ -192,11 +192,8 @@ fn widen(
     let names = std::iter::once(HANDED_VERDICT.to_owned())
         .chain((1..).map(|i| format!("{HANDED_PREFIX}value_{i}")));
     let added = compiler.compile_roots(roots)?.into_iter().zip(names);
-    let added = added.map(|(expr, name)| ProjectionExpr::new(expr, name));
-    let columns =
-        (0..width).map(|i| ProjectionExpr::new(column(&schema, i), schema.field(i).name()));
-    let lower =
-        Arc::new(ProjectionExec::try_new(columns.chain(added), Arc::clone(filter.input()))?);
+    let items = named_columns(&schema).chain(added);
+    let lower = Arc::new(ProjectionExec::try_new(items, Arc::clone(filter.input()))?);
 
     // The filter learns from `a = 5` that `a` is constant, and the plan may rely on that.
     let wide = lower.schema();

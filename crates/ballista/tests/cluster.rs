@@ -122,6 +122,18 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     for sql in [merge_join, &merge_join.replace(" + 1", "").replace("a.d > b.d", "a.d + b.d > 0")] {
         assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
     }
+    // These start as hash joins. In the first, only rows without a partner have no number.
+    let late_merge_joins = [
+        "SELECT count(*), count(b.id) FROM (SELECT s, id FROM t WHERE id < 40) a
+         LEFT JOIN (SELECT id * 3 AS id FROM t WHERE id < 40) b ON a.id = b.id AND CAST(a.s AS INT) > 9",
+        "SELECT count(*) FROM (SELECT id, CAST(s AS INT) AS n FROM t WHERE id < 40) a
+         JOIN (SELECT d, id * 3 AS id FROM t WHERE id < 40) b ON a.id = b.id AND a.n > b.d * 5",
+    ];
+    run(&cluster, "SET datafusion.optimizer.prefer_hash_join = true").await?;
+    for sql in late_merge_joins {
+        assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
+    }
+    run(&cluster, "SET datafusion.optimizer.prefer_hash_join = false").await?;
     run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 0").await?;
 
     let rows_seen = async |condition: &str| {

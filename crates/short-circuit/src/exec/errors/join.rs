@@ -13,11 +13,11 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
+use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
-use datafusion_physical_expr::expressions::{Column, is_not_null};
+use datafusion_physical_expr::expressions::Column;
 use datafusion_physical_expr::utils::collect_columns;
 
 use super::demand::{Demand, Use};
@@ -25,10 +25,12 @@ use super::tracked::{Errors, Tracked, with_checks};
 use super::{Pass, Stage, raising};
 use crate::classify::Classifier;
 use crate::compile::Compiler;
-use crate::exec::columns::{column, extended, picking};
-use crate::exec::join_parts::{JoinParts, SIDES, is_inner_side, is_padded, keeps_unmatched_rows};
+use crate::exec::columns::picking;
+use crate::exec::join_parts::{
+    JoinParts, SIDES, is_inner_side, is_padded, keeps_unmatched_rows, with_left_columns_first,
+};
 use crate::exec::{ErrorSources, JudgeOptions, JudgedJoinExec};
-use crate::tree::{Context, Kind, Tree};
+use crate::tree::Context;
 
 impl Pass<'_> {
     pub(super) fn join(self, join: &JoinParts, demand: &Demand) -> Result<Tracked> {
@@ -74,18 +76,18 @@ impl Pass<'_> {
         });
         let raises = !demand.may_drop_rows && !becomes_a_value;
         // Which pairs a semi join shows its filter depends on their order, since it stops at the first match.
-        // An outer merge join shows it padded rows, which a key may tell from pairs. Neither may raise for those.
-        let padded_keys = padded_keys(join);
-        let sees_chance_pairs = |side| is_inner_side(kind, side) || padded_keys.is_none();
-        let judges_filter =
-            can_judge && filter_can_wait && (!raises || (0..2).any(sees_chance_pairs));
+        let judges_filter = can_judge
+            && filter_can_wait
+            && (!raises || (0..2).any(|side| is_inner_side(kind, side)));
         let is_judged = judges_filter
             || sources.iter().any(|input| input.can_be_in_doubt() || input.can_fail_whole);
-        let tells_pairs =
-            padded_keys.filter(|keys| !keys.is_empty() && filter_can_wait && !is_judged);
-        let filter = match (filter, &tells_pairs) {
-            (Some(filter), Some(keys)) => Some(self.only_for_pairs(&filter, keys, &inputs)?),
-            (filter, _) => filter,
+        let filter = match filter {
+            Some(filter) if !is_judged => {
+                let filter = self.only_for_pairs(join, filter, &mut inputs)?;
+                let may_be_merged = self.may_be_merged_later(join);
+                Some(if may_be_merged { with_left_columns_first(filter)? } else { filter })
+            }
+            other => other,
         };
         let mut options = JudgeOptions { sources, output: Vec::new(), raises };
 
@@ -133,7 +135,7 @@ impl Pass<'_> {
                 let judged = JudgedJoinExec::try_new(stock, options, self.config)?;
                 return picking(Arc::new(judged), &Vec::from_iter(0..kept.len()));
             }
-            match tells_pairs.is_some() || inputs.iter().any(Tracked::has_error_columns) {
+            match (0..2).any(|side| widths[side] > inputs[side].values.len()) {
                 true => join.over(plans, filter, Some(&output)),
                 false => replace_children_if_necessary(Arc::clone(plan), plans.into()),
             }
@@ -177,40 +179,6 @@ impl Pass<'_> {
         let condition = Compiler::new(self.config, &schema).node(tree)?;
         Ok((JoinFilter::new(condition, sources, schema), can_wait))
     }
-
-    /// `filter` behind a guard that none of the `keys` is NULL. Unlike a judged join, that needs no single process.
-    fn only_for_pairs(
-        self,
-        filter: &JoinFilter,
-        keys: &[ColumnIndex],
-        inputs: &[Tracked],
-    ) -> Result<JoinFilter> {
-        let fields = keys.iter().map(|key| {
-            let input = inputs[usize::from(key.side == JoinSide::Right)].plan.schema();
-            Arc::new(input.field(key.index).clone().with_nullable(true))
-        });
-        let (width, schema) =
-            (filter.column_indices().len(), extended(filter.schema(), &Vec::from_iter(fields)));
-        let guards =
-            (width..width + keys.len()).map(|i| is_not_null(column(&schema, i)).map(Tree::Leaf));
-        let mut conjuncts = guards.collect::<Result<Vec<_>>>()?;
-        let written =
-            with_checks(filter.expression(), Context::Truth, &|_| Errors::new(), width, &schema)?;
-        conjuncts.extend(written.into_conjuncts());
-        let condition =
-            Compiler::new(self.config, &schema).node(Tree::Junction(Kind::Where, conjuncts))?;
-        Ok(JoinFilter::new(condition, [filter.column_indices(), keys].concat(), schema))
-    }
-}
-
-/// For each side that `join` pads in its filter, a key that is NULL there and in no pair. `None` if there is no such key.
-fn padded_keys(join: &JoinParts) -> Option<Vec<ColumnIndex>> {
-    let key_on = |side: usize| {
-        let index = join.keys(side).find_map(|key| key.downcast_ref().map(Column::index))?;
-        (join.null_equality == NullEquality::NullEqualsNothing)
-            .then_some(ColumnIndex { side: SIDES[side], index })
-    };
-    (0..2).filter(|&side| join.filters_padded_rows(side)).map(key_on).collect()
 }
 
 /// What a join asks of each input: any row may find no partner.

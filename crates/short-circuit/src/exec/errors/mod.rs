@@ -28,6 +28,7 @@ mod demand;
 pub(crate) mod first_error;
 mod join;
 mod layout;
+mod padding;
 mod picks;
 mod raising;
 mod rows;

@@ -91,6 +91,7 @@ impl Run {
             kind: parts.join_type,
             left: None,
             filter_can_fail,
+            filters_padded_rows: [0, 1].map(|side| parts.filters_padded_rows(side)),
             judge: futures::lock::Mutex::default(),
             doubts: Arc::default(),
             added: Mutex::default(),

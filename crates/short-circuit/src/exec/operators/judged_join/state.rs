@@ -45,6 +45,7 @@ pub(super) struct JoinState {
     /// The first input, if rows can be in doubt or an input can fail whole.
     pub left: Option<Left>,
     pub filter_can_fail: bool,
+    pub filters_padded_rows: [bool; 2],
     pub judge: futures::lock::Mutex<Option<Judge>>,
     pub doubts: Arc<Doubts>,
     /// Rows of the output that the stock join will not give.
@@ -92,12 +93,10 @@ impl JoinState {
     /// The columns that are added to the input on `side`.
     pub(super) fn notes(&self, side: usize) -> Vec<Note> {
         let can_doubt = self.options.sources.iter().any(ErrorSources::can_be_in_doubt);
-        // In the filter, a NULL for a number tells a padded row from a pair.
-        let is_padded_in_the_filter =
-            JoinParts::of(&self.join).is_some_and(|join| join.filters_padded_rows(side));
         let needs_numbers = match is_outer_side(self.kind, side) {
             true => side == 0 || self.filter_can_fail,
-            false => is_padded_in_the_filter && self.filter_can_fail,
+            // In the filter, a NULL for a number tells a padded row from a pair.
+            false => self.filters_padded_rows[side] && self.filter_can_fail,
         };
         let needs_errors = side == 1 && can_doubt && self.keeps_rows_in_place(side);
         [(needs_numbers, Note::Numbers), (needs_errors, Note::Errors)]

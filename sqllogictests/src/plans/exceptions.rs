@@ -14,8 +14,10 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::{strip_outer_reference, unnormalize_col};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{conjunction, split_binary, split_conjunction};
-use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, Operator, lit};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, JoinType, LogicalPlan, Operator, binary_expr, col, lit,
+};
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, simplify_predicates};
 use datafusion_short_circuit::{Reorder, ShortCircuitOptions};
 
 use super::merits::{Loss, Merits};
@@ -80,6 +82,7 @@ fn names_a_built_in(exception: Excuse, conjunct: &Expr, written: &LogicalPlan) -
             is_constant(conjunct)
                 || has(conjunct, |part| is_constant(part) && folds_to_null(part))
                 || folds_to_no_rows(conjunct, written)
+                || is_contradicted(conjunct, written)
         }
         Excuse::Unsound => has_an_unsound_rewrite(conjunct),
         Excuse::KeyHeld => is_a_key_above_a_grouping(conjunct, written),
@@ -123,6 +126,22 @@ fn folds_to_no_rows(conjunct: &Expr, written: &LogicalPlan) -> bool {
         let context = SimplifyContext::builder().with_schema(Arc::clone(node.schema())).build();
         let folded = ExprSimplifier::new(context).simplify(conjunct.clone());
         folded.is_ok_and(|folded| split_conjunction(&folded).into_iter().any(is_never_true))
+    })
+}
+
+/// Whether `conjunct` and another of `written` cannot both be true of one computed value.
+fn is_contradicted(conjunct: &Expr, written: &LogicalPlan) -> bool {
+    let on_a_column = |conjunct: &Expr| match bare(conjunct.clone()) {
+        Expr::BinaryExpr(e) if e.right.as_literal().is_some() && e.left.try_as_col().is_none() => {
+            Some((*e.left, binary_expr(col("value"), e.op, *e.right)))
+        }
+        _ => None,
+    };
+    let Some((value, own)) = on_a_column(conjunct) else { return false };
+    let exprs = Vec::from_iter(nodes(written).iter().flat_map(LogicalPlan::expressions));
+    let others = exprs.iter().flat_map(split_conjunction).filter_map(on_a_column);
+    others.filter(|(other, _)| *other == value).any(|(_, other)| {
+        simplify_predicates(vec![own.clone(), other]).is_ok_and(|left| left.contains(&lit(false)))
     })
 }
 

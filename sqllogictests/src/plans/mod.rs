@@ -155,7 +155,7 @@ async fn losses(state: &SessionState, plan: &LogicalPlan, excuses: &Excuses) -> 
         losses.retain(|loss| !matches!(loss, Loss::NoFilterOn(column) if !needed.contains(column)));
     }
     if losses.contains(&Loss::MoreScans)
-        && shapes::any_part(plan, shapes::is_costly)
+        && shapes::any_part(plan, shapes::can_fail)
         && let Ok(unshared) = Merits::of(plan, &without_rule(&disabled, SHARING)).await
         && ours.scans <= unshared.scans
     {

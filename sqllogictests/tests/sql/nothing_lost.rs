@@ -523,3 +523,27 @@ async fn a_table_is_handed_an_or_once_and_as_tight_as_on_stock() {
     let (_, handed) = plan.split_once("partial_filters=").unwrap();
     assert_eq!(handed.matches("scattered").count(), 1, "{plan}");
 }
+
+#[tokio::test]
+async fn no_table_is_read_for_conditions_that_contradict_each_other() {
+    let sessions =
+        both("CREATE TABLE t(a VARCHAR, b VARCHAR, x INT) AS VALUES ('x', '', 0), ('y', '', 2)")
+            .await;
+    let query = |condition: &str| format!("SELECT count(*) FROM t WHERE {condition}");
+    let [ours, stock] = &sessions;
+    let plain = "a || b = 'x' AND a || b = 'y'";
+    assert_lacks(&stock.explain(&query(plain)).await, "DataSourceExec");
+    for condition in [
+        plain,
+        "'x' = a || b AND a || b = 'y' AND x > 0",
+        "md5(a) = 'x' AND 10 / x > 1 AND md5(a) = 'y'",
+    ] {
+        assert_lacks(&ours.explain(&query(condition)).await, "DataSourceExec");
+        assert_eq!(ours.plan_faults(&query(condition)).await, [""; 0]);
+    }
+    for condition in ["'x' = a || b AND a || b = 'x'", "a || b > 'a' AND a || b = 'y'"] {
+        assert_eq!(ours.rows(&query(condition)).await, ["1"], "{condition}");
+    }
+    let error = ours.try_rows(&query("10 / x = 1 AND 10 / x = 2")).await.unwrap_err();
+    assert_has(&error.to_string(), "Divide by zero");
+}

@@ -18,6 +18,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_expr::utils::split_binary;
 use datafusion_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Operator, lit};
 
+use super::contradictions::is_contradictory;
 use super::keep_order::is_marked;
 use crate::classify::Classifier;
 use crate::functions::Marker;
@@ -107,7 +108,7 @@ fn needs_its_context(plan: &LogicalPlan, classifier: Classifier) -> bool {
 }
 
 /// Runs the `stock` rule with the predicates that we will compile set aside. A numbered marker
-/// stands in for each.
+/// stands in for each, unless that rule would have shown that no row passes.
 fn outside_our_filters(
     plan: LogicalPlan,
     classifier: Classifier,
@@ -129,7 +130,11 @@ fn outside_our_filters(
     };
     let set_aside = RefCell::new(Vec::new());
     let marked = where_needed(plan, &is_ours, &|node| {
+        let passes_no_row = is_contradictory(&node, classifier)?;
         let stand_in = node.map_expressions(|predicate| {
+            if passes_no_row {
+                return Ok(Transformed::yes(lit(false)));
+            }
             let number = lit(set_aside.borrow().len() as u64);
             set_aside.borrow_mut().push(predicate);
             Ok(Transformed::yes(Marker::KeepOrder.function().call(vec![number, lit(true)])))

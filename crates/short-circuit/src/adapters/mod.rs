@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod common_subexpressions;
+mod contradictions;
 mod federation;
 mod finish;
 mod hidden;

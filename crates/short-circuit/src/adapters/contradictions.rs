@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, HashMap, Result};
 use datafusion::optimizer::simplify_expressions::simplify_predicates;
@@ -58,8 +59,7 @@ fn compared_value(conjunct: &Expr) -> Option<&Expr> {
 
 fn contradict_as_a_column(operand: &Expr, conjuncts: &[&Expr], schema: &DFSchema) -> Result<bool> {
     let field = operand.to_field(schema)?.1.as_ref().clone().with_name(COLUMN_PREFIX);
-    let schema =
-        Arc::new(DFSchema::from_unqualified_fields(vec![field].into(), Default::default())?);
+    let schema = Arc::new(DFSchema::try_from(Schema::new(vec![field]))?);
     let predicate = conjunction(conjuncts.iter().copied().cloned()).unwrap_or(lit(true));
     let on_the_column = predicate.transform_down(|part| {
         Ok(match part == *operand {

@@ -44,21 +44,33 @@ struct Operands<'a> {
     /// shares it.
     have_work_in_common: bool,
     is_aggregate: bool,
+    /// Whether the operator is a sort in which no part can fail. Stock rules see all of such a one.
+    is_a_safe_sort: bool,
     may_read_errors: OnceCell<bool>,
 }
 
 impl<'a> Operands<'a> {
     /// `None` for an operator that nothing is moved out of.
     fn of(plan: &LogicalPlan, classifier: Classifier<'a>) -> Option<Self> {
-        matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_))
-            .then(|| Self {
-                classifier,
-                schema: input_schema(plan),
-                input: plan.inputs()[0].clone(),
-                is_aggregate: matches!(plan, LogicalPlan::Aggregate(_)),
-                may_read_errors: OnceCell::new(),
-                have_work_in_common: has_work_in_common(plan, classifier),
-            })
+        if !matches!(
+            plan,
+            LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_)
+        ) {
+            return None;
+        }
+        let schema = input_schema(plan);
+        let can_fail = |part: &Expr| classifier.logical_node(part, &schema).can_fail;
+        let is_a_safe_sort = matches!(plan, LogicalPlan::Sort(_))
+            && !any_expression(plan, |key| contains(key, can_fail));
+        Some(Self {
+            classifier,
+            schema,
+            input: plan.inputs()[0].clone(),
+            is_aggregate: matches!(plan, LogicalPlan::Aggregate(_)),
+            is_a_safe_sort,
+            may_read_errors: OnceCell::new(),
+            have_work_in_common: has_work_in_common(plan, classifier),
+        })
     }
 
     /// Whether the physical rule would do better with `expr` than the operator that holds it.

@@ -24,7 +24,7 @@ impl Operands<'_> {
             Expr::AggregateFunction(call) => {
                 let can_fail = |key: &Expr| self.classifier.logical(key, &self.schema).can_fail;
                 let keys = call.params.order_by.iter().map(|key| &key.expr);
-                keys.filter(|key| can_fail(key) || guards_a_column(key)).collect()
+                keys.filter(|key| can_fail(key) || is_such_a_key(key)).collect()
             }
             Expr::WindowFunction(call) => {
                 let keys = call.params.order_by.iter().map(|key| &key.expr);
@@ -40,14 +40,19 @@ impl Operands<'_> {
         operands
     }
 
-    /// DataFusion cannot always tell that rows are in the order of a `key` with a part that can fail, unless it is a column.
+    /// DataFusion cannot always tell that rows are in the order of a `key` with a computed part, such as `abs(n % 2)`, and
+    /// then refuses its own plan. Stock is spared that where it shares the part, which we may have kept it from.
     fn is_unsortable(&self, key: &Expr) -> bool {
         let key = if let Expr::Alias(alias) = key { &alias.expr } else { key };
-        contains(key, |part| {
-            !std::ptr::eq(part, key)
-                && self.classifier.logical_node(part, &self.schema).can_fail
-                && part.any_column_refs()
-        })
+        let is_computed = |part: &Expr| match part {
+            Expr::Column(_) | Expr::Alias(_) => false,
+            Expr::Cast(_) => self.classifier.logical_node(part, &self.schema).can_fail,
+            _ => true,
+        };
+        !self.is_a_safe_sort
+            && contains(key, |part| {
+                !std::ptr::eq(part, key) && is_computed(part) && part.any_column_refs()
+            })
     }
 
     /// Whether a column of the input may have errors beside it.

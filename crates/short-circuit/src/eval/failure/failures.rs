@@ -215,11 +215,20 @@ impl Failures {
     }
 }
 
+/// How DataFusion's complaints about a column that a batch lacks begin.
+const MISSING_COLUMN: [&str; 2] =
+    ["PhysicalExpr Column references column", "PhysicalExpr LambdaVariable references column"];
+
 /// `error`, if the values of a row can cause it. Any other is passed on, so that nothing hides it.
 pub(crate) fn of_a_row(error: DataFusionError) -> Result<DataFusionError> {
     let is_the_engines = match error.find_root() {
         DataFusionError::ArrowError(error, _) => matches!(**error, ArrowError::MemoryError(_)),
         DataFusionError::ResourcesExhausted(_) | DataFusionError::ExecutionJoin(_) => true,
+        // To find out whether it can be NULL, a CASE tries its conditions on a batch with no columns. If a `try` gave
+        // NULL there, the CASE would take that branch for one that no row reaches.
+        DataFusionError::Internal(text) => {
+            MISSING_COLUMN.iter().any(|start| text.starts_with(start))
+        }
         _ => false,
     };
     if is_the_engines { Err(error) } else { Ok(error) }

@@ -18,7 +18,7 @@ use crate::exec::columns::{column, extended, named_columns};
 use crate::exec::join_parts::{JoinParts, SIDES, is_padded};
 use crate::tree::{Context, Kind, Tree};
 
-const PRESENT: &str = "__short_circuit_present";
+const UNPADDED: &str = "__short_circuit_unpadded";
 
 impl Pass<'_> {
     /// Whether a planner that runs after this pass may yet turn `join` into a merge join.
@@ -47,11 +47,11 @@ impl Pass<'_> {
         let width = sources.len();
         for &side in &padded {
             let (input, schema) = (Arc::clone(&inputs[side].plan), inputs[side].plan.schema());
-            let items = named_columns(&schema).chain([(lit(true), PRESENT.to_owned())]);
+            let items = named_columns(&schema).chain([(lit(true), UNPADDED.to_owned())]);
             inputs[side].plan = Arc::new(ProjectionExec::try_new(items, input)?);
             sources.push(ColumnIndex { side: SIDES[side], index: schema.fields().len() });
         }
-        let field = Arc::new(Field::new(PRESENT, DataType::Boolean, true));
+        let field = Arc::new(Field::new(UNPADDED, DataType::Boolean, true));
         let schema = extended(filter.schema(), &vec![field; padded.len()]);
         let written =
             with_checks(filter.expression(), Context::Truth, &|_| Errors::new(), width, &schema)?;

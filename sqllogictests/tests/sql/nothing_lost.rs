@@ -544,6 +544,12 @@ async fn no_table_is_read_for_conditions_that_contradict_each_other() {
     for condition in ["'x' = a || b AND a || b = 'x'", "a || b > 'a' AND a || b = 'y'"] {
         assert_eq!(ours.rows(&query(condition)).await, ["1"], "{condition}");
     }
+    // A regex becomes an equality with a plain string, which is another constant than the dictionary's.
+    for condition in ["V ~ '^x$' AND V LIKE 'x' AND V = 'x'", "V = 'x' AND (V ~ '^x$' OR V = 'y')"]
+    {
+        let condition = condition.replace('V', "arrow_cast(a || b, 'Dictionary(Int32, Utf8)')");
+        assert_eq!(ours.rows(&query(&condition)).await, ["1"], "{condition}");
+    }
     let error = ours.try_rows(&query("10 / x = 1 AND 10 / x = 2")).await.unwrap_err();
     assert_has(&error.to_string(), "Divide by zero");
 }

@@ -15,7 +15,7 @@ use datafusion_expr::utils::{
 use datafusion_expr::{EmptyRelation, Expr, ExprSchemable, Filter, LogicalPlan, Operator, lit};
 
 use crate::classify::Classifier;
-use crate::compat::unlike_constants::with_like_constants;
+use crate::compat::with_mergeable_comparisons;
 use crate::rewrite::descent::can_fail_below;
 use crate::rewrite::plan::COLUMN_PREFIX;
 
@@ -69,9 +69,7 @@ fn contradict_as_a_column(operand: &Expr, conjuncts: &[&Expr], schema: &DFSchema
     });
     let table = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
     let copy = LogicalPlan::Filter(Filter::new(on_the_column.data()?, Arc::new(table)));
-    let copy = with_like_constants(copy)?;
-    #[cfg(feature = "datafusion-55")]
-    let copy = crate::compat::literal_first::with_columns_first(copy)?;
+    let copy = with_mergeable_comparisons(copy)?;
     let conjuncts = copy.expressions().into_iter().flat_map(split_conjunction_owned);
     Ok(simplify_predicates(conjuncts.collect())?.contains(&lit(false)))
 }

@@ -9,7 +9,7 @@ use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, LogicalPlan, Operator};
 
 /// `plan` with the column first in each conjunct of the filters at its top.
-pub(crate) fn with_columns_first(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn with_columns_first(plan: LogicalPlan) -> Result<LogicalPlan> {
     let is_mirrored = |conjunct: &Expr| matches!(conjunct, Expr::BinaryExpr(e) if e.op.supports_propagation() && e.left.as_literal().is_some() && e.right.try_as_col().is_some());
     let filters = std::iter::successors(Some(&plan), |node| node.inputs().first().copied());
     let mut filters = filters

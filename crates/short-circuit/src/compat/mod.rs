@@ -37,10 +37,10 @@ mod years;
 
 // Those of filter pushdown.
 #[cfg(feature = "datafusion-55")]
-pub(crate) mod literal_first;
+mod literal_first;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod shadowed_columns;
-pub(crate) mod unlike_constants;
+mod unlike_constants;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod volatile_keys;
 
@@ -48,3 +48,13 @@ pub(crate) mod volatile_keys;
 #[cfg(feature = "datafusion-55")]
 pub(crate) mod constant_not_in;
 pub(crate) mod exists_totals;
+
+use datafusion::common::Result;
+use datafusion_expr::LogicalPlan;
+
+/// `plan` with the comparisons of the filters at its top in a form that DataFusion merges correctly.
+pub(crate) fn with_mergeable_comparisons(plan: LogicalPlan) -> Result<LogicalPlan> {
+    #[cfg(feature = "datafusion-55")]
+    let plan = literal_first::with_columns_first(plan)?;
+    unlike_constants::with_like_constants(plan)
+}

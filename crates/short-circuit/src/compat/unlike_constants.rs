@@ -12,7 +12,7 @@ use datafusion_expr::utils::split_conjunction;
 use datafusion_expr::{Expr, LogicalPlan, Operator, lit};
 
 /// `plan` with one spelling for the constants that the filters at its top compare a column with.
-pub(crate) fn with_like_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn with_like_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
     let nodes = std::iter::successors(Some(&plan), |node| node.inputs().first().copied());
     let filters = nodes
         .map_while(|node| if let LogicalPlan::Filter(filter) = node { Some(filter) } else { None });

@@ -35,7 +35,7 @@ use self::items::with_pinned_items_marked;
 use super::keep_order;
 use crate::classify::Classifier;
 use crate::compat::qualifiers::qualify_filter;
-use crate::compat::unlike_constants::with_like_constants;
+use crate::compat::with_mergeable_comparisons;
 use crate::config::Reorder;
 use crate::guard::seal::conjuncts::{Conjunct, Conjuncts, Role};
 use crate::rewrite::logical::{contains, is_junction, is_ours};
@@ -62,9 +62,7 @@ impl<'a> PushDown<'a> {
         if limits_a_listing(&plan) {
             return plan.map_children(|filter| Self { is_limited: true, ..self }.step(filter));
         }
-        let plan = with_like_constants(qualify_filter(plan)?)?;
-        #[cfg(feature = "datafusion-55")]
-        let plan = crate::compat::literal_first::with_columns_first(plan)?;
+        let plan = with_mergeable_comparisons(qualify_filter(plan)?)?;
         #[cfg(feature = "datafusion-55")]
         if let Some(split) = crate::compat::volatile_keys::with_draws_on_top(&plan) {
             return Ok(Transformed::no(split));

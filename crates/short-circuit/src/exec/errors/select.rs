@@ -13,7 +13,7 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, lit};
+use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, is_null, lit};
 use datafusion_physical_expr::utils::collect_columns;
 
 use super::aggregate::is_only_dynamic;
@@ -204,7 +204,9 @@ impl Pass<'_> {
             let outputs = named_columns(&schema).chain(added).collect();
             input.plan = self.compiled(outputs, input.plan, Some(&schema))?;
             input.marks.insert(width + 1);
-            predicate = is_not_false(column(&input.plan.schema(), width));
+            // Arrow compares booleans a bit at a time, so IS NOT FALSE would take as long as a cheap condition.
+            let verdict = column(&input.plan.schema(), width);
+            predicate = binary(is_null(Arc::clone(&verdict))?, Operator::Or, verdict);
         } else if input.affects(&predicate) || !input.errors_in(&predicate).is_empty() {
             predicate = as_expression(tree, &schema)?;
         }
@@ -265,7 +267,7 @@ impl Pass<'_> {
             let tree = self.fit_for_a_lambda(tree, Context::Truth, &schema)?;
             let [verdict, error] = verdict_and_error(tree, &schema)?;
             input.marks.insert(add_error(error));
-            predicate = Some(Tree::Leaf(is_not_false(verdict)));
+            predicate = Some(Tree::Leaf(binary(verdict, Operator::IsDistinctFrom, lit(false))));
         }
         input.values.resize(schema.fields().len(), Errors::new());
         for ((tree, _), usage) in columns.iter_mut().zip(&demand.columns[width..]) {
@@ -307,8 +309,8 @@ fn verdict_and_error(
     ])
 }
 
-fn is_not_false(verdict: PhysicalExprRef) -> PhysicalExprRef {
-    Arc::new(BinaryExpr::new(verdict, Operator::IsDistinctFrom, lit(false)))
+fn binary(left: PhysicalExprRef, op: Operator, right: PhysicalExprRef) -> PhysicalExprRef {
+    Arc::new(BinaryExpr::new(left, op, right))
 }
 
 /// `tree` as one expression, which keeps its order and where a NULL decides it.

@@ -13,7 +13,7 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion_expr::Operator;
 use datafusion_physical_expr::PhysicalExprRef;
-use datafusion_physical_expr::expressions::{BinaryExpr, CastExpr, Column, is_null, lit};
+use datafusion_physical_expr::expressions::{CastExpr, Column, binary, is_null, lit};
 use datafusion_physical_expr::utils::collect_columns;
 
 use super::aggregate::is_only_dynamic;
@@ -205,8 +205,9 @@ impl Pass<'_> {
             input.plan = self.compiled(outputs, input.plan, Some(&schema))?;
             input.marks.insert(width + 1);
             // Arrow compares booleans a bit at a time, so IS NOT FALSE would take as long as a cheap condition.
-            let verdict = column(&input.plan.schema(), width);
-            predicate = binary(is_null(Arc::clone(&verdict))?, Operator::Or, verdict);
+            let schema = input.plan.schema();
+            let verdict = column(&schema, width);
+            predicate = binary(is_null(Arc::clone(&verdict))?, Operator::Or, verdict, &schema)?;
         } else if input.affects(&predicate) || !input.errors_in(&predicate).is_empty() {
             predicate = as_expression(tree, &schema)?;
         }
@@ -267,7 +268,9 @@ impl Pass<'_> {
             let tree = self.fit_for_a_lambda(tree, Context::Truth, &schema)?;
             let [verdict, error] = verdict_and_error(tree, &schema)?;
             input.marks.insert(add_error(error));
-            predicate = Some(Tree::Leaf(binary(verdict, Operator::IsDistinctFrom, lit(false))));
+            // This verdict is no column, so the filter's `IS NULL OR` would write its paid calls twice.
+            let is_not_false = binary(verdict, Operator::IsDistinctFrom, lit(false), &schema)?;
+            predicate = Some(Tree::Leaf(is_not_false));
         }
         input.values.resize(schema.fields().len(), Errors::new());
         for ((tree, _), usage) in columns.iter_mut().zip(&demand.columns[width..]) {
@@ -307,10 +310,6 @@ fn verdict_and_error(
         Carrier::Verdict.around(condition.clone(), schema)?,
         Carrier::Error.around(condition, schema)?,
     ])
-}
-
-fn binary(left: PhysicalExprRef, op: Operator, right: PhysicalExprRef) -> PhysicalExprRef {
-    Arc::new(BinaryExpr::new(left, op, right))
 }
 
 /// `tree` as one expression, which keeps its order and where a NULL decides it.

@@ -545,10 +545,15 @@ async fn no_table_is_read_for_conditions_that_contradict_each_other() {
         assert_eq!(ours.rows(&query(condition)).await, ["1"], "{condition}");
     }
     // A regex becomes an equality with a plain string, which is another constant than the dictionary's.
+    ours.rows("CREATE TABLE d AS SELECT arrow_cast(a, 'Dictionary(Int32, Utf8)') AS w FROM t")
+        .await;
+    let on_a_dictionary = |condition: &str| {
+        format!("SELECT count(*) FROM d WHERE {}", condition.replace('V', "coalesce(w, w)"))
+    };
+    assert_lacks(&ours.explain(&on_a_dictionary("V = 'x' AND V = 'y'")).await, "DataSourceExec");
     for condition in ["V ~ '^x$' AND V LIKE 'x' AND V = 'x'", "V = 'x' AND (V ~ '^x$' OR V = 'y')"]
     {
-        let condition = condition.replace('V', "arrow_cast(a || b, 'Dictionary(Int32, Utf8)')");
-        assert_eq!(ours.rows(&query(&condition)).await, ["1"], "{condition}");
+        assert_eq!(ours.rows(&on_a_dictionary(condition)).await, ["1"], "{condition}");
     }
     let error = ours.try_rows(&query("10 / x = 1 AND 10 / x = 2")).await.unwrap_err();
     assert_has(&error.to_string(), "Divide by zero");

@@ -113,6 +113,12 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
         }
     }
 
+    let assert_merge_join = async |sql: &str| -> Result<()> {
+        assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
+        let report = run(&cluster, &format!("EXPLAIN ANALYZE {sql}")).await?;
+        assert!(report.contains("SortMergeJoinExec"), "{sql}\n{report}");
+        Ok(())
+    };
     // No hash table fits, so this becomes a merge join. Its filter reads columns that nothing else does.
     let merge_join = "SELECT a.id, b.id FROM (SELECT d, id FROM t WHERE id < 40) a
         LEFT JOIN (SELECT d, id FROM t WHERE id < 40) b
@@ -120,7 +126,7 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     run(&cluster, "SET ballista.optimizer.broadcast_join_threshold_bytes = 0").await?;
     run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 1").await?;
     for sql in [merge_join, &merge_join.replace(" + 1", "").replace("a.d > b.d", "a.d + b.d > 0")] {
-        assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
+        assert_merge_join(sql).await?;
     }
     // These start as hash joins. In the first, only rows without a partner have no number.
     let late_merge_joins = [
@@ -131,7 +137,7 @@ async fn a_cluster_guards_masks_and_reorders() -> Result<(), Box<dyn std::error:
     ];
     run(&cluster, "SET datafusion.optimizer.prefer_hash_join = true").await?;
     for sql in late_merge_joins {
-        assert_eq!(run(&cluster, sql).await?, run(&machine, sql).await?, "{sql}");
+        assert_merge_join(sql).await?;
     }
     run(&cluster, "SET datafusion.optimizer.prefer_hash_join = false").await?;
     run(&cluster, "SET ballista.optimizer.hash_join_max_build_partition_bytes = 0").await?;

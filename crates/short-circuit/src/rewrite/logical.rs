@@ -93,15 +93,24 @@ pub(crate) fn is_match(op: Operator) -> bool {
 
 /// `exists` would check the room on the stack at each node, which takes longer than most tests do.
 pub(crate) fn contains(expr: &Expr, is_wanted: impl Fn(&Expr) -> bool) -> bool {
+    if is_wanted(expr) {
+        return true;
+    }
     let (mut next, mut waiting) = (Some(expr), Vec::new());
     while let Some(node) = next {
-        if is_wanted(node) {
-            return true;
-        }
-        let _infallible = node.apply_children(|child| {
-            waiting.push(child);
+        let search = node.apply_children(|child| {
+            if is_wanted(child) {
+                return Ok(TreeNodeRecursion::Stop);
+            }
+            // Most nodes are leaves, above all in a long IN list, so those are not stacked.
+            if !matches!(child, Expr::Literal(..) | Expr::Column(_)) {
+                waiting.push(child);
+            }
             Ok(TreeNodeRecursion::Continue)
         });
+        if matches!(search, Ok(TreeNodeRecursion::Stop)) {
+            return true;
+        }
         next = waiting.pop();
     }
     false
